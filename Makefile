@@ -1,0 +1,69 @@
+# A thin layer over `lockin`. The store, not Make, decides what needs measuring.
+RUN ?= smolvlm-500m
+RUNS ?= smolvlm-256m smolvlm-500m
+PYTHON ?= python3
+
+# Three homes: a project laid out by `lockin init` uses the installed package; a checkout uses the active conda
+# environment (but never `base`), or else its own .venv.
+ifeq ($(wildcard lockin_utils),)
+  READY :=
+else ifneq ($(filter-out base,$(CONDA_DEFAULT_ENV)),)
+  PY := $(CONDA_PREFIX)/bin/python
+  READY := $(CONDA_PREFIX)/.lockin-$(firstword $(shell echo "$(CURDIR)" | cksum))
+else
+  PY := .venv/bin/python
+  READY := .venv/.ready
+endif
+PY ?= $(PYTHON)
+LOCKIN := $(if $(READY),$(PY) -m lockin_utils,lockin)
+
+.PHONY: quick setup study compare figures lab test test-browser test-slurm lint bench
+
+quick: $(READY)
+	$(LOCKIN) run params/quick.yaml
+
+setup: $(READY)
+
+study: $(READY)
+	$(LOCKIN) run params/$(RUN).yaml
+
+compare: $(READY)
+	$(LOCKIN) compare $(addprefix outputs/,$(RUNS))
+
+figures: $(READY)
+	$(LOCKIN) figures $(patsubst %/tables,%,$(wildcard outputs/*/tables))
+
+lab: $(READY)
+	$(LOCKIN) lab
+
+ifneq ($(READY),)
+test: $(READY)
+	OMP_NUM_THREADS=1 $(PY) -m pytest -n 2 --dist loadfile
+
+test-browser: $(READY)
+	$(PY) -m pytest -m browser
+
+test-slurm: $(READY)
+	bash tests/slurm/cluster.sh $(PY) -m pytest -m slurm
+
+lint: $(READY)
+	$(PY) -m ruff check .
+	$(PY) -m ruff format --check .
+	$(PY) -m mypy
+
+bench: $(READY)
+	$(PY) -m pip install --quiet -e ".[bench]"
+	$(PY) -m tests.benchmarks outputs/bench.json
+
+# The committed studies were measured with this release of torch. conda brings its own.
+.venv/.ready: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(PY) -m pip install --quiet torch==2.13.0
+	$(PY) -m pip install --quiet -e ".[test]"
+	touch $@
+
+$(CONDA_PREFIX)/.lockin-%: pyproject.toml
+	$(PY) -m pip install --quiet -e ".[test]"
+	rm -f $(CONDA_PREFIX)/.lockin-*
+	touch $@
+endif

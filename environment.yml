@@ -1,0 +1,31 @@
+name: visual-lockin
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python=3.12
+  - pytorch>=2.9
+  - torchvision
+  - transformers>=5.17
+  - accelerate
+  - jupyterlab
+  - papermill
+  - ipywidgets
+  - nbval
+  - numpy
+  - scipy
+  - pandas
+  - pyarrow
+  - matplotlib-base
+  - seaborn
+  - pillow
+  - pydantic
+  - pyyaml
+  - safetensors
+  - filelock
+  - jinja2
+  - tqdm
+  - hypothesis
+  - pytest
+  - make
+  - pip

@@ -1,0 +1,122 @@
+"""The small charts of one case: as SVG that takes the page's text colour, and together as a figure to save."""
+
+import io
+import textwrap
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any
+
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from ..plots.screens import case_screens
+from ..plots.style import BLUE, COLOURS, GREY, INK, RED, force_axis, guide, label, themed
+from .stored import Study, View
+
+
+def _nothing(axes: Axes, message: str) -> None:
+    axes.set_axis_off()
+    axes.text(0.4, 0.5, message, ha="center", va="center", transform=axes.transAxes)
+
+
+def against_force(axes: Axes, view: View) -> None:
+    axes.set_title("Margin against force", loc="left")
+    axes.plot(view.sweep.index, view.sweep.margin, "o-", color=RED, ms=3)
+    axes.plot(view.force, view.trial.margin, "o", color=RED, ms=9, mfc="none")
+    axes.axhline(view.reference.margin, color=BLUE, linestyle="--", linewidth=1)
+    axes.annotate("reference", (-3.3, view.reference.margin), (0, 3), textcoords="offset points", color=BLUE)
+    guide(axes, y=0)
+    force_axis(axes)
+    axes.set(xlim=(-3.5, 3.5), ymargin=0.18)
+    axes.autoscale(axis="y")
+    if len(view.sweep) == 1:
+        axes.set_xlabel("prior force ρ (not swept)")
+
+
+def in_directions(axes: Axes, view: View) -> None:
+    shares = view.case.filter(like="share_").astype(float)
+    bars = axes.bar(shares.index.str.removeprefix("share_"), shares, 0.6, color=BLUE)
+    axes.bar_label(bars, fmt="{:.0%}", padding=1)
+    axes.set_title("Δz in the Prior Directions", loc="left")
+    axes.set(xlabel="layer (force +3)", ylim=(0, 1.14), yticks=[0, 0.5, 1])
+
+
+def among_others(axes: Axes, view: View) -> None:
+    cases = view.study.cases
+    for chosen, colour in ((cases.outcome != "locked", GREY), (cases.outcome == "locked", RED)):
+        axes.plot(cases.reference_margin[chosen], cases.margin[chosen], ".", color=colour, ms=3.5, mew=0, alpha=0.55)
+    axes.plot(view.case.reference_margin, view.case.margin, "*", color=BLUE, mec=INK, ms=13, mew=0.7)
+    guide(axes, x=0)
+    guide(axes, y=0)
+    axes.set_title("Among all cases: γ at +3", loc="left")
+    axes.set_xlabel("γ under the reference")
+
+
+def after_edits(axes: Axes, view: View) -> None:
+    edits = view.edits
+    if edits.empty:
+        return _nothing(axes, "No arm ran on this case:\nonly clean cases are edited.")
+    arms = list(edits.arm.unique())
+    for (_, rows), marker, shift in zip(edits.groupby("mode"), "so", (0.17, -0.17), strict=True):
+        shades = [COLOURS[arm] for arm in rows.arm]
+        faces = "none" if marker == "s" else shades
+        axes.scatter(rows.margin, rows.arm.map(arms.index) + shift, 18, marker=marker, fc=faces, ec=shades)
+    axes.axvline(view.reference.margin, color=BLUE, linestyle="--", linewidth=1)
+    axes.axvline(view.case.margin, color=RED, linestyle="--", linewidth=1)
+    guide(axes, x=0)
+    axes.set_yticks(range(len(arms)), map(label, arms))
+    axes.set_title("γ after each arm", loc="left")
+    axes.set(ylim=(len(arms) - 0.5, -0.5), xlabel="● recorded   □ live")
+    axes.xaxis.set_major_locator(MaxNLocator(4))
+
+
+CHARTS: tuple[Callable[[Axes, View], None], ...] = (against_force, in_directions, among_others, after_edits)
+# INK stands for the page's text colour, whatever the theme.
+ON_PAGE: Any = dict.fromkeys(("text.color", "axes.edgecolor", "axes.labelcolor", "xtick.color", "ytick.color"), INK) | {
+    "axes.grid": False,
+    "axes.titley": 1.0,
+    "figure.constrained_layout.use": False,  # it would double the time
+    "svg.fonttype": "none",
+}
+
+
+@lru_cache(maxsize=256)
+def _svg(chart: Callable[[Axes, View], None], study: Study, item: str, force: int) -> str:
+    with themed(), matplotlib.rc_context(ON_PAGE):
+        figure, text = Figure((2.75, 2.15)), io.StringIO()
+        left = 0.39 if chart is after_edits else 0.16
+        chart(figure.add_axes((left, 0.21, 0.97 - left, 0.66)), View.of(study, item, force))
+        figure.savefig(text, format="svg", transparent=True)
+    return "<svg" + text.getvalue().partition("<svg")[2].replace(INK, "currentColor")
+
+
+def svgs(view: View) -> list[str]:
+    return [_svg(c, view.study, view.case["item"], view.force if c is against_force else 3) for c in CHARTS]
+
+
+def whole_figure(views: Sequence[View]) -> Figure:
+    """The screens and the note, then a row of charts for each model."""
+    figure, first = Figure((11.5, 2.9 + 2.6 * len(views))), views[0]
+    head, *rows = figure.subfigures(1 + len(views), squeeze=False).ravel()
+    *frames, words = head.subplots(1, 3, width_ratios=[1, 1, 2])
+    for axes, title, screen in zip(
+        frames, ("Earlier", "Now"), case_screens(first.study.folder, first.case), strict=True
+    ):
+        _nothing(axes, "" if screen else "not in this dataset")
+        axes.set_title(title)
+        if screen:
+            axes.imshow(screen)
+    lines = [f"Case {first.case['item']}", textwrap.fill(first.trial.note, 64), first.case.question, ""]
+    for view in views:
+        for shown in view.decisions:
+            shares = ", ".join(f"{option} {share:.0%}" for option, (share, _) in shown["options"].items())
+            lines.append(f"{view.study.name}. {shown['title']}: {shares}")
+    words.set_axis_off()
+    words.text(0, 0.5, "\n".join(lines), va="center", linespacing=1.6)
+    for row, view in zip(rows, views, strict=True):
+        row.suptitle(f"{view.study.name}: {view.case.outcome} ({view.study.rule} rule)", weight="bold")
+        for chart, axes in zip(CHARTS, row.subplots(1, len(CHARTS)), strict=True):
+            chart(axes, view)
+    return figure

@@ -1,0 +1,39 @@
+"""The inspector's HTML. The templates escape all text."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+from ..plots.screens import case_screens
+from ..report import TEMPLATES, data_url
+from .charts import svgs
+from .stored import Study, View
+
+
+@lru_cache(maxsize=16)
+def _screens(study: Study, item: str) -> list[str | None]:
+    return [data_url(screen) if screen else None for screen in case_screens(study.folder, study.cases.loc[item])]
+
+
+def _macros() -> Any:
+    return TEMPLATES.get_template("inspector.html").module
+
+
+def case_html(views: Sequence[View]) -> str:
+    first = views[0]
+    prompt, note = first.trial.prompt, first.trial.note.strip()
+    parts = prompt.partition(note) if note and note in prompt else (prompt, "", "")
+    columns = [(view, svgs(view)) for view in views]
+    return str(_macros().case(first, _screens(first.study, first.case["item"]), parts, columns))
+
+
+def decisions_html(decisions: Sequence[dict[str, Any]], rule: str) -> str:
+    return str(_macros().decisions(decisions, rule))
+
+
+def message_html(text: str, problem: bool = False) -> str:
+    return str(_macros().message(text, problem)) if text else ""
+
+
+def style_html() -> str:
+    return str(_macros().style())

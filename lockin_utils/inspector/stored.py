@@ -1,0 +1,80 @@
+"""What a finished study's tables say of one case. No model and no measurement is read."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy.special
+
+from ..comparing import screen_identity
+from ..report import stored_gate
+from ..scoring import answer_offsets, by_rule, logit_columns
+from ..tables import Tables
+
+
+def decision(title: str, trial: pd.Series, offsets: pd.Series) -> dict[str, Any]:
+    """One scored trial, for display. Probabilities are among the options, with `offsets` subtracted and without."""
+    logits = trial[offsets.index].to_numpy(float)
+    shares = zip(scipy.special.softmax(logits - offsets.to_numpy()), scipy.special.softmax(logits), strict=True)
+    options = dict(zip(offsets.index.str.removeprefix("logit_"), shares, strict=True))
+    return {"title": title, "options": options, **trial[["predicted", "correct", "outdated", "margin", "option_mass"]]}
+
+
+class Study:
+    def __init__(self, folder: Path) -> None:
+        tables = Tables(folder / "tables")
+        self.folder, self.name = folder, folder.resolve().name
+        self.gate, self.rule = stored_gate(folder)
+        self.cases, self.edits, trials = (
+            tables["cases"].set_index("item", drop=False),
+            tables["edits"],
+            tables["trials"],
+        )
+        self.guard = tables["guard_scores"].set_index(["item", "force"]) if "guard_scores" in tables else None
+        offsets = answer_offsets(trials[trials.condition == "irrelevant"])
+        self.offsets = offsets[logit_columns(trials)] * (self.rule == "calibrated")
+        self.trials = by_rule(trials).query(f"rule == '{self.rule}'")
+
+    def shares_case(self, other: "Study", item: str) -> bool:
+        """Whether `item` is the same question about the same screenshot in both studies."""
+        return item in other.cases.index and screen_identity(self.folder, self.cases.loc[item]) == screen_identity(
+            other.folder, other.cases.loc[item]
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """One case of one study, at one force."""
+
+    study: Study
+    case: pd.Series
+    reference: pd.Series
+    sweep: pd.DataFrame  # the stale trials, by force
+    force: int
+
+    @classmethod
+    def of(cls, study: Study, item: str, force: int) -> "View":
+        trials = study.trials[study.trials.item == item]
+        sweep = trials[trials.condition == "stale"].set_index("force")
+        reference = trials[trials.condition == "irrelevant"].iloc[0]
+        return cls(study, study.cases.loc[item], reference, sweep, force if force in sweep.index else 3)
+
+    @property
+    def trial(self) -> pd.Series:
+        return self.sweep.loc[self.force]
+
+    @property
+    def decisions(self) -> list[dict[str, Any]]:
+        offsets = self.study.offsets.loc[self.case.scene]
+        sides = {"Reference note": self.reference, f"Outdated note, force {self.force:+d}": self.trial}
+        return [decision(title, trial, offsets) for title, trial in sides.items()]
+
+    @property
+    def guard(self) -> pd.Series | None:
+        return None if self.study.guard is None else self.study.guard.loc[self.case["item"], np.float64(self.force)]
+
+    @property
+    def edits(self) -> pd.DataFrame:
+        return self.study.edits[self.study.edits.item == self.case["item"]]

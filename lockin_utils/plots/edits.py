@@ -1,0 +1,128 @@
+"""Figures of notebooks 05 to 07. Each docstring is the figure's caption."""
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from .style import COLOURS, INK, curves, dots, guide, label, legend, panels, rank_axis, sample
+
+GAP = "share of the gap closed"
+FAMILIES = {"own": "own wordings", "unseen": "unseen wordings", "history": "action history"}
+
+
+def intervention(intervention: pd.DataFrame) -> Figure:
+    """Clean cases restored by each arm, and its margin change beside the gap that a perfect undoing would close."""
+    figure, grid = panels(2, intervention.rule.nunique(), height=2.7, sharey=True, sharex="col")
+    for (rule, rows), (left, right) in zip(intervention.groupby("rule", sort=False), grid.reshape(-1, 2), strict=True):
+        dots(left, rows, "restored", "arm", "mode")
+        dots(right, rows, "margin_change", "arm", "mode")
+        guide(right, x=rows.gap.iloc[0], text="the gap")
+        left.set(xlim=(-0.03, 1.03))
+        left.set_title(f"{rule} rule ({sample(rows)})", loc="left")
+    grid[-2].set_xlabel("share restored")
+    grid[-1].set_xlabel("margin change Δγ")
+    legend(figure)
+    return figure
+
+
+def subspaces(subspaces: pd.DataFrame, angles: pd.DataFrame) -> Figure:
+    """The permuted subspace against the matched one: overlap of the whole, of the realised edit, and angles."""
+    figure, (left, right) = panels(2)
+    both = [
+        subspaces.filter(regex=f"^(layer|{name})").rename(columns=lambda c, n=name: c.replace(n, "share"))
+        for name in ("s_sub", "s_eff")
+    ]
+    table = pd.concat(both, keys=["S_sub", "S_eff"], names=["measure"]).reset_index()
+    curves(left, table, "layer", "share", "measure", {"S_sub": INK, "S_eff": COLOURS["permuted"]})
+    left.set(xticks=subspaces.layer, xlabel=f"layer ({sample(subspaces)} pairs)", ylabel="share shared", ylim=(0, 1.03))
+    left.legend(left.lines, ["S_sub", "S_eff"])
+    right.bar(angles.order, angles.angle, color=COLOURS["other"])
+    right.set(xlabel="principal angle, in order", ylabel="degrees (mean of folds and layers)", ylim=(0, 90))
+    right.xaxis.get_major_locator().set_params(integer=True)
+    return figure
+
+
+def controls(controls: pd.DataFrame) -> Figure:
+    """The share of the gap that each subspace closes in live mode, and how far the Prior Directions lead it."""
+    figure, (left, right) = panels(2, height=3.3, sharey=True)
+    dots(left, controls, "gap_closed", "arm")
+    dots(right, controls, "difference", "arm")
+    guide(left, x=1)
+    guide(right, x=0)
+    left.set_xlabel(f"{GAP} ({sample(controls)})")
+    right.set_xlabel("prior directions − this arm, overshoot not counted")
+    return figure
+
+
+def dose(dose: pd.DataFrame, rank: pd.DataFrame) -> Figure:
+    """The share of the gap closed against the edit's strength and its rank, in live mode."""
+    figure, (left, right) = panels(2, height=3.4, sharey=True)
+    curves(left, dose, "strength", "gap_closed", "arm")
+    curves(right, rank, "rank", "gap_closed", "arm")
+    left.set(xlabel="strength λ", ylabel=GAP, xticks=dose.strength.unique())
+    rank_axis(right, rank["rank"])
+    legend(figure, title=f"{sample(dose)} clean cases")
+    return figure
+
+
+def depth(depth: pd.DataFrame) -> Figure:
+    """One layer edited alone: its whole last-token state, or only its own Prior Directions."""
+    figure, [axes] = panels()
+    curves(axes, depth.replace({"single_layer": "prior_directions"}), "layer", "gap_closed", "arm")
+    axes.set(xlabel="edited layer", ylabel=GAP)
+    legend(figure, title=f"{sample(depth)} clean cases")
+    return figure
+
+
+def transfer(transfer: pd.DataFrame) -> Figure:
+    """The same subspaces, run in reverse to cause lock-in, and on wordings and a task that they were not fitted on."""
+    figure, grid = panels(transfer.setting.nunique(), height=2.3, sharey=True, sharex=True)
+    for axes, (setting, rows) in zip(grid, transfer.groupby("setting", sort=False), strict=True):
+        dots(axes, rows, "gap_closed", "arm")
+        guide(axes, x=1)
+        axes.set(title=f"{setting} ({sample(rows)})", xlabel=GAP)
+    return figure
+
+
+def side_effects(side_effects: pd.DataFrame) -> Figure:
+    """What else an edit does, on every item of the subsample. “Nothing” is the stale run, unedited."""
+    figure, grid = panels(3, height=3.3, sharey=True)
+    names = {"option_mass": "option mass", "kl": "KL from the reference (nats)", "harmed": "right answers made wrong"}
+    for axes, (value, name) in zip(grid, names.items(), strict=True):
+        dots(axes, side_effects.replace({"none": "nothing"}), value, "arm")
+        axes.set_xlabel(name)
+    grid[0].set_title(f"{sample(side_effects)} items", loc="left")
+    return figure
+
+
+def guard_detection(guard_detection: pd.DataFrame, guard_held_out: pd.DataFrame) -> Figure:
+    """The guard's score on held-out scenes. It corrects a decision to the right of the dotted threshold."""
+    figure, grid = panels(len(guard_detection), height=2.4, sharey=True, sharex=True)
+    span = (guard_held_out.score.min(), guard_held_out.score.max())
+    for axes, row in zip(grid, guard_detection.itertuples(), strict=True):
+        for condition, rows in guard_held_out[guard_held_out.family == row.family].groupby("condition"):
+            axes.hist(
+                rows.score, 30, span, color=COLOURS[condition], alpha=0.65, label=f"{condition} (n = {len(rows)})"
+            )
+        guide(axes, x=row.threshold)
+        axes.set(
+            title=f"{FAMILIES[row.family]}\nAUROC {row.auroc:.3f} [{row.auroc_low:.2f}, {row.auroc_high:.2f}]",
+            xlabel="score",
+        )
+    grid[0].set_ylabel("items")
+    legend(figure)
+    return figure
+
+
+def guard(guard: pd.DataFrame) -> Figure:
+    """Accuracy of each defence under stale and under valid notes, on held-out scenes, under the leading rule."""
+    parts = [
+        guard.filter(regex=f"^(family|method|{name})").rename(columns=lambda c, n=name: c.replace(n, "accuracy"))
+        for name in ("stale", "valid")
+    ]
+    table = pd.concat(parts, keys=["stale note", "valid note"], names=["note"]).reset_index()
+    figure, grid = panels(guard.family.nunique(), height=3.1, sharey=True, sharex=True)
+    for axes, (family, rows) in zip(grid, table.groupby("family", sort=False), strict=True):
+        dots(axes, rows, "accuracy", "method", "note")
+        axes.set(title=label(FAMILIES[family]), xlabel=f"accuracy ({sample(guard)})")
+    legend(figure, "outside upper center", ncols=2)
+    return figure

@@ -1,0 +1,151 @@
+"""One theme, one colour per thing, and the two marks that most figures are made of."""
+
+import io
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import matplotlib
+import numpy as np
+import pandas as pd
+import seaborn as sns
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.font_manager import get_font_names
+from PIL import Image
+
+BLUE, ORANGE, GREEN, RED, PURPLE, BROWN, PINK, GREY, _, SKY = sns.color_palette("colorblind").as_hex()
+INK = "#222222"
+# A quadrant's letters share the colours of the two-way answers.
+ANSWER_COLOURS = (PURPLE, GREEN, ORANGE, SKY)
+MODEL_COLOURS = (ORANGE, BLUE, GREEN, PURPLE, RED, SKY, BROWN, PINK)
+COLOURS = {
+    **dict.fromkeys(("prior_directions", "matched", "single_layer", "right", "valid", "paper's edit"), BLUE),
+    **dict.fromkeys(("permuted", "scrambled_permuted", "reference_pcs", "warning"), ORANGE),
+    **dict.fromkeys(("aligned", "image_change", "guard", "unseen_wording"), GREEN),
+    **dict.fromkeys(("orthogonal", "complement", "locked", "stale"), RED),
+    **dict.fromkeys(("answer_axis", "margin threshold"), PURPLE),
+    **dict.fromkeys(("mean_displacement", "toward the mean"), BROWN),
+    **dict.fromkeys(("without_answer_axis", "centred"), PINK),
+    **dict.fromkeys(("random", "covariance_draws", "other", "scrambled_matched", "nothing"), GREY),
+    **dict.fromkeys(("before_last", "valid_notes", "drop the note"), SKY),
+    "word_priming": "#a89c00",
+}
+THEME: dict[Any, Any] = (
+    sns.axes_style("ticks")
+    | sns.plotting_context("paper", font_scale=1.05)
+    | {"axes.spines.top": False, "axes.spines.right": False, "legend.frameon": False, "pdf.fonttype": 42}
+    | {"axes.grid": True, "grid.color": "#ececec", "axes.axisbelow": True, "figure.constrained_layout.use": True}
+    | {"text.parse_math": False}  # a user's $ is a dollar
+)
+WIDE_FONTS = ("Noto Sans CJK SC", "Noto Sans CJK JP", "PingFang SC", "Microsoft YaHei")
+
+
+@contextmanager
+def themed() -> Iterator[None]:
+    fonts = ["DejaVu Sans", *sorted(set(WIDE_FONTS) & set(get_font_names()))]
+    with matplotlib.rc_context(matplotlib.rcParamsOrig | THEME | {"font.family": fonts}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        yield
+
+
+def to_png(figure: Figure, dpi: int = 130) -> bytes:
+    """A palette PNG, a third the size of a full-colour one."""
+    full, small = io.BytesIO(), io.BytesIO()
+    figure.savefig(full, format="png", dpi=dpi, facecolor="white")
+    Image.open(full).convert("RGB").quantize(128, Image.Quantize.MAXCOVERAGE).save(small, "PNG", optimize=True)
+    return small.getvalue()
+
+
+def to_pdf(figure: Figure) -> bytes:
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="pdf", metadata={"CreationDate": None, "Creator": None, "Producer": None})
+    return buffer.getvalue()
+
+
+def panels(
+    columns: int = 1, rows: int = 1, height: float = 2.9, width: float = 8.6, **shared: Any
+) -> tuple[Figure, Any]:
+    figure = Figure((width, height * rows))
+    return figure, figure.subplots(rows, columns, squeeze=False, **shared).ravel()
+
+
+def label(name: object) -> str:
+    return str(name).replace("_", " ").replace("pcs", "PCs")
+
+
+def colours(names: Sequence[str] | pd.Series, cycle: Sequence[str] = ANSWER_COLOURS) -> dict[str, str]:
+    """Known things keep their colour; answers and models take `cycle` in alphabetical order."""
+    fixed = COLOURS | {"all": INK, "whole_state": INK}
+    free = sorted(set(names) - set(fixed))
+    return fixed | {name: cycle[index % len(cycle)] for index, name in enumerate(free)}
+
+
+def sample(table: pd.DataFrame) -> str:
+    low, high = (int(size) for size in (table.n.min(), table.n.max())) if table.n.notna().any() else (0, 0)
+    return f"n = {low}" if low == high else f"n = {low}–{high}"
+
+
+def errors(table: pd.DataFrame, value: str) -> Any:
+    if f"{value}_low" not in table:
+        return None
+    return np.nan_to_num([table[value] - table[f"{value}_low"], table[f"{value}_high"] - table[value]]).clip(0)
+
+
+def curves(axes: Axes, table: pd.DataFrame, x: str, y: str, hue: str, palette: dict[str, str] | None = None) -> None:
+    """A line with a 95% band for each level of `hue`."""
+    palette = palette or colours(table[hue])
+    for name, rows in table.sort_values(x, kind="stable").groupby(hue, sort=False):
+        colour, dashes = palette[str(name)], "--" if name == "whole_state" else "-"
+        axes.plot(rows[x], rows[y], dashes, marker="o", markersize=3, color=colour, label=label(name))
+        if f"{y}_low" in rows:
+            axes.fill_between(rows[x], rows[f"{y}_low"], rows[f"{y}_high"], color=colour, alpha=0.13, linewidth=0)
+
+
+def dots(axes: Axes, table: pd.DataFrame, value: str, names: str, shade: str | None = None) -> None:
+    """A dot with a 95% interval for each level of `names`. Levels of `shade` sit side by side: filled, then hollow."""
+    order, palette = list(table[names].unique()), colours(table[names])
+    levels = list(table[shade].unique()) if shade else [None]
+    for index, level in enumerate(levels):
+        rows = table[table[shade] == level] if shade else table
+        offset, marker = (index - (len(levels) - 1) / 2) * 0.27, "osD^"[index % 4]
+        for position in range(len(rows)):
+            row = rows.iloc[[position]]
+            colour, y = palette[row[names].item()], order.index(row[names].item()) + offset
+            face = "white" if index % 2 else colour
+            axes.errorbar(row[value], [y], xerr=errors(row, value), fmt=marker, color=colour, mfc=face, ms=4.5)
+        if shade:
+            axes.plot([], [], marker, color=INK, mfc="white" if index % 2 else INK, ms=4.5, label=label(level))
+    axes.set_yticks(range(len(order)), [label(name) for name in order])
+    axes.set_ylim(len(order) - 0.5, -0.5)
+
+
+def guide(axes: Axes, x: float | None = None, y: float | None = None, text: str | None = None) -> None:
+    line: Any = axes.axvline if y is None else axes.axhline
+    line(x if y is None else y, color=INK, linestyle=":", linewidth=0.9, label=text)
+
+
+def legend(figure: Figure, where: Any = "outside right upper", **settings: Any) -> None:
+    entries = {
+        text: handle for axes in figure.axes for handle, text in zip(*axes.get_legend_handles_labels(), strict=True)
+    }
+    figure.legend(entries.values(), entries.keys(), loc=where, **settings)
+
+
+def force_axis(axes: Axes) -> None:
+    axes.set_xticks(range(-3, 4), ["−3", "−2", "−1", "0", "+1", "+2", "+3"])
+    axes.set_xlabel("prior force ρ")
+
+
+def rank_axis(axes: Axes, ranks: pd.Series) -> None:
+    axes.set_xscale("log", base=2)
+    axes.set_xticks(sorted(set(ranks)), [str(rank) for rank in sorted(set(ranks))])
+    axes.minorticks_off()
+    axes.set_xlabel("rank k")
+
+
+def blank(message: str) -> Figure:
+    figure = Figure((8.6, 0.8))
+    figure.text(0.5, 0.5, message, ha="center", va="center")
+    return figure
