@@ -1,0 +1,11 @@
+# GLM-4.6V-Flash (9B). Not run with its real weights: start with `lockin check`, and see docs/models.md.
+model:
+  name: zai-org/GLM-4.6V-Flash  # unlike GLM-4.1V-9B-Thinking, it can answer without thinking
+  device_map: auto
+  chat_template:
+    enable_thinking: false
+  processor:
+    size: {shortest_edge: 65536, longest_edge: 4177920}  # pixel areas, which count a still image as two frames
+task: quadrant
+scenes:
+  level: hard

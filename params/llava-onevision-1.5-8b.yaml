@@ -1,0 +1,9 @@
+# LLaVA-OneVision-1.5-8B. Not run with its real weights: start with `lockin check`, and see docs/models.md.
+model:
+  name: Deep-VLM/LLaVA-OneVision-1.5-8B-Instruct-hf  # the conversion to transformers' own classes
+  device_map: auto
+  processor:
+    size: {shortest_edge: 65536, longest_edge: 2088960}  # pixel areas; this holds a full-HD window
+task: quadrant
+scenes:
+  level: hard
