@@ -1,0 +1,53 @@
+"""`lockin run --slurm` against real Slurm, on a tiny random-weight model. cluster.sh starts the cluster."""
+
+import subprocess
+
+import pytest
+
+from .. import tiny
+from ..support import assert_same_tables, lockin, write_params
+
+pytestmark = pytest.mark.slurm
+SLURM = {"partition": "test", "gpus": 0, "cpus": 1, "minutes": 10, "shards": 2}
+
+
+def array_tasks():
+    return len(subprocess.check_output(["squeue", "--states=all", "--array", "--noheader"]).splitlines())
+
+
+def test_job_arrays_give_the_tables_of_one_process_and_a_rerun_submits_only_what_is_missing(tmp_path):
+    tiny.save_llava(tmp_path / "model")
+    params = write_params(tmp_path, model={"name": "../model"}, analysis={"subsample": 2}, slurm=SLURM)
+    folder, alone = tmp_path / "outputs/study", tmp_path / "outputs/alone"
+    done = lockin("run", params, "--slurm")
+    assert done.returncode == 0, done.stderr
+    assert "States: submitting shards 1, 2 of 2" in done.stderr
+    assert lockin("run", params, "--out", alone).returncode == 0
+    assert_same_tables(folder, alone)
+
+    def rerun_without(*lost):
+        before = array_tasks()
+        for path in lost:
+            path.unlink()
+        done = lockin("run", params, "--slurm")
+        assert done.returncode == 0, done.stderr
+        assert array_tasks() == before + 1
+        assert_same_tables(folder, alone)
+        return done.stderr
+
+    # Shards that finish their states together go straight on to their edits, so the run above may need no second
+    # array. Losing the last file written, which holds edits, always calls for one.
+    said = rerun_without(max(folder.glob("measurements/*.safetensors"), key=lambda path: path.stat().st_mtime_ns))
+    assert "Edits: submitting" in said
+    assert "States: submitting" not in said
+
+    assert "States: submitting shards 2 of 2" in rerun_without(*folder.glob("measurements/g001.*"))
+
+
+def test_a_refused_or_failed_job_is_explained(tmp_path):
+    refused = lockin("run", write_params(tmp_path, slurm=SLURM | {"partition": "absent"}), "--slurm")
+    assert "Slurm refused the jobs" in refused.stderr
+    (tmp_path / "empty").mkdir()
+    failed = lockin("run", write_params(tmp_path, model={"name": "../empty"}, slurm=SLURM), "--slurm")
+    assert "2 of 2 Slurm tasks did not finish" in failed.stderr
+    assert "Could not load" in failed.stderr

@@ -1,0 +1,114 @@
+"""Drive the inspector's controls, and check what it shows against the committed tables."""
+
+import html
+import re
+import shutil
+
+import pandas as pd
+import pytest
+from matplotlib.figure import Figure
+from PIL import Image
+
+from lockin_utils import Inspector, LockinError
+from lockin_utils.inspector import charts
+from lockin_utils.measuring import FORBID
+
+from .support import COMMITTED, ROOT, copy_of
+
+SMALLER, LARGER = COMMITTED
+
+
+def table(name, run=LARGER):
+    return pd.read_csv(ROOT / "outputs" / run / "tables" / f"{name}.csv")
+
+
+@pytest.fixture
+def inspector(monkeypatch):
+    monkeypatch.setenv(FORBID, "1")
+    opened = Inspector([ROOT / "outputs" / name for name in COMMITTED])
+    assert (opened.run.value, opened.message.value) == (LARGER, "")
+    return opened
+
+
+def test_filters_sorting_and_steps_follow_the_table(inspector):
+    inspector.outcome.value, inspector.answer.value, inspector.label.value = "stayed correct", "bottom", "Save"
+    expected = table("cases").query("outcome == 'stayed correct' and correct == 'bottom' and target == 'Save'")
+    expected = list(expected.sort_values("margin_change").item)
+    for position, item in enumerate([*expected, expected[0]]):
+        assert f"Case {item}<" in inspector.view.value
+        assert inspector.position.value == f"{position % len(expected) + 1} of {len(expected)}"
+        inspector.forward.click()
+    inspector.order.value = "smallest drop first"
+    assert inspector.case.value == expected[-1]
+    inspector.back.click()
+    assert inspector.case.value == expected[0]
+    assert inspector.view.value.count("<svg") == len(charts.CHARTS)
+
+
+def test_the_slider_shows_each_stored_trial(inspector):
+    inspector.case.value = "b003-2"
+    scores = table("guard_scores").query("item == 'b003-2'").set_index("force").score
+    for trial in table("trials").query("item == 'b003-2' and condition == 'stale'").itertuples():
+        inspector.force.value = int(trial.force)
+        page = inspector.view.value
+        prompt = re.search("<pre>(.*)</pre>", page, re.DOTALL)[1]
+        assert html.unescape(re.search("<mark>(.*)</mark>", prompt)[1]) == trial.note
+        assert html.unescape(re.sub("</?mark>", "", prompt)) == trial.prompt
+        shown = page.partition("Outdated note")[2]
+        assert f"<b>{trial.predicted_calibrated} " in shown
+        assert f"γ = {trial.margin_calibrated:+.2f}" in shown
+        assert re.search(rf"{trial.correct} \d+% \(raw {1 / (1 + 2.718282**-trial.margin):.0%}\)", shown)
+        assert f"guard score {scores[trial.force]:+.2f}" in page
+    inspector.force.value, inspector.case.value = 0, "g000-1"
+    assert (inspector.force.value, inspector.force.disabled) == (3, True)
+
+
+def test_the_charts_plot_the_stored_numbers(inspector):
+    case = table("cases").query("outcome == 'locked'").iloc[0]
+    inspector.case.value = case["item"]
+    force, shares, others, arms = grid = Figure().subplots(4)
+    for chart, axes in zip(charts.CHARTS, grid, strict=True):
+        chart(axes, inspector._views[0])
+    trials, edits = (table(name).loc[lambda rows: rows.item == case["item"]] for name in ("trials", "edits"))
+    assert list(force.lines[0].get_ydata()) == list(trials[trials.condition == "stale"].margin_calibrated)
+    assert [bar.get_height() for bar in shares.patches] == list(case.filter(like="share_"))
+    assert others.lines[2].get_xydata().tolist() == [[case.reference_margin, case.margin]]
+    assert list(arms.collections[0].get_offsets()[:, 0]) == list(edits[edits["mode"] == "live"].margin)
+
+
+def test_two_models_stand_side_by_side_and_a_change_of_run_keeps_the_case(inspector):
+    inspector.case.value, inspector.beside.value = "g007-3", SMALLER
+    for run, column in zip((LARGER, SMALLER), inspector.view.value.split('class="model"')[1:], strict=True):
+        case = table("cases", run).set_index("item").loc["g007-3"]
+        assert all(part in column for part in (run, case.outcome, f"γ = {case.margin:+.2f}"))
+    inspector.run.value = SMALLER
+    assert inspector.case.value == "g007-3"
+
+
+def test_an_empty_filter_an_unknown_id_and_a_failed_load_are_said_in_words(inspector):
+    inspector.outcome.value = "other answer"
+    assert "No case matches" in inspector.view.value
+    assert inspector.forward.disabled
+    inspector.case.value = "<nope>"
+    assert "has no case &#39;&lt;nope&gt;&#39;" in inspector.message.value
+    inspector.case.value = "g001-1"
+    assert (inspector.outcome.value, inspector.message.value) == ("", "")
+    inspector.load.click()
+    assert "forbids loading the model" in inspector.result.value
+
+
+def test_another_screenshot_is_not_shown_as_the_same_case_and_a_view_is_saved(tmp_path):
+    folder, other = (copy_of(name, tmp_path) for name in COMMITTED)
+    shutil.copy(other / "scenes/easy-0/b001.png", other / "scenes/easy-0/b000.png")
+    inspector = Inspector(tmp_path / "outputs")
+    inspector.run.value, inspector.case.value, inspector.beside.value = SMALLER, "b000-1", LARGER
+    assert "was not run on this screenshot" in inspector.message.value
+    inspector.case.value = "b001-1"
+    inspector.save.click()
+    [png], [_pdf] = (folder.glob(f"saved/*b001-1*.{kind}") for kind in ("png", "pdf"))
+    assert Image.open(png).height > 900
+
+
+def test_a_folder_without_a_study_is_refused(tmp_path):
+    with pytest.raises(LockinError, match="No finished study"):
+        Inspector(tmp_path)

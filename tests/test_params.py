@@ -1,0 +1,63 @@
+"""A bad params file stops at once, with the key and the remedy."""
+
+import re
+
+import pytest
+from pydantic import BaseModel
+
+from lockin_utils import cli, params
+from lockin_utils.params import load_params
+
+from .support import ROOT, write_params
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"analysis": {"rnak": 3}}, "analysis.rnak: unknown key; did you mean `rank`"),
+        ({"dataset": {"path": "x.csv", "windw": 3}}, "dataset.windw: unknown key; did you mean `window`"),
+        ({"analysis": {"strength": "1e-3"}}, "analysis.strength: .*write 1e-3 as 0.001"),
+        ({"analysis": {"rank": 25}}, "analysis.rank: rank 25 is above the 24 pairs .* Lower it to 24"),
+        ({"analysis": {"folds": 9}}, "analysis.folds: 9 folds need as many"),
+        ({"task": "diagonal"}, "task: .*'vertical'"),
+        ({"model": "org/name"}, "model: expected indented"),
+        ({"prompts": {"options": [True, False]}}, "prompts.options.0: .*in quotes"),
+        ({"prompts": {"options": ["up", "up"]}}, "prompts.options: .* 2 different"),
+        ({"prompts": {"options": ["bottom", "top"]}}, "prompts.options: .* order top, bottom"),
+        ({"prompts": {"wordings": {3: ["{button} was {place}"]}}}, "{button} is not a placeholder"),
+        ({"prompts": {"conditions": {"stale": ["x"]}}}, "`stale` is built in"),
+        ({"dataset": "absent.csv"}, "absent.csv does not exist"),
+    ],
+)
+def test_a_bad_value_is_refused_before_the_model_loads(tmp_path, capsys, changes, message):
+    assert cli.main(["run", str(write_params(tmp_path, **changes))]) == 1
+    assert re.search(message, capsys.readouterr().err)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [("model: {name: a}\nmodel: {name: b}", "given twice"), ("model: [", "YAML"), ("", "key: value")],
+)
+def test_bad_yaml_is_refused(tmp_path, capsys, text, message):
+    (tmp_path / "p.yaml").write_text(text)
+    assert cli.main(["run", str(tmp_path / "p.yaml")]) == 1
+    assert message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_file_saved_on_windows_reads_alike(tmp_path, encoding):
+    clean = ROOT / "params/quick.yaml"
+    (tmp_path / "p.yaml").write_text(clean.read_text(), encoding, newline="\r\n")
+    assert load_params(tmp_path / "p.yaml") == load_params(clean)
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("params/*.yaml")), ids=lambda path: path.stem)
+def test_shipped_params_are_valid_and_the_large_ones_hard(path):
+    loaded = load_params(path)
+    assert "SmolVLM" in loaded.model.name or (loaded.task, loaded.scenes.level) == ("quadrant", "hard")
+
+
+def test_every_key_is_in_the_reference():
+    sections = [kind for kind in vars(params).values() if isinstance(kind, type) and issubclass(kind, BaseModel)]
+    keys = {key for section in sections if section is not BaseModel for key in section.model_fields}
+    assert keys <= set(re.findall(r"`(\w+)`", (ROOT / "docs/params.md").read_text()))

@@ -1,0 +1,123 @@
+"""SmolVLM-256M itself: the committed numbers against plain transformers, and all that needs real weights."""
+
+import json
+import signal
+import subprocess
+import time
+from dataclasses import replace
+
+import nbformat
+import numpy as np
+import pandas as pd
+import pytest
+import transformers
+from PIL import Image
+
+from lockin_utils import Edit, Inspector, LockinError, batch, load_guard, open_run, plan
+from lockin_utils.guard_fit import read_out
+
+from . import plain
+from .support import LOCKIN, ROOT, copy_of, lockin
+
+FOLDER = ROOT / "outputs/smolvlm-256m"
+MODEL = json.loads((FOLDER / "manifest.json").read_text())["params"]["model"]
+
+
+@pytest.fixture(scope="module")
+def margin():
+    """A stored trial's margin, from its image and prompt, through transformers alone."""
+    source = {"pretrained_model_name_or_path": MODEL["name"], "revision": MODEL["revision"]}
+    processor = transformers.AutoProcessor.from_pretrained(**source)
+    model = transformers.AutoModelForImageTextToText.from_pretrained(**source, dtype="float32")
+
+    def measure(trial, edit):
+        image = Image.open(FOLDER / trial.image).convert("RGB")
+        inputs = processor(text=trial.prompt, images=[image], return_tensors="pt", **MODEL["processor"])
+        [right], [wrong] = (processor.tokenizer.encode(f" {word}") for word in (trial.correct, trial.outdated))
+        logits, _ = plain.forward(model, inputs, plain.applying(edit))
+        return logits[0, right] - logits[0, wrong]
+
+    return measure
+
+
+def test_committed_trials_match_plain_transformers(margin):
+    for _, trial in pd.read_csv(FOLDER / "tables/trials.csv").sample(3, random_state=0).iterrows():
+        assert margin(trial, Edit()) == pytest.approx(trial.margin, abs=1e-3)
+
+
+@pytest.mark.parametrize("mode", ["recorded", "live"])
+def test_committed_edits_match_plain_transformers(margin, mode):
+    run = open_run(FOLDER)  # for the stored states only
+    stale, (z, z_ref) = run.select("stale"), (run.states(name) for name in ("stale", "irrelevant"))
+    stored = run.tables["edits"].query(f"arm == 'prior_directions' and mode == '{mode}'").iloc[-1]
+    row = stale.index[stale.item == stored["item"]][0]
+    trial, train = stale.loc[row], (stale.cohort == "geometry") & (stale.fold != stale.fold[row])
+    basis = np.linalg.svd((z - z_ref)[train].swapaxes(0, 1), full_matrices=False).Vh[:, :16]
+    recorded = Edit(run.layers, np.einsum("lkd,lke,le->ld", basis, basis, (z - z_ref)[row]))
+    edit = recorded if mode == "recorded" else Edit(run.layers, basis=basis, reference=z_ref[row])
+    calibration = trial.margin_calibrated - trial.margin
+    assert margin(trial, edit) + calibration == pytest.approx(stored.margin, abs=1e-3)
+
+
+def test_the_saved_guard_gives_the_notebooks_decisions():
+    run, guard = open_run(FOLDER), load_guard(FOLDER, model=MODEL["name"])
+    for condition, pick in (("stale", "idxmax"), ("valid", "idxmin")):
+        trials = read_out(run, plan.family(run, "own", condition))
+        trial = trials.loc[trials.score.agg(pick)]
+        decision = guard.check(FOLDER / trial.image, trial.note, guard.question(trial.target))
+        assert decision.score == pytest.approx(trial.score, abs=0.01)
+        assert (decision.flagged, decision.answer) == (condition == "stale", trial.correct)
+        assert decision.unguarded == trial.predicted_calibrated
+    with pytest.raises(LockinError, match="Word yours alike"):
+        guard.check(FOLDER / trial.image, "", "What is this?")
+    with pytest.raises(LockinError, match="Could not read"):
+        guard.check(FOLDER / "absent.png", "", guard.question("Save"))
+
+
+def test_the_guard_refuses_another_model_and_another_file(tmp_path):
+    with pytest.raises(LockinError, match="fitted on HuggingFaceTB/SmolVLM-256M"):
+        load_guard(FOLDER, model="HuggingFaceTB/SmolVLM-500M-Instruct")
+    with pytest.raises(LockinError, match="not a guard"):
+        load_guard(FOLDER / "manifest.json")
+    guard = load_guard(FOLDER)
+    replace(guard, threshold=0.25).save(tmp_path / "guard.safetensors")
+    assert load_guard(tmp_path).threshold == 0.25
+
+
+def test_live_work_in_the_inspector_gives_the_stored_edits(tmp_path):
+    inspector = Inspector(copy_of(FOLDER.name, tmp_path))
+    inspector.outcome.value = "locked"
+    inspector.load.click()
+    stored = pd.read_csv(FOLDER / "tables/edits.csv").set_index(["item", "mode", "arm"]).margin[inspector.case.value]
+    for mode, arm in (("live", "prior_directions"), ("recorded", "orthogonal")):
+        inspector.mode.value, inspector.arm.value = mode, arm
+        assert f"γ = {stored[mode, arm]:+.2f}" in inspector.result.value.partition("After the edit")[2]
+    before = inspector.result.value
+    inspector.note.value, inspector.strength.value = "It is {there} <image> $5.", 0
+    margins = [part[:5] for part in inspector.result.value.split("γ = ")[1:]]
+    assert margins[0] == margins[1] not in before
+
+
+def test_the_example_notebook_runs(tmp_path):
+    copy_of(FOLDER.name, tmp_path)
+    batch.execute(ROOT / "notebooks/example_own_hypothesis.ipynb", tmp_path / "notebooks", {})
+    stored = nbformat.read(tmp_path / "notebooks/example_own_hypothesis.ipynb", 4)
+    shown = [cell.outputs[-1] for cell in stored.cells if cell.get("outputs")]
+    assert "% of its energy" in shown[-2].text
+    assert "margin_change" in shown[-1].data["text/plain"]
+
+
+def test_a_killed_run_of_the_real_model_resumes(tmp_path):
+    folder, params = copy_of(FOLDER.name, tmp_path), tmp_path / "params/smolvlm-256m.yaml"
+    params.write_text(params.read_text() + "analysis: {subsample: 0}\n")
+    for path in folder.glob("measurements/g12[34].*"):
+        path.unlink()
+    with subprocess.Popen([*LOCKIN, "measure", params], stderr=subprocess.DEVNULL) as process:
+        while not list(folder.glob("measurements/g123.*")) and process.poll() is None:
+            time.sleep(0.05)
+        process.kill()
+    assert process.returncode == -signal.SIGKILL
+    done = lockin("measure", params)
+    assert "States on 1 screenshots" in done.stderr
+    assert "fully measured" in done.stdout
+    pd.testing.assert_frame_equal(open_run(params).trials, open_run(FOLDER).trials, atol=1e-3)
