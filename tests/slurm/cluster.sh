@@ -1,11 +1,12 @@
 #!/usr/bin/env bash
 # Runs a command beside a one-node Slurm cluster. Needs root, and Debian's slurmctld, slurmd, slurm-client and iproute2.
-# The cluster has no authentication, so it lives in a network namespace of its own and ends with the command.
+# The cluster has no authentication and signals processes as root, so it lives in network and process namespaces of its
+# own: nothing outside can reach it, it can signal nothing outside, and all that it starts ends with the command.
 set -euo pipefail
 
-if [ -z "${IN_PRIVATE_NETWORK:-}" ]; then
+if [ -z "${IN_NAMESPACES:-}" ]; then
   command -v slurmctld > /dev/null || { echo "Install slurmctld, slurmd and slurm-client first." >&2; exit 1; }
-  IN_PRIVATE_NETWORK=1 exec unshare --net --uts bash "$0" "$@"
+  IN_NAMESPACES=1 exec unshare --net --uts --pid --mount-proc --kill-child bash "$0" "$@"
 fi
 
 ip link set lo up
