@@ -14,9 +14,10 @@ from lockin_utils.images import open_image
 
 DEPTH, WIDTH = 6, 48
 WORDS = ("top", "bottom", "left", "right", "A", "B", "C", "D")
+AXES = np.linalg.qr(np.random.default_rng(0).standard_normal((WIDTH, WIDTH)))[0]
 # Orthonormal directions, one per word: what the head reads, what was seen, and what a note named.
-HEAD, SEEN, NAMED = np.linalg.qr(np.random.default_rng(0).standard_normal((WIDTH, WIDTH)))[0][:24].reshape(3, 8, WIDTH)
-CONSTANT = 5 * np.linalg.qr(np.random.default_rng(0).standard_normal((WIDTH, WIDTH)))[0][-1]
+HEAD, SEEN, NAMED = AXES[:24].reshape(3, 8, WIDTH)
+CONSTANT = 5 * AXES[-1]
 WRITING_LAYER = 2
 
 

@@ -1,6 +1,5 @@
 """The committed studies: their notebooks re-execute under nbval, and give the committed tables."""
 
-import hashlib
 import os
 import re
 import shutil
@@ -102,7 +101,7 @@ def test_figures_are_rebuilt_from_the_tables_without_torch(tmp_path):
     subprocess.run([sys.executable, "-c", code, "figures", folder], check=True)
     names = [sorted(path.name for path in f.glob("figures/*")) for f in (folder, ROOT / "outputs" / COMMITTED[0])]
     assert names[0] == names[1]
-    assert len({hashlib.sha256(path.read_bytes()).digest() for path in folder.glob("figures/*")}) == len(names[0])
+    assert len({digest(path.read_bytes()) for path in folder.glob("figures/*")}) == len(names[0])
     assert cli.main(["figures", str(tmp_path)]) == 1
 
 
