@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import get_args
 
+from .capture import command as capturing
 from .errors import LockinError
 from .params import BoxFormat
 from .tasks import TASKS
@@ -52,6 +53,10 @@ def _data(args: argparse.Namespace) -> int:
     if args.sheet:
         write_sheet(dataset, args.sheet)
     return 0
+
+
+def _capture(args: argparse.Namespace) -> int:
+    return capturing.capture(args)
 
 
 def _compare(args: argparse.Namespace) -> int:
@@ -101,6 +106,7 @@ def _parser() -> argparse.ArgumentParser:
         _run: "measure what is missing, execute the notebooks and write the report",
         _check: "try a params file in a minute or two, and estimate its study",
         _measure: "only measure, all of a study or one shard of it",
+        _capture: "make a dataset from web pages, with controls that really moved",
         _data: "show what is understood of an annotation file",
         _compare: "set finished studies side by side",
         _figures: "rebuild the figures from the stored tables",
@@ -118,6 +124,7 @@ def _parser() -> argparse.ArgumentParser:
     commands[_measure].add_argument("--shard", type=_shard, default=(1, 1), metavar="I/N", help="the I-th of N shards")
     commands[_compare].add_argument("--out", type=Path, default=Path("outputs/compare"))
     commands[_init].add_argument("folder", type=Path, nargs="?", default=Path())
+    capturing.add_flags(commands[_capture])
     data = commands[_data].add_argument
     data("file", type=Path, help="a CSV, JSON Lines, JSON or parquet file, or a folder of the last two")
     data("--task", choices=TASKS, default="vertical")

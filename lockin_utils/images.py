@@ -36,3 +36,12 @@ def png_bytes(image: Image.Image) -> bytes:
     buffer = io.BytesIO()
     image.save(buffer, "PNG")
     return buffer.getvalue()
+
+
+def with_palette(image: Image.Image, colours: int) -> bytes:
+    """A palette PNG, about a third the size of a full-colour one."""
+    # The method that covers the colour space keeps small accents, and k-means brings flat areas back to their colour.
+    small = image.quantize(colours, Image.Quantize.MAXCOVERAGE, kmeans=100, dither=Image.Dither.NONE)
+    buffer = io.BytesIO()
+    small.save(buffer, "PNG", optimize=True)
+    return buffer.getvalue()

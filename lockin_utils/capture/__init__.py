@@ -1,0 +1,1 @@
+"""From a web application to a dataset, through Chromium."""

@@ -1,0 +1,181 @@
+"""Visit each page, look for its best moves, and write their screenshots as a dataset."""
+
+import asyncio
+import contextlib
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from tqdm.auto import tqdm
+
+from ..annotations import CORNERS
+from ..errors import LockinError
+from ..files import digest, write_atomic
+from ..items import EARLIER
+from .browser import Settings, Tab, Unusable, first_line, launched, opened
+from .moves import Chooser, Control, Move, View, by_name, windows
+from .sources import Page
+
+SCROLL_STEPS = 8
+GROUPS = 6
+SMALLER_VIEWPORT = 2 / 3
+SPARE_TRIES = 3  # a page may not look the same when a view is shown again
+
+
+@dataclass(frozen=True)
+class Photo:
+    """A move, with a PNG of each of its two screens."""
+
+    move: Move
+    pngs: tuple[bytes, ...]
+
+
+class Visit:
+    """One page, and its other version if it has one."""
+
+    def __init__(self, tab: Tab, older: Tab | None, chooser: Chooser) -> None:
+        self.tab, self.older, self.chooser = tab, older, chooser
+        self.settings = tab.settings
+        self.controls: dict[View, list[Control]] = {}
+
+    def _tab_of(self, view: View) -> Tab:
+        return self.older if view.older and self.older else self.tab
+
+    async def _read(self, view: View) -> View:
+        tab = self._tab_of(view)
+        reached = await tab.show(view)
+        if reached not in self.controls:
+            self.controls[reached] = await tab.controls()
+        return reached
+
+    async def _pairs_of_views(self, kinds: Sequence[str]) -> list[tuple[str, View, View]]:
+        start = View(self.settings.viewport)
+        width, height = start.viewport
+        step = min(self.settings.window or height, height) // 2
+        scrolled = [await self._read(replace(start, scroll=count * step)) for count in range(SCROLL_STEPS)]
+        scrolled = list(dict.fromkeys(scrolled))
+        pairs = [("scroll", upper, lower) for upper, lower in pairwise(scrolled) if "scroll" in kinds]
+        if "reorder" in kinds:
+            for group, top in enumerate(await self.tab.group_tops(GROUPS)):
+                for offset in sorted({0, max(top - step // 4, 0)}):
+                    view = await self._read(replace(start, scroll=offset))
+                    pairs.append(("reorder", view, await self._read(replace(view, reversed_group=group))))
+        if "version" in kinds and self.older:
+            pairs += [("version", view, await self._read(replace(view, older=True))) for view in scrolled]
+        if "viewport" in kinds:
+            smaller = (round(width * SMALLER_VIEWPORT), round(height * SMALLER_VIEWPORT))
+            pairs += [("viewport", view, await self._read(replace(view, viewport=smaller))) for view in scrolled]
+        return pairs
+
+    def _move(self, kind: str, views: Any, kept: Any, controls: Sequence[Sequence[Control]]) -> Move:
+        controls = [by_name(each) for each in controls] if kind == "version" else controls
+        return self.chooser.move(kind, views, kept, controls)
+
+    async def _photograph(self, move: Move) -> Photo:
+        """The move as it is when its screens are taken."""
+        pngs, controls = [], []
+        for view, window in zip(move.views, move.windows, strict=True):
+            tab = self._tab_of(view)
+            await tab.show(view)
+            png, standing = await tab.photograph(window)
+            pngs.append(png)
+            controls.append(standing)
+        return Photo(self._move(move.kind, move.views, move.windows, controls), tuple(pngs))
+
+    async def photos(self, kinds: Sequence[str], count: int, known: set[str]) -> list[Photo]:
+        """Up to `count` moves. `known` has the digests of the screenshots so far: pages of one site share many."""
+        moves = [
+            self._move(kind, (first, second), kept, [self.controls[first], self.controls[second]])
+            for kind, first, second in await self._pairs_of_views(kinds)
+            for kept in windows(first.viewport, second.viewport, self.settings.window)
+        ]
+        photos: list[Photo] = []
+        for _ in range(count + SPARE_TRIES):
+            moves = self.chooser.ranked(moves)
+            if not moves or len(photos) == count:
+                break
+            photo = await self._photograph(moves[0])
+            moves = [move for move in moves if move.views != photo.move.views]
+            is_known = any(digest(png) in known for png in photo.pngs)
+            if photo.move.targets and not is_known:
+                self.chooser.take(photo.move)
+                known.update(map(digest, photo.pngs))
+                photos.append(photo)
+        if not photos:
+            raise Unusable("no uniquely named control changes its place on a screen that no other page has")
+        return photos
+
+
+def _write(page: Page, photo: Photo, out: Path, scale: float) -> list[dict[str, Any]]:
+    """Save both screenshots. Each is the other's earlier screen, so every label is asked about in both places."""
+    images = [f"images/{digest(png)}.png" for png in photo.pngs]
+    for image, png in zip(images, photo.pngs, strict=True):
+        write_atomic(out / image, png)
+    rows = []
+    for now, then in ((0, 1), (1, 0)):
+        for target in photo.move.targets:
+            box = [round(value * scale) for value in target[now].box]
+            earlier_box = [round(value * scale) for value in target[then].box]
+            row = {"image": images[now], "target": target[now].name, **dict(zip(CORNERS, box, strict=True))}
+            row |= {"earlier": images[then], **dict(zip(EARLIER, earlier_box, strict=True))}
+            rows.append(row | {"scene": page.name, "move": photo.move.kind, "kind": target[now].kind})
+    return rows
+
+
+@dataclass(frozen=True)
+class Crawl:
+    """One capture, into the folder `out`."""
+
+    out: Path
+    settings: Settings
+    chooser: Chooser
+    kinds: Sequence[str]
+    moves_per_page: int
+
+    async def _visit(self, browser: Any, page: Page, known: set[str]) -> list[Photo]:
+        from playwright.async_api import Error
+
+        async with contextlib.AsyncExitStack() as stack:
+            subject = "it"
+            try:
+                async with asyncio.timeout(self.settings.timeout):
+                    older = None
+                    if page.older:
+                        subject = "its other version"
+                        older = await stack.enter_async_context(opened(browser, page.older, self.settings))
+                    subject = "it"
+                    tab = await stack.enter_async_context(opened(browser, page.address, self.settings))
+                    return await Visit(tab, older, self.chooser).photos(self.kinds, self.moves_per_page, known)
+            except TimeoutError:
+                raise Unusable(f"{subject} hangs, or needs a --timeout above {self.settings.timeout:g} s") from None
+            except Error as error:
+                raise Unusable(f"{subject} failed: {first_line(error).partition(' at ')[0]}") from None
+            except Unusable as reason:
+                raise Unusable(str(reason).replace("it", subject, subject != "it")) from None
+
+    async def _all(self, pages: Sequence[Page]) -> dict[str, str]:
+        rows: list[dict[str, Any]] = []
+        known: set[str] = set()
+        skipped = {}
+        async with launched(self.settings) as browser:
+            for page in tqdm(pages, desc="Capturing", unit="page"):
+                try:
+                    photos = await self._visit(browser, page, known)
+                except Unusable as reason:
+                    skipped[page.name] = str(reason)
+                    tqdm.write(f"Skipped {page.name}: {reason}.", file=sys.stderr)
+                    continue
+                for photo in photos:
+                    rows += _write(page, photo, self.out, self.settings.scale)
+                write_atomic(self.out / "items.csv", pd.DataFrame(rows).to_csv(index=False, lineterminator="\n"))
+        if not rows:
+            raise LockinError("No page gave an item, so nothing was written.")
+        return skipped
+
+    def run(self, pages: Sequence[Page]) -> dict[str, str]:
+        """Write `items.csv` after every page. Returns the pages that were skipped, each with its reason."""
+        return asyncio.run(self._all(pages))
