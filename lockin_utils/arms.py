@@ -19,6 +19,8 @@ PROJECTORS = {
     "whole_state": None,
     "complement": "stale",
     "mean_displacement": "mean",
+    "place_means": "place_means",
+    "place_word": "place_word",
     "without_answer_axis": "stale",
     "reference_pcs": "reference",
     "image_change": "image",

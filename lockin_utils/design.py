@@ -100,3 +100,10 @@ def priming_trials(params: Params, items: pd.DataFrame) -> pd.DataFrame:
     other = [there.get(key, "Legal") for key in zip(items.image, items.outdated_place, strict=True)]
     notes = filled(params, frames(params), "stale")
     return with_notes(params, items.assign(other=other), "priming", notes, about="other")
+
+
+def place_word_trials(params: Params, items: pd.DataFrame) -> pd.DataFrame:
+    """The +3 frame with the outdated place, said of no control at all."""
+    notes = filled(params, frames(params), "stale")
+    notes = [note.replace("{control}", "something").replace("{Control}", "Something") for note in notes]
+    return with_notes(params, items, "place_word", [note.replace("{target}", "something") for note in notes])

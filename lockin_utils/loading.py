@@ -104,7 +104,7 @@ def load_engine(params: ModelParams, image: Image.Image, queries: Sequence[Query
                 f"model.name: {params.name} is a {config.model_type} model, which does not read images and text "
                 "together. Choose an image-text-to-text model."
             )
-        prompter = Prompter(transformers.AutoProcessor.from_pretrained(params.name, **source), params)
+        prompter = Prompter(_processor_class(params).from_pretrained(params.name, **source), params)
         _check_processor_settings(prompter)
         for query in queries:
             prompter.option_ids(query)
@@ -113,6 +113,13 @@ def load_engine(params: ModelParams, image: Image.Image, queries: Sequence[Query
         )
         engine = Engine(model if params.device_map else model.to(choose_device(params)), prompter, params)
         return engine, self_check(engine, image, queries)
+
+
+def _processor_class(params: ModelParams) -> Any:
+    name = params.processor_class or "AutoProcessor"
+    if not (name.endswith("Processor") and hasattr(transformers, name)):
+        raise LockinError(f"model.processor_class: transformers has no processor named {name}.")
+    return getattr(transformers, name)
 
 
 def _check_processor_settings(prompter: Prompter) -> None:

@@ -62,7 +62,8 @@ def fingerprint(folder: Path) -> str:
 
 def model_identity(params: ModelParams) -> dict[str, Any]:
     """What determines a model's results. Device and batch size do not, and defaults are left out."""
-    identity = params.model_dump(include={"name", "revision", "processor", "chat_template"}, exclude_defaults=True)
+    keyed = {"name", "revision", "processor_class", "processor", "chat_template"}
+    identity = params.model_dump(include=keyed, exclude_defaults=True)
     return identity | ({"name": fingerprint(Path(params.name))} if Path(params.name).is_dir() else {})
 
 

@@ -51,6 +51,7 @@ class ModelParams(Section):
     device: str = "auto"
     device_map: str | dict[str, int | str] | None = None
     trust_remote_code: bool = False
+    processor_class: str | None = None
     processor: dict[str, JsonValue] = {}
     chat_template: dict[str, JsonValue] = {}
     token_budget: Count = 4096

@@ -11,12 +11,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from PIL import Image
 
 from . import design
 from .claims import Gate, grounding
 from .edits import Array, Edit
 from .errors import LockinError
 from .files import digest, write_atomic
+from .images import png_bytes
 from .items import load_items
 from .measuring import Job, Meter, model_identity, query_of
 from .params import STRONGEST, Params, load_params, parse_params
@@ -113,6 +115,15 @@ class Run:
         """The main trials. Nothing is fitted on the behavior cohort's `none` and `valid`, so they keep no states."""
         plain = (self.design.cohort == "behavior") & ~self.design.condition.isin(["irrelevant", "stale"])
         return self.meter.trial_jobs(self.design[~plain], self.layers) + self.meter.trial_jobs(self.design[plain])
+
+    @cached_property
+    def blank_design(self) -> pd.DataFrame:
+        """The behavior cohort's reference trials, with a white image in place of each screenshot."""
+        size = (int(self.items.width[0]), int(self.items.height[0]))
+        image = f"scenes/blank-{size[0]}x{size[1]}.png"
+        if not (self.folder / image).exists():
+            write_atomic(self.folder / image, png_bytes(Image.new("RGB", size, "white")))
+        return self.design.query("cohort == 'behavior' and condition == 'irrelevant'").assign(image=image)
 
     def _read(self, trials: pd.DataFrame) -> pd.DataFrame:
         self.meter.measure(self.meter.trial_jobs(trials))

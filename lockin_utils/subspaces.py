@@ -15,6 +15,8 @@ from .params import STRONGEST
 if TYPE_CHECKING:
     from .run import Run
 
+ON_BEHAVIOR = ("priming", "place_word", "every_depth")  # fitted on the cohort that shares no scene with any fold
+
 
 def image_pairs(reference: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Each reference trial with one from another screenshot whose answer differs: to the same prompt, if any is."""
@@ -38,13 +40,15 @@ class Subspaces:
     def _pairs(self, source: str, fold: int) -> tuple[pd.DataFrame, pd.DataFrame]:
         """The two sets of trials whose states the source compares."""
         trials, items = self.run.design, self.run.items
-        apart = source in ("priming", "every_depth")  # fitted on the behavior cohort, which shares no scene
+        apart = source in ON_BEHAVIOR
         trials = trials[trials.cohort == "behavior" if apart else (trials.cohort == "geometry") & (trials.fold != fold)]
         reference = trials[trials.condition == "irrelevant"]
         if source == "image":
             return image_pairs(reference)
         if source == "priming":
             return design.priming_trials(self.run.params, items[items.cohort == "behavior"]), reference
+        if source == "place_word":
+            return design.place_word_trials(self.run.params, items[items.cohort == "behavior"]), reference
         return trials[trials.condition == "valid" if source == "valid" else trials.force == STRONGEST], reference
 
     def _name(self, source: str, fold: int) -> str:
@@ -69,6 +73,9 @@ class Subspaces:
                 vectors = noted - reference[geometry.permutation(len(reference), seed, fold)]
             case "mean":
                 vectors = (noted - reference).mean(axis=0, keepdims=True)
+            case "place_means":
+                places = self.pairs(source, fold)[0].outdated.to_numpy()
+                vectors = np.stack([(noted - reference)[places == place].mean(axis=0) for place in np.unique(places)])
             case "reference":
                 vectors = geometry.centred(reference)
             case "covariance":
@@ -82,7 +89,7 @@ class Subspaces:
 
     def basis(self, source: str, fold: int, rank: int, layers: tuple[int, ...], draw: int = 0) -> Array:
         """[layers, rank, d]. Lower ranks are slices of one fit, except for random draws, which have no order."""
-        fold = -1 if source in ("priming", "every_depth") else fold
+        fold = -1 if source in ON_BEHAVIOR else fold
         widest = rank if source == "covariance" else max(rank, *self.run.params.analysis.ranks)
         return self._fit(source, fold, widest, layers, draw)[:, :rank]
 

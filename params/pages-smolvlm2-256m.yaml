@@ -1,0 +1,18 @@
+# SmolVLM2-256M-Video on real web pages. docs/params.md lists every key.
+model:
+  name: HuggingFaceTB/SmolVLM2-256M-Video-Instruct
+  revision: 9cda5c165b28c68a52e9bb542d2b89f0f6963709
+  dtype: float32
+  processor_class: Idefics3Processor  # its own class needs torchvision, for videos
+  processor:
+    # One 512 px tile, 64 image tokens. Without `size` the processor first blows the image up to 2048 px.
+    do_image_splitting: false
+    size: {longest_edge: 512}
+task: vertical
+rule: calibrated
+dataset: ../data/pages/items.csv
+cohorts:
+  behavior: 160
+  geometry: 320
+analysis:
+  subsample: 0  # leaves out the controls and the guard
