@@ -1,22 +1,35 @@
-"""Measure, locate and undo visual lock-in. These names are the public API; docs/api.md describes them."""
+"""Measure, locate and undo visual lock-in. docs/api.md describes these names, and those of `toolkit`."""
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from lockin_utils._released import OldPaths
+
 if TYPE_CHECKING:
-    from .edits import Edit
-    from .errors import LockinError
-    from .guard import load_guard
-    from .inspector import Inspector
-    from .run import open_run
-    from .stats import contrast, estimate
+    from lockin_utils.analysis.stats import contrast, estimate
+    from lockin_utils.errors import LockinError
+    from lockin_utils.guard import load_guard
+    from lockin_utils.inspector import Inspector
+    from lockin_utils.model.edits import Edit
+    from lockin_utils.study.run import open_run
 
 __all__ = ["Edit", "Inspector", "LockinError", "contrast", "estimate", "load_guard", "open_run"]
-_HOMES = dict(zip(__all__, ("edits", "inspector", "errors", "stats", "stats", "guard", "run"), strict=True))
+_HOMES = {
+    "Edit": "model.edits",
+    "Inspector": "inspector",
+    "LockinError": "errors",
+    "contrast": "analysis.stats",
+    "estimate": "analysis.stats",
+    "load_guard": "guard",
+    "open_run": "study.run",
+}
+
+sys.meta_path.append(OldPaths())
 
 
 def __getattr__(name: str) -> Any:
     """Import on first use, so that the command line does not wait for SciPy and ipywidgets."""
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f".{_HOMES[name]}", __name__), name)
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

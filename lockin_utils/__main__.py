@@ -1,5 +1,5 @@
 import sys
 
-from .cli import main
+from lockin_utils.commands.cli import main
 
 sys.exit(main())

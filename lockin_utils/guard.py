@@ -16,18 +16,18 @@ import numpy as np
 import safetensors.numpy
 from PIL import Image
 
-from .design import ask
-from .edits import Array
-from .errors import LockinError
-from .files import write_atomic
-from .images import open_image
-from .measuring import model_identity, query_of
-from .params import Params, parse_params
-from .scoring import decide
-from .store import FORMAT, check_format
+from lockin_utils.analysis.scoring import decide
+from lockin_utils.arrays import Array
+from lockin_utils.errors import LockinError
+from lockin_utils.params import Params, parse_params
+from lockin_utils.stimuli.design import ask
+from lockin_utils.stimuli.images import open_image
+from lockin_utils.storage.files import write_atomic
+from lockin_utils.storage.store import FORMAT, check_format
+from lockin_utils.study.measuring import model_identity, query_of
 
 if TYPE_CHECKING:
-    from .engine import Engine
+    from lockin_utils.model.engine import Engine
 
 
 def disagreement(readouts: Array) -> Array:
@@ -63,7 +63,7 @@ class Guard:
 
     @cached_property
     def _engine(self) -> "Engine":
-        from .loading import load_engine
+        from lockin_utils.model.loading import load_engine
 
         if model_identity(self.params.model)["name"] != self.identity["name"]:
             raise LockinError(f"{self.params.model.name} is not the checkpoint that this guard was fitted on.")

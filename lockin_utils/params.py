@@ -10,8 +10,8 @@ from typing import Annotated, Any, Literal, Self
 import yaml
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, JsonValue, ValidationError, model_validator
 
-from .errors import LockinError
-from .tasks import TASKS
+from lockin_utils.errors import LockinError
+from lockin_utils.tasks import TASKS
 
 WORDINGS: dict[str, Any] = yaml.safe_load((files(__package__) / "wordings.yaml").read_bytes())
 STRONGEST = 3

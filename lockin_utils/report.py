@@ -8,12 +8,12 @@ import jinja2
 import yaml
 from PIL import Image
 
-from . import plots
-from .claims import Gate
-from .files import write_atomic
-from .plots.screens import case_screens
-from .run import read_manifest
-from .tables import Tables, readable
+from lockin_utils import plots
+from lockin_utils.analysis.claims import Gate
+from lockin_utils.plots.screens import case_screens
+from lockin_utils.storage.files import write_atomic
+from lockin_utils.storage.tables import Tables, readable
+from lockin_utils.study.run import read_manifest
 
 GALLERY = 6
 MAIN_TABLES = ("claims", "grounding", "lock_in", "displacement", "recurrence", "intervention", "controls", "guard")

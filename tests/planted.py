@@ -8,9 +8,9 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 
-from lockin_utils.edits import Reading
-from lockin_utils.files import digest
-from lockin_utils.images import open_image
+from lockin_utils.model.edits import Reading
+from lockin_utils.stimuli.images import open_image
+from lockin_utils.storage.files import digest
 
 DEPTH, WIDTH = 6, 48
 WORDS = ("top", "bottom", "left", "right", "A", "B", "C", "D")
@@ -94,7 +94,7 @@ class Planted:
 
 def plant(monkeypatch, folder, **weights):
     """Make every run load a planted engine for `folder`. Returns the list of engines that were loaded."""
-    from lockin_utils import loading
+    from lockin_utils.model import loading
 
     loaded = []
 

@@ -9,12 +9,15 @@ import sys
 import nbformat
 import pytest
 
-from lockin_utils import LockinError, cli, open_run, plan, store, study
-from lockin_utils.files import digest
-from lockin_utils.interventions import edit_jobs
-from lockin_utils.measuring import FORBID
-from lockin_utils.pipeline import FOLLOW_UPS, NOTEBOOKS
+from lockin_utils import LockinError, open_run
+from lockin_utils.commands import cli
+from lockin_utils.commands.pipeline import FOLLOW_UPS, NOTEBOOKS
 from lockin_utils.report import write_latex
+from lockin_utils.storage import store
+from lockin_utils.storage.files import digest
+from lockin_utils.study import phases, plan
+from lockin_utils.study.interventions import edit_jobs
+from lockin_utils.study.measuring import FORBID
 
 from .support import COMMITTED, ROOT, assert_same_tables, copy_of
 
@@ -74,7 +77,7 @@ def test_a_committed_study_is_whole_and_grounds(tmp_path, monkeypatch, name):
     monkeypatch.setenv(FORBID, "1")
     copy_of(name, tmp_path)
     run = open_run(tmp_path / f"params/{name}.yaml")
-    assert study.next_phase(run)[1] == []
+    assert phases.next_phase(run)[1] == []
     assert run.items.groupby("cohort").size().to_dict() == {"behavior": 160, "geometry": 500}
     assert run.gate.passed
     assert run.tables["grounding"].query("rule == 'calibrated'").accuracy.min() >= 0.8

@@ -7,8 +7,10 @@ import pandas as pd
 import pytest
 from PIL import Image
 
-from lockin_utils import annotations, cli, open_run
-from lockin_utils.images import open_image, png_bytes
+from lockin_utils import open_run
+from lockin_utils.commands import cli
+from lockin_utils.stimuli import annotations
+from lockin_utils.stimuli.images import open_image, png_bytes
 
 from .support import write_params
 

@@ -10,11 +10,12 @@ import transformers
 from numpy.testing import assert_allclose
 from PIL import Image
 
-from lockin_utils import Edit, LockinError, loading
-from lockin_utils.engine import Engine
+from lockin_utils import Edit, LockinError
+from lockin_utils.model import loading
+from lockin_utils.model.engine import Engine
+from lockin_utils.model.prompting import Prompter, Query
 from lockin_utils.params import ModelParams
-from lockin_utils.prompting import Prompter, Query
-from lockin_utils.scenes import draw_scene
+from lockin_utils.stimuli.scenes import draw_scene
 
 from . import plain, tiny
 

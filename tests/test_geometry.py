@@ -8,8 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from lockin_utils import estimate, geometry
-from lockin_utils.readouts import recurrence_terms
+from lockin_utils import estimate
+from lockin_utils.analysis import geometry
+from lockin_utils.analysis.concentration import recurrence_terms
 
 seeds, ranks = st.integers(0, 10**6), st.integers(1, 6)
 

@@ -11,7 +11,7 @@ from PIL import Image
 
 from lockin_utils import Inspector, LockinError
 from lockin_utils.inspector import charts
-from lockin_utils.measuring import FORBID
+from lockin_utils.study.measuring import FORBID
 
 from .support import COMMITTED, ROOT, copy_of
 

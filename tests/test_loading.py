@@ -10,7 +10,9 @@ import pandas as pd
 import pytest
 import transformers
 
-from lockin_utils import LockinError, cli, loading, open_run
+from lockin_utils import LockinError, open_run
+from lockin_utils.commands import cli
+from lockin_utils.model import loading
 from lockin_utils.params import ModelParams
 
 from . import tiny

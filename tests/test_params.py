@@ -5,7 +5,8 @@ import re
 import pytest
 from pydantic import BaseModel
 
-from lockin_utils import cli, params
+from lockin_utils import params
+from lockin_utils.commands import cli
 from lockin_utils.params import load_params
 
 from .support import ROOT, write_params

@@ -9,9 +9,10 @@ import pandas as pd
 import pytest
 from PIL import Image
 
-from lockin_utils import Inspector, LockinError, batch, cli
-from lockin_utils.measuring import FORBID
-from lockin_utils.tables import Tables
+from lockin_utils import Inspector, LockinError
+from lockin_utils.commands import batch, cli
+from lockin_utils.storage.tables import Tables
+from lockin_utils.study.measuring import FORBID
 
 LABEL = r'<b>{x}</b> "q", $\frac$ <image>'
 

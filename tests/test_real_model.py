@@ -13,8 +13,10 @@ import pytest
 import transformers
 from PIL import Image
 
-from lockin_utils import Edit, Inspector, LockinError, batch, load_guard, open_run, plan
-from lockin_utils.guard_fit import read_out
+from lockin_utils import Edit, Inspector, LockinError, load_guard, open_run
+from lockin_utils.commands import batch
+from lockin_utils.study import plan
+from lockin_utils.study.guard_fit import read_out
 
 from . import plain
 from .support import LOCKIN, ROOT, copy_of, lockin

@@ -5,15 +5,16 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-from lockin_utils import Edit, LockinError, estimate, open_run, plan, study
-from lockin_utils.arms import MODES, PROJECTORS, run_arms
-from lockin_utils.check import check
-from lockin_utils.datasets import read_dataset
-from lockin_utils.geometry import energy, project
-from lockin_utils.guard_fit import training_trials
-from lockin_utils.images import open_image
-from lockin_utils.interventions import Experiment, intervene, pair_for
-from lockin_utils.measuring import query_of
+from lockin_utils import Edit, LockinError, estimate, open_run
+from lockin_utils.analysis.geometry import energy, project
+from lockin_utils.commands.check import check
+from lockin_utils.stimuli.datasets import read_dataset
+from lockin_utils.stimuli.images import open_image
+from lockin_utils.study import phases, plan
+from lockin_utils.study.arms import MODES, PROJECTORS, run_arms
+from lockin_utils.study.guard_fit import training_trials
+from lockin_utils.study.interventions import Experiment, intervene, pair_for
+from lockin_utils.study.measuring import query_of
 
 from .planted import HEAD, NAMED, WRITING_LAYER
 
@@ -142,7 +143,7 @@ def test_own_conditions_and_wordings_replace_the_built_in_ones(planted):
 
 def test_a_study_opens_from_its_folder(planted):
     run = planted(prompts={"wordings": {3: ["Sure: {place}."]}})
-    study.measure(run)
+    phases.measure(run)
     run.write_manifest()
     pd.testing.assert_frame_equal(open_run(run.folder).trials, run.trials)
 

@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 
 from lockin_utils import contrast, estimate
-from lockin_utils.claims import Gate, judge_across_models
-from lockin_utils.scoring import TIE, answer_offsets, decide
-from lockin_utils.stats import auroc, rank_correlation
+from lockin_utils.analysis.claims import Gate, judge_across_models
+from lockin_utils.analysis.scoring import TIE, answer_offsets, decide
+from lockin_utils.analysis.stats import auroc, rank_correlation
 
 
 def table(values, per_scene=1):

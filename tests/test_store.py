@@ -12,14 +12,17 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from lockin_utils import LockinError, cli, plan, store, study
-from lockin_utils.interventions import intervene
+from lockin_utils import LockinError
+from lockin_utils.commands import cli
+from lockin_utils.storage import store
+from lockin_utils.study import phases, plan
+from lockin_utils.study.interventions import intervene
 
 from .planted import Planted
 
 
 def results(run):
-    assert study.measure(run)
+    assert phases.measure(run)
     return pd.concat([run.trials, intervene(run, plan.restoration(run))])
 
 
@@ -29,7 +32,7 @@ def encodings(planted):
 
 def test_a_new_rank_measures_no_state_again(planted):
     results(planted())
-    phase, jobs = study.next_phase(planted(analysis={"rank": 3, "ranks": [1, 3]}))
+    phase, jobs = phases.next_phase(planted(analysis={"rank": 3, "ranks": [1, 3]}))
     assert phase == "Edits"
     assert jobs
     assert not any(field.startswith("state") for job in jobs for field in job.fields)
@@ -78,7 +81,7 @@ def test_sigkill_at_twenty_moments_loses_at_most_the_scene_in_flight(planted):
             return write(path, data)
 
         Planted.see, Path.write_bytes = dying_see, dying_write
-        study.measure(planted())
+        phases.measure(planted())
 
     rng = np.random.default_rng(0)
     for moment, while_writing in zip(rng.choice(work, 20), rng.random(20) < 0.5, strict=True):
@@ -113,7 +116,7 @@ def test_a_full_disk_corrupts_nothing(planted, monkeypatch):
 
     with monkeypatch.context() as patch, pytest.raises(LockinError, match="No space left"):
         patch.setattr(Path, "write_bytes", filling)
-        study.measure(run)
+        phases.measure(run)
     assert [path.suffix for path in run.folder.glob("measurements/*")] == [".safetensors"] * 4
     assert len(planted().trials) == len(run.design)
     assert encodings(planted) == 12 - 3
@@ -126,7 +129,7 @@ def test_two_processes_on_one_folder_give_the_results_of_one(planted, shards):
         path.unlink()
     for _phase in range(2):
         fork = multiprocessing.get_context("fork")
-        children = [fork.Process(target=study.measure, args=(planted(), shard, shards[1])) for shard in (1, shards[0])]
+        children = [fork.Process(target=phases.measure, args=(planted(), shard, shards[1])) for shard in (1, shards[0])]
         [child.start() for child in children]
         assert [child.join() or child.exitcode for child in children] == [0, 0]
     pd.testing.assert_frame_equal(results(planted()), expected)

@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from ..errors import LockinError
-from ..images import open_image, with_palette
-from ..tasks import Box
-from .moves import Control, Size, View
+from lockin_utils.capture.moves import Control, Size, View
+from lockin_utils.errors import LockinError
+from lockin_utils.stimuli.images import open_image, with_palette
+from lockin_utils.tasks import Box
 
 SCRIPT = Path(__file__).with_name("page.js")
 STILL = "*, ::before, ::after { transition: none !important; scroll-behavior: auto !important }"

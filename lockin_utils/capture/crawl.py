@@ -12,13 +12,13 @@ from typing import Any
 import pandas as pd
 from tqdm.auto import tqdm
 
-from ..annotations import CORNERS
-from ..errors import LockinError
-from ..files import digest, write_atomic
-from ..items import EARLIER
-from .browser import Settings, Tab, Unusable, first_line, launched, opened
-from .moves import Chooser, Control, Move, View, by_name, windows
-from .sources import Page
+from lockin_utils.capture.browser import Settings, Tab, Unusable, first_line, launched, opened
+from lockin_utils.capture.moves import Chooser, Control, Move, View, by_name, windows
+from lockin_utils.capture.sources import Page
+from lockin_utils.errors import LockinError
+from lockin_utils.stimuli.annotations import CORNERS
+from lockin_utils.stimuli.items import EARLIER
+from lockin_utils.storage.files import digest, write_atomic
 
 SCROLL_STEPS = 8
 GROUPS = 6

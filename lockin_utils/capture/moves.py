@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import product
 
-from ..datasets import giveaway
-from ..tasks import Box, Task
+from lockin_utils.stimuli.datasets import giveaway
+from lockin_utils.tasks import Box, Task
 
 Size = tuple[int, int]
 LONGEST_NAME = 40

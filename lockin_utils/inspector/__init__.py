@@ -1,5 +1,5 @@
 """A widget for looking at single cases of finished studies."""
 
-from .controls import Inspector
+from lockin_utils.inspector.controls import Inspector
 
 __all__ = ["Inspector"]

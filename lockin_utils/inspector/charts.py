@@ -11,9 +11,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from ..plots.screens import case_screens
-from ..plots.style import BLUE, COLOURS, GREY, INK, RED, force_axis, guide, label, themed
-from .stored import Study, View
+from lockin_utils.inspector.stored import Study, View
+from lockin_utils.plots.screens import case_screens
+from lockin_utils.plots.style import BLUE, COLOURS, GREY, INK, RED, force_axis, guide, label, themed
 
 
 def _nothing(axes: Axes, message: str) -> None:

@@ -7,15 +7,15 @@ from typing import Any
 
 import ipywidgets as ui
 
-from ..arms import MODES
-from ..cases import OUTCOMES
-from ..errors import LockinError
-from ..files import write_atomic
-from ..params import STRONGEST
-from ..plots.style import label, themed, to_pdf, to_png
-from . import live, page
-from .charts import whole_figure
-from .stored import Study, View
+from lockin_utils.errors import LockinError
+from lockin_utils.inspector import live, page
+from lockin_utils.inspector.charts import whole_figure
+from lockin_utils.inspector.stored import Study, View
+from lockin_utils.params import STRONGEST
+from lockin_utils.plots.style import label, themed, to_pdf, to_png
+from lockin_utils.storage.files import write_atomic
+from lockin_utils.study.arms import MODES
+from lockin_utils.study.cases import OUTCOMES
 
 ORDERS = {"largest drop first": ("margin_change", True), "smallest drop first": ("margin_change", False)}
 

@@ -7,17 +7,17 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from ..arms import PROJECTORS, Arm, run_arms
-from ..images import open_image
-from ..interventions import UNEDITED, pair_for
-from ..measuring import query_of
-from ..plan import PAPER_ARMS
-from ..run import open_run
-from ..scoring import by_rule, score
-from .stored import decision
+from lockin_utils.analysis.scoring import by_rule, score
+from lockin_utils.inspector.stored import decision
+from lockin_utils.stimuli.images import open_image
+from lockin_utils.study.arms import PROJECTORS, Arm, run_arms
+from lockin_utils.study.interventions import UNEDITED, pair_for
+from lockin_utils.study.measuring import query_of
+from lockin_utils.study.plan import PAPER_ARMS
+from lockin_utils.study.run import open_run
 
 if TYPE_CHECKING:
-    from ..engine import Case, Screen
+    from lockin_utils.model.engine import Case, Screen
 
 # Each is fitted on the geometry scenes outside the case's fold, so never on the case's own scene.
 ARMS = (*PAPER_ARMS, "whole_state", "complement", "mean_displacement", "reference_pcs", "valid_notes")

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
-from ..plots.screens import case_screens
-from ..report import TEMPLATES, data_url
-from .charts import svgs
-from .stored import Study, View
+from lockin_utils.inspector.charts import svgs
+from lockin_utils.inspector.stored import Study, View
+from lockin_utils.plots.screens import case_screens
+from lockin_utils.report import TEMPLATES, data_url
 
 
 @lru_cache(maxsize=16)

@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 import scipy.special
 
-from ..comparing import screen_identity
-from ..report import stored_gate
-from ..scoring import answer_offsets, by_rule, logit_columns
-from ..tables import Tables
+from lockin_utils.analysis.scoring import answer_offsets, by_rule, logit_columns
+from lockin_utils.report import stored_gate
+from lockin_utils.storage.tables import Tables
+from lockin_utils.study.comparing import screen_identity
 
 
 def decision(title: str, trial: pd.Series, offsets: pd.Series) -> dict[str, Any]:

@@ -7,10 +7,10 @@ from pathlib import Path
 from IPython.display import Image
 from matplotlib.figure import Figure
 
-from ..files import write_atomic
-from ..tables import Tables
-from . import behavior, edits, geometry, models, screens
-from .style import blank, themed, to_pdf, to_png
+from lockin_utils.plots import behavior, edits, geometry, models, screens
+from lockin_utils.plots.style import blank, themed, to_pdf, to_png
+from lockin_utils.storage.files import write_atomic
+from lockin_utils.storage.tables import Tables
 
 _FOLLOW_UPS: tuple[Callable[..., Figure], ...] = (
     *(edits.controls, edits.dose, edits.depth, edits.transfer, edits.side_effects),

@@ -3,7 +3,19 @@
 import pandas as pd
 from matplotlib.figure import Figure
 
-from .style import COLOURS, MODEL_COLOURS, colours, curves, dots, errors, force_axis, guide, legend, panels, sample
+from lockin_utils.plots.style import (
+    COLOURS,
+    MODEL_COLOURS,
+    colours,
+    curves,
+    dots,
+    errors,
+    force_axis,
+    guide,
+    legend,
+    panels,
+    sample,
+)
 
 OUTCOMES = {"right": "stays correct", "locked": "locked in", "other": "other"}
 

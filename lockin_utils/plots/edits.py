@@ -3,7 +3,7 @@
 import pandas as pd
 from matplotlib.figure import Figure
 
-from .style import COLOURS, INK, curves, dots, guide, label, legend, panels, rank_axis, sample
+from lockin_utils.plots.style import COLOURS, INK, curves, dots, guide, label, legend, panels, rank_axis, sample
 
 GAP = "share of the gap closed"
 FAMILIES = {"own": "own wordings", "unseen": "unseen wordings", "history": "action history"}

@@ -4,7 +4,7 @@ import pandas as pd
 import seaborn as sns
 from matplotlib.figure import Figure
 
-from .style import BLUE, RED, curves, force_axis, legend, panels, rank_axis, sample
+from lockin_utils.plots.style import BLUE, RED, curves, force_axis, legend, panels, rank_axis, sample
 
 MEASURES = {
     "raw": "displacement ‖Δz‖",

@@ -3,9 +3,9 @@
 import pandas as pd
 from matplotlib.figure import Figure
 
-from .behavior import sweeps_by
-from .geometry import MEASURES
-from .style import MODEL_COLOURS, colours, errors, legend, panels, sample
+from lockin_utils.plots.behavior import sweeps_by
+from lockin_utils.plots.geometry import MEASURES
+from lockin_utils.plots.style import MODEL_COLOURS, colours, errors, legend, panels, sample
 
 
 def models_sweep(models_sweep: pd.DataFrame) -> Figure:

@@ -8,11 +8,11 @@ import pandas as pd
 from matplotlib.figure import Figure
 from PIL import Image, ImageDraw, ImageFont
 
-from ..annotations import CORNERS
-from ..images import open_image
-from ..items import EARLIER
-from ..tasks import Box
-from .style import BLUE, INK, RED, panels
+from lockin_utils.plots.style import BLUE, INK, RED, panels
+from lockin_utils.stimuli.annotations import CORNERS
+from lockin_utils.stimuli.images import open_image
+from lockin_utils.stimuli.items import EARLIER
+from lockin_utils.tasks import Box
 
 
 def marked(image: Image.Image, boxes: Sequence[tuple[Box, str, str]], side: int = 512) -> Image.Image:

@@ -11,9 +11,9 @@ import nbformat
 import numpy as np
 import pandas as pd
 
-from lockin_utils.claims import Gate
+from lockin_utils.analysis.claims import Gate
 from lockin_utils.params import ModelParams, Params
-from lockin_utils.tables import Tables
+from lockin_utils.storage.tables import Tables
 
 from ..support import ROOT
 

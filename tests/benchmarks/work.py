@@ -6,8 +6,8 @@ import numpy as np
 import torch
 
 from lockin_utils import Edit
-from lockin_utils.images import open_image
-from lockin_utils.measuring import query_of
+from lockin_utils.stimuli.images import open_image
+from lockin_utils.study.measuring import query_of
 
 from .. import plain
 

@@ -27,8 +27,9 @@ def project(tmp_path, monkeypatch):
 
 def test_golden_keys(project):
     """If these change, every user's stored measurements are orphaned."""
-    from lockin_utils import plan
     from lockin_utils.interventions import edit_jobs
+
+    from lockin_utils import plan
 
     run = open_run(project / "outputs/drawn")
     assert run.meter.keys(run.design.head(2)) == ["724f2b43f3c05276", "e3469861939d579c"]

@@ -1,0 +1,1 @@
+"""Statistics and geometry, in NumPy and pandas alone."""

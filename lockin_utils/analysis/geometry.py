@@ -1,0 +1,119 @@
+"""Subspaces of decision states. Vectors are [items, layers, d]; a basis is [layers, k, d] with orthonormal rows.
+
+A fit is the top right singular vectors of an uncentred matrix. It is exact up to 1,024 rows or columns. Beyond, it
+is found by block power iteration, at a cost linear in the number of items.
+"""
+
+import numpy as np
+import scipy.linalg
+import scipy.stats
+
+from lockin_utils.arrays import Array
+
+EXACT_UP_TO = 1024
+
+
+def _top_rows(matrix: Array, rank: int) -> Array:
+    if min(matrix.shape) > max(EXACT_UP_TO, rank + 32):
+        matrix = matrix.astype(np.float32)
+        block = np.random.default_rng(0).standard_normal((rank + 32, len(matrix)), np.float32)
+        for _ in range(3):  # orthonormal after each product, or float32 would lose the weaker directions
+            block = np.linalg.qr(matrix @ np.linalg.qr((block @ matrix).T)[0])[0].T
+        matrix = block @ matrix
+    matrix = np.ascontiguousarray(matrix, dtype=float)
+    wide = len(matrix) <= matrix.shape[1]
+    gram = matrix @ matrix.T if wide else matrix.T @ matrix
+    values, vectors = scipy.linalg.eigh(gram, subset_by_index=(max(len(gram) - rank, 0), len(gram) - 1))
+    real = values > 1e-12 * values[-1]
+    rows = (vectors[:, real].T @ matrix) / np.sqrt(values[real, None]) if wide else vectors[:, real].T
+    return rows[::-1]
+
+
+def fit(vectors: Array, rank: int) -> Array:
+    """Each layer's top `rank` directions, strongest first. Rows beyond the data's own rank are zero."""
+    count, layers, width = vectors.shape
+    basis = np.zeros((layers, rank, width))
+    for layer in range(layers if count else 0):
+        rows = _top_rows(vectors[:, layer], rank)
+        basis[layer, : len(rows)] = rows
+    return basis
+
+
+def centred(vectors: Array) -> Array:
+    return vectors - vectors.sum(axis=0) / max(len(vectors), 1)
+
+
+def coordinates(basis: Array, vectors: Array) -> Array:
+    """[items, layers, k]."""
+    return (vectors.swapaxes(0, 1) @ basis.swapaxes(1, 2)).swapaxes(0, 1)
+
+
+def project(basis: Array, vectors: Array) -> Array:
+    """P x, [items, layers, d]."""
+    return (coordinates(basis, vectors).swapaxes(0, 1) @ basis).swapaxes(0, 1)
+
+
+def energy(vectors: Array) -> Array:
+    """‖x‖², [items, layers]."""
+    return np.einsum("...d,...d->...", vectors, vectors)
+
+
+def captured(basis: Array, vectors: Array) -> Array:
+    """‖P x‖² under the first 1, 2, ... k directions: [items, layers, k]."""
+    return (coordinates(basis, vectors) ** 2).cumsum(axis=-1)
+
+
+def held_out(vectors: Array, groups: Array, rank: int) -> Array:
+    """‖P x‖² [items, layers], with P fitted on the items of the other groups."""
+    inside = np.zeros(vectors.shape[:2])
+    for group in np.unique(groups):
+        own = groups == group
+        inside[own] = captured(fit(vectors[~own], rank), vectors[own])[..., -1]
+    return inside
+
+
+def layer_shares(part: Array, whole: Array) -> dict[str, Array]:
+    """Per-item terms such that Σ part / Σ whole is the mean over layers of each layer's own ratio."""
+    totals = np.maximum(whole.sum(axis=0), np.finfo(float).tiny)
+    return {"part": (part / totals).sum(axis=1), "whole": (whole / totals).sum(axis=1)}
+
+
+def scaled_like(vectors: Array, model: Array) -> Array:
+    """`vectors` stretched to the lengths of `model`. One that is only rounding error stays zero."""
+    lengths, wanted = np.sqrt(energy(vectors))[..., None], np.sqrt(energy(model))[..., None]
+    return vectors * wanted / np.where(lengths > 1e-6 * wanted, lengths, np.inf)
+
+
+def spectrum(vectors: Array) -> Array:
+    """Each direction's share of the energy, [layers, min(items, d)]."""
+    values = np.linalg.svd(vectors.swapaxes(0, 1), compute_uv=False) ** 2
+    return values / np.maximum(values.sum(axis=1, keepdims=True), np.finfo(float).tiny)
+
+
+def participation_ratio(shares: Array) -> Array:
+    """The effective number of directions in a spectrum, per layer."""
+    squares = (shares**2).sum(axis=-1)
+    return 1 / np.where(squares > 0, squares, np.nan)
+
+
+def overlap(one: Array, other: Array) -> Array:
+    """S_sub = tr(P P') / k, per layer."""
+    return ((one @ other.swapaxes(1, 2)) ** 2).sum(axis=(1, 2)) / one.shape[1]
+
+
+def principal_angles(one: Array, other: Array) -> Array:
+    """In degrees, smallest first, [layers, k]."""
+    cosines = np.array([scipy.linalg.svdvals(a @ b.T) for a, b in zip(one, other, strict=True)])
+    return np.degrees(np.arccos(cosines.clip(0, 1)))
+
+
+def scrambled(vectors: Array, seed: int) -> Array:
+    """The vectors shuffled over items and rotated at random: the same spectrum, tied to no item and no axis."""
+    rng = np.random.default_rng([seed, 1])
+    rotation = scipy.stats.ortho_group.rvs(vectors.shape[-1], random_state=rng)
+    return (rng.permutation(vectors).reshape(-1, len(rotation)) @ rotation).reshape(vectors.shape)
+
+
+def permutation(count: int, seed: int, fold: int, draw: int = 0) -> Array:
+    """The π of Pairing-Permuted for one training fold."""
+    return np.random.default_rng([seed, 2, fold + 1, draw]).permutation(count)

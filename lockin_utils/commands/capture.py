@@ -1,0 +1,98 @@
+"""`lockin capture`: its flags, and what it says at the end."""
+
+import argparse
+import json
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+from lockin_utils.errors import LockinError
+from lockin_utils.tasks import TASKS
+
+KINDS_OF_MOVE = ("scroll", "viewport", "reorder", "version")
+
+
+def _size(text: str) -> tuple[int, int]:
+    found = re.fullmatch(r"(\d+)[x×](\d+)", text.lower())
+    if not found or not all(96 <= int(side) <= 8192 for side in found.groups()):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a size; write 1920x1080, with sides from 96 to 8192")
+    return int(found[1]), int(found[2])
+
+
+def _between(low: float, high: float, kind: type = int) -> Callable[[str], float]:
+    def number(text: str) -> float:
+        if not low <= (value := kind(text)) <= high:
+            raise argparse.ArgumentTypeError(f"give a number from {low} to {high}, not {text}")
+        return value
+
+    return number
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    flag = parser.add_argument
+    flag("sources", nargs="+", metavar="SOURCE", help="addresses, HTML files, or folders of them")
+    flag("--out", type=Path, required=True, help="a new folder for items.csv and the screenshots")
+    flag("--before", nargs="+", action="extend", default=[], metavar="SOURCE", help="another version of each source")
+    flag("--task", choices=TASKS, default="vertical", help="the places that a target must move between")
+    flag("--moves", nargs="+", choices=KINDS_OF_MOVE, default=KINDS_OF_MOVE, help="the kinds of move to look for")
+    flag("--viewport", type=_size, metavar="WxH", help="take whole screens of this size (default: windows of 1100x900)")
+    flag("--window", type=_between(96, 8192), metavar="PX", help="take squares of this side (default: 512)")
+    flag("--scale", type=_between(0.5, 4, float), default=1, help="device pixels per CSS pixel")
+    flag("--storage-state", type=Path, metavar="JSON", help="a login, as Playwright saves it")
+    flag("--moves-per-page", type=_between(1, 100), default=2, metavar="N", help="each gives two screenshots")
+    flag("--targets", type=_between(1, 100), default=4, metavar="N", help="the most targets on one screenshot")
+    flag("--written-names", action="store_true", help="leave out controls that only an ARIA label or a tooltip names")
+    flag("--hide-pictures", action="store_true", help="paint pictures grey")
+    flag("--colours", type=_between(2, 256), metavar="N", help="save smaller PNGs, with a palette of N colours")
+    flag("--offline", action="store_true", help="let a page load nothing from other hosts")
+    flag("--timeout", type=_between(1, 3600, float), default=60, metavar="S", help="seconds for one page")
+    flag("--chromium", metavar="PATH", help="the browser (default: LOCKIN_CHROMIUM, PATH, then Playwright's own)")
+
+
+def _check_login(path: Path) -> None:
+    try:
+        state = json.loads(path.read_bytes())
+    except ValueError:
+        state = None
+    if not (isinstance(state, dict) and state.keys() & {"cookies", "origins"}):
+        raise LockinError(f"{path} is not a storage state. Save one with `playwright open --save-storage={path} URL`.")
+
+
+def capture(args: argparse.Namespace) -> int:
+    import pandas as pd
+
+    from lockin_utils.capture.browser import Settings
+    from lockin_utils.capture.crawl import Crawl
+    from lockin_utils.capture.moves import Chooser
+    from lockin_utils.capture.sources import find_pages
+    from lockin_utils.commands.preview import write_sheet
+    from lockin_utils.stimuli.datasets import read_dataset
+
+    items_file, sheet = args.out / "items.csv", args.out / "sheet.png"
+    if items_file.exists():
+        raise LockinError(f"{items_file} exists, and a study may rest on it. Choose another --out, or delete it.")
+    if args.storage_state:
+        _check_login(args.storage_state)
+    settings = Settings(
+        viewport=args.viewport or Settings.viewport,
+        window=args.window or (None if args.viewport else Settings.window),
+        scale=args.scale,
+        storage_state=args.storage_state,
+        offline=args.offline,
+        hide_pictures=args.hide_pictures,
+        colours=args.colours,
+        timeout=args.timeout,
+        chromium=args.chromium,
+    )
+    pages = find_pages(args.sources, args.before)
+    chooser = Chooser(TASKS[args.task], args.targets, args.written_names)
+    skipped = Crawl(args.out, settings, chooser, args.moves, args.moves_per_page).run(pages)
+    write_sheet(read_dataset(items_file, args.task), sheet)
+    items = pd.read_csv(items_file)
+    print(
+        f"{len(items)} items on {items.image.nunique()} screenshots, from {len(pages) - len(skipped)} of {len(pages)} pages."
+    )
+    for title, column in (("Moves", items.move), ("Controls", items.kind)):
+        print(f"{title}: " + ", ".join(f"{name} {count}" for name, count in column.value_counts().items()))
+    print(f"Look at {sheet}, then give {items_file} as `dataset` in a params file.")
+    return 0

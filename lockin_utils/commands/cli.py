@@ -1,0 +1,150 @@
+"""The `lockin` command. Each subcommand imports what it needs, so that a slip is answered at once."""
+
+import argparse
+import os
+import re
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import get_args
+
+from lockin_utils.commands import capture as capturing
+from lockin_utils.errors import LockinError
+from lockin_utils.params import BoxFormat
+from lockin_utils.tasks import TASKS
+
+
+def _run(args: argparse.Namespace) -> int:
+    from lockin_utils.commands.pipeline import run_study
+    from lockin_utils.report import summary
+
+    print(summary(run_study(args.params, args.out, args.slurm)))
+    return 0
+
+
+def _measure(args: argparse.Namespace) -> int:
+    from lockin_utils.study.phases import measure
+    from lockin_utils.study.run import open_run
+
+    run = open_run(args.params, args.out, refresh=args.shard[1] == 1)
+    if measure(run, *args.shard):
+        run.write_manifest()
+        print(f"{run.folder} is fully measured. `lockin run` now only executes the notebooks.")
+    else:
+        print("This shard has done what it can. Edits need every shard's states: when those are in, run it again.")
+    return 0
+
+
+def _check(args: argparse.Namespace) -> int:
+    from lockin_utils.commands.check import check
+    from lockin_utils.study.run import open_run
+
+    return 0 if check(open_run(args.params, args.out, refresh=True)) else 1
+
+
+def _data(args: argparse.Namespace) -> int:
+    from lockin_utils.commands.preview import as_json, as_text, write_sheet
+    from lockin_utils.stimuli.datasets import read_dataset
+
+    dataset = read_dataset(args.file, args.task, args.box, args.images, args.window)
+    print(as_json(dataset) if args.json else as_text(dataset))
+    if args.json:
+        print(f"Boxes are {dataset.convention}.", file=sys.stderr)
+    if args.sheet:
+        write_sheet(dataset, args.sheet)
+    return 0
+
+
+def _capture(args: argparse.Namespace) -> int:
+    return capturing.capture(args)
+
+
+def _compare(args: argparse.Namespace) -> int:
+    from lockin_utils.commands.pipeline import compare
+
+    compare(args.runs, args.out)
+    print(f"The comparison is in {args.out / 'notebooks' / 'compare_models.ipynb'}")
+    return 0
+
+
+def _figures(args: argparse.Namespace) -> int:
+    from lockin_utils import plots
+
+    for folder in args.runs:
+        if not (names := plots.available(folder)):
+            raise LockinError(f"{folder} holds no tables to draw. Run its params file first.")
+        for name in names:
+            plots.draw(folder, name)
+        print(f"{len(names)} figures in {folder / 'figures'}")
+    return 0
+
+
+def _init(args: argparse.Namespace) -> int:
+    from lockin_utils.commands.project import lay_out
+
+    written, kept = lay_out(args.folder)
+    print(f"Wrote {len(written)} files" + (f", and left {len(kept)} that were there." if kept else "."))
+    print(f"Next: lockin run {args.folder / 'params' / 'quick.yaml'}")
+    return 0
+
+
+def _lab(_args: argparse.Namespace) -> int:
+    # Rooted at the project, so that outputs/ can be browsed too.
+    os.execv(sys.executable, [sys.executable, "-m", "jupyterlab", "--LabApp.default_url=/lab/tree/notebooks"])
+
+
+def _shard(text: str) -> tuple[int, int]:
+    if not (found := re.fullmatch(r"(\d+)/(\d+)", text)) or not 1 <= int(found[1]) <= int(found[2]):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a shard; write 2/8 for the second of eight")
+    return int(found[1]), int(found[2])
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="lockin", description="Study visual lock-in in a vision-language model.")
+    subparsers, commands = parser.add_subparsers(required=True, metavar="COMMAND"), {}
+    for action, purpose in {
+        _run: "measure what is missing, execute the notebooks and write the report",
+        _check: "try a params file in a minute or two, and estimate its study",
+        _measure: "only measure, all of a study or one shard of it",
+        _capture: "make a dataset from web pages, with controls that really moved",
+        _data: "show what is understood of an annotation file",
+        _compare: "set finished studies side by side",
+        _figures: "rebuild the figures from the stored tables",
+        _init: "lay out the notebooks, params and Makefile in a folder",
+        _lab: "open JupyterLab on the notebooks",
+    }.items():
+        commands[action] = subparsers.add_parser(action.__name__[1:], help=purpose, description=purpose)
+        commands[action].set_defaults(action=action)
+    for action in (_run, _check, _measure):
+        commands[action].add_argument("params", type=Path, help="a params file")
+        commands[action].add_argument("--out", type=Path, help="the study's folder (default: outputs/<file's name>)")
+    for action in (_compare, _figures):
+        commands[action].add_argument("runs", type=Path, nargs="+", help="studies' folders")
+    commands[_run].add_argument("--slurm", action="store_true", help="measure in Slurm job arrays")
+    commands[_measure].add_argument("--shard", type=_shard, default=(1, 1), metavar="I/N", help="the I-th of N shards")
+    commands[_compare].add_argument("--out", type=Path, default=Path("outputs/compare"))
+    commands[_init].add_argument("folder", type=Path, nargs="?", default=Path())
+    capturing.add_flags(commands[_capture])
+    data = commands[_data].add_argument
+    data("file", type=Path, help="a CSV, JSON Lines, JSON or parquet file, or a folder of the last two")
+    data("--task", choices=TASKS, default="vertical")
+    data("--box", choices=get_args(BoxFormat), help="what a box's numbers mean (01: fractions of the image)")
+    data("--images", type=Path, help="the folder that image names start from")
+    data("--window", type=int, metavar="PX", help="crop around each target, once to either side")
+    data("--json", action="store_true", help="print the items and the skipped records as JSON")
+    data("--sheet", type=Path, metavar="PNG", help="draw a contact sheet with the boxes")
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = _parser().parse_args(argv)
+    try:
+        return int(args.action(args))
+    except BrokenPipeError:  # piped into `head`
+        return 1
+    except (LockinError, OSError) as error:
+        print(f"lockin: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("\nlockin: stopped. Finished scenes are kept; run the same command to go on.", file=sys.stderr)
+        return 130

@@ -1,0 +1,69 @@
+"""Spread a study's scenes over Slurm job arrays, through submitit. Each task is one `lockin measure --shard`."""
+
+import shutil
+import sys
+from pathlib import Path
+
+from lockin_utils.errors import LockinError
+from lockin_utils.study.phases import next_phase, shard_of
+from lockin_utils.study.run import Run
+
+
+def require_slurm() -> None:
+    if not (shutil.which("sbatch") and shutil.which("srun")):
+        raise LockinError(
+            "--slurm needs Slurm, and sbatch is not on this machine's PATH. Run it on a cluster's login node, "
+            "drop --slurm, or split the work yourself with `lockin measure --shard`."
+        )
+
+
+def _busy_shards(run: Run) -> tuple[str, list[int]]:
+    shards = run.params.slurm.shards
+    owners = shard_of(run, shards)
+    if not run.meter.known:  # the keys depend on the model's card, and a login node must not load the model
+        return "States", sorted(set(owners.values()))
+    phase, jobs = next_phase(run)
+    return phase, sorted({owners[job.scene] for job in jobs})
+
+
+def measure_on_slurm(run: Run, params_file: Path) -> None:
+    """Submit an array for the states and then one for the edits, each only for the shards that lack something."""
+    try:
+        import submitit
+    except ImportError:
+        raise LockinError("--slurm needs submitit, the `slurm` extra. Run `pip install submitit`.") from None
+    settings, logs = run.params.slurm, run.folder.resolve() / "slurm"
+    executor = submitit.SlurmExecutor(logs)  # AutoExecutor would fall back to this machine without a word
+    wanted = {"partition": settings.partition, "account": settings.account, "gpus_per_node": settings.gpus}
+    wanted |= {
+        "time": settings.minutes,
+        "cpus_per_task": settings.cpus,
+        "mem": settings.memory_gb and f"{settings.memory_gb}G",
+    }
+    executor.update_parameters(job_name=f"lockin-{run.name}", **{key: value for key, value in wanted.items() if value})
+    command = [sys.executable, "-m", "lockin_utils", "measure", str(params_file.resolve()), "--out", str(logs.parent)]
+    for _ in range(4):  # states, the scratch states of a rerun, edits, and the look that finds nothing left
+        run.meter.store.refresh()
+        phase, shards = _busy_shards(run)
+        if not shards:
+            return
+        print(f"{phase}: submitting shards {', '.join(map(str, shards))} of {settings.shards}.", file=sys.stderr)
+        try:
+            with executor.batch():
+                tasks = [[*command, "--shard", f"{shard}/{settings.shards}"] for shard in shards]
+                jobs = [executor.submit(submitit.helpers.CommandFunction(task)) for task in tasks]
+        except submitit.core.utils.FailedJobError as error:
+            raise LockinError(f"Slurm refused the jobs; check the `slurm` section of the params.\n{error}") from None
+        try:
+            failures = [failure for job in jobs if (failure := job.exception())]
+        except KeyboardInterrupt:
+            for job in jobs:
+                job.cancel(check=False)
+            raise
+        if failures:
+            reason = next((line for line in str(failures[0]).splitlines() if "lockin: " in line), "")
+            raise LockinError(
+                f"{len(failures)} of {len(jobs)} Slurm tasks did not finish; their logs are in {logs}. "
+                f"Finished scenes are kept, and running again submits only the rest. {reason}"
+            )
+    raise LockinError(f"The Slurm tasks ended, but their results are not in {run.folder}. Is it on a shared disk?")

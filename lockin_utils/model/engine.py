@@ -1,0 +1,210 @@
+"""One exact fast path for Hugging Face image-text models.
+
+`see` encodes a screenshot once. `read` runs any number of prompts on that cached prefix, packed into tries where
+every layer has plain attention. `replay` runs edits on the last token alone, from the first edited layer. So a
+prompt costs its unshared tokens, and an edit a fraction of one token.
+"""
+
+import copy
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+from transformers.cache_utils import DynamicLayer
+
+from lockin_utils.arrays import Array
+from lockin_utils.errors import LockinError
+from lockin_utils.model.edits import Edit, Reading
+from lockin_utils.model.head import Head
+from lockin_utils.model.hooks import apply_edits, on_outputs, replaced_forward
+from lockin_utils.model.kernels import faster_linears
+from lockin_utils.model.packing import Trie, pack
+from lockin_utils.model.prompting import Prompter, Query
+from lockin_utils.params import ModelParams
+
+T = TypeVar("T")
+R = TypeVar("R")
+ROW_LENGTH = 256
+OUT_OF_MEMORY = (
+    "The model ran out of memory. Lower the image resolution under model.processor, set model.dtype to bfloat16, "
+    "or spread the model with model.device_map: auto."
+)
+
+
+@dataclass(frozen=True)
+class Screen:
+    """An encoded screenshot."""
+
+    cache: Any
+    length: int
+    position: int  # of the next token; under mRoPE this is not the length
+    packable: bool
+
+
+@dataclass(eq=False)
+class Case:
+    """A prompt that has been read on a screen, ready for edits."""
+
+    screen: Screen
+    prompt: str
+    ids: list[int]
+    options: list[int]
+    reading: Reading
+    cache: Any = None  # holds the prompt's earlier tokens, in row `row`
+    row: int = 0
+    visible: Array | None = None  # in a packed cache, the keys that precede this prompt's last token
+
+
+def _fork(cache: Any, rows: list[int]) -> Any:
+    """A private cache of the given rows. Plain keys and values are never written in place, so need no deep copy."""
+    plain = [layer for layer in cache.layers if type(layer) is DynamicLayer]
+    fork = copy.deepcopy(cache, {id(tensor): tensor for layer in plain for tensor in (layer.keys, layer.values)})
+    fork.reorder_cache(torch.tensor(rows))
+    return fork
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    words = ("out of memory", "can't allocate memory")  # MPS and the CPU raise a plain RuntimeError
+    return isinstance(error, torch.OutOfMemoryError | MemoryError) or any(word in str(error) for word in words)
+
+
+class Engine:
+    def __init__(self, model: Any, prompter: Prompter, params: ModelParams) -> None:
+        self.model, self.prompter, self.budget = model.eval().requires_grad_(False), prompter, params.token_budget
+        self.decoder, self.head = model.get_decoder(), Head(model)
+        self.layers = list(self.decoder.layers)
+        self.device = model.get_input_embeddings().weight.device
+        self.width: int = self.head.linear.weight.shape[1]
+        self._cache_name = (
+            "cache" if "cache" in inspect.signature(self.decoder.forward).parameters else "past_key_values"
+        )
+        self._tuples, self.kernels = False, faster_linears(model)
+
+    def _in_batches(self, work: Callable[[Sequence[T]], list[R]], rows: Sequence[T], cost: int) -> list[R]:
+        """Run `rows`, of `cost` tokens each, within the token budget, which halves whenever memory runs out."""
+        done: list[R] = []
+        while rows:
+            count = min(max(self.budget // cost, 1), len(rows))
+            try:
+                with torch.inference_mode(), replaced_forward(self.kernels):
+                    done += work(rows[:count])
+                rows = rows[count:]
+            except (RuntimeError, MemoryError) as error:
+                if not is_out_of_memory(error):
+                    raise
+                if count == 1:
+                    raise LockinError(OUT_OF_MEMORY) from error
+                self.budget = count // 2 * cost
+        return done
+
+    def _decode(self, cache: Any, ids: Array, positions: Array, visible: Array | None) -> None:
+        mask = None
+        if visible is not None:  # additive, because eager attention misreads a boolean mask
+            blocked = torch.finfo(self.model.dtype).min
+            mask = torch.zeros(visible.shape, dtype=self.model.dtype).masked_fill_(torch.tensor(~visible), blocked)
+            mask = mask[:, None].to(self.device)
+        self.decoder(
+            input_ids=torch.tensor(ids, device=self.device),
+            position_ids=torch.tensor(positions, device=self.device),
+            attention_mask=mask,
+            use_cache=True,
+            **{self._cache_name: cache},
+        )
+
+    def see(self, image: Image.Image) -> Screen:
+        inputs = self.prompter.prefix_inputs(image).to(self.device, self.model.dtype)
+        length, seen = inputs["input_ids"].shape[1], dict[str, Any]()
+
+        def note_output(_module: Any, _args: Any, output: Any) -> None:
+            self._tuples = isinstance(output, tuple)
+
+        with (
+            self.decoder.register_forward_pre_hook(lambda _m, _a, kwargs: seen.update(kwargs), with_kwargs=True),
+            self.layers[0].register_forward_hook(note_output),
+        ):
+            [output] = self._in_batches(lambda _: [self.model.base_model(**inputs, use_cache=True)], [0], length)
+        cache, positions = getattr(output, self._cache_name), seen.get("position_ids")
+        # Of four rows of mRoPE positions, the first counts tokens and is not a rotary position.
+        position = length if positions is None else int(positions[-3:].max()) + 1
+        attention = self.decoder.config._attn_implementation
+        packable = attention in ("sdpa", "eager") and all(type(layer) is DynamicLayer for layer in cache.layers)
+        return Screen(cache, length, position, packable)
+
+    def read(self, screen: Screen, queries: Sequence[Query]) -> list[Case]:
+        prompts = [self.prompter.render(query) for query in queries]
+        ids = [self.prompter.suffix(prompt) for prompt in prompts]
+        options = [self.prompter.option_ids(query) for query in queries]
+
+        def work(tries: Sequence[Trie]) -> list[tuple[int, Case]]:
+            width, cache = max(len(trie.tokens) for trie in tries), _fork(screen.cache, [0] * len(tries))
+            tokens = np.array([np.pad(trie.tokens, (0, width - len(trie.tokens)), "edge") for trie in tries])
+            depths, visible = np.tile(np.arange(width), (len(tries), 1)), None
+            if screen.packable:
+                depths = np.array([np.pad(trie.depths, (0, width - len(trie.depths))) for trie in tries])
+                visible = np.array([trie.ancestry(width) for trie in tries])
+                visible = np.pad(visible, ((0, 0), (0, 0), (screen.length, 0)), constant_values=True)
+            leaves = [(index, row, node) for row, trie in enumerate(tries) for index, node in trie.leaves.items()]
+            indices, rows, nodes = map(list, zip(*leaves, strict=True))
+            outputs: list[Tensor] = []
+            with on_outputs(self.layers, lambda _, output: outputs.append(output[rows, nodes].float().cpu())):
+                self._decode(cache, tokens, screen.position + depths, visible)
+            states = torch.stack(outputs, dim=1)
+            readings = self.head.read(states[:, -1], [options[index] for index in indices], list(states))
+            cases = []
+            for (index, row, node), reading in zip(leaves, readings, strict=True):
+                case = Case(screen, prompts[index], ids[index], options[index], reading)
+                if visible is not None:
+                    case.cache, case.row, case.visible = cache, row, visible[row, node].copy()
+                    case.visible[screen.length + node] = False
+                cases.append((index, case))
+            return cases
+
+        tries = pack(ids, min(max(ROW_LENGTH, screen.length), self.budget) if screen.packable else 0)
+        cost = screen.length + max((len(trie.tokens) for trie in tries), default=0)
+        return [case for _, case in sorted(self._in_batches(work, tries, cost), key=lambda pair: pair[0])]
+
+    def replay(self, case: Case, edits: Sequence[Edit]) -> list[Reading]:
+        for edit in edits:
+            edit.check(len(self.layers), self.width)
+        if case.cache is None:  # a padded batch leaves sliding and recurrent caches unusable
+            cache, ids = _fork(case.screen.cache, [0]), np.array([case.ids[:-1]])
+            positions = case.screen.position + np.arange(ids.size)[None]
+            self._in_batches(lambda _: [self._decode(cache, ids, positions, None)], [0], ids.size)  # type: ignore[func-returns-value]
+            case.cache = cache
+        # Packed edits share one row of the cache; the charge of 8 tokens each keeps their mask small.
+        cost = 8 if case.visible is not None else case.screen.length + len(case.ids)
+        return self._in_batches(lambda batch: self._replay(case, batch), edits, cost)
+
+    def _replay(self, case: Case, edits: Sequence[Edit]) -> list[Reading]:
+        count, last = len(edits), len(self.layers) - 1
+        first = min((layer for edit in edits for layer in edit.layers), default=last)
+        if case.visible is None:
+            shape, cache, visible = (count, 1), _fork(case.cache, [0] * count), None
+        else:
+            shape, cache = (1, count), _fork(case.cache, [case.row])
+            visible = np.hstack([np.tile(case.visible, (count, 1)), np.eye(count, dtype=bool)])[None]
+        realised = torch.zeros(count, max(len(edit.layers) for edit in edits), self.width)
+        final: list[Tensor] = []
+
+        def visit(layer: int, output: Tensor) -> Tensor | None:
+            if layer < first:
+                return None
+            states = output.reshape(count, -1)
+            if layer == first:
+                states = torch.tensor(case.reading.vectors[first]).to(output).expand(count, -1)
+            final[:] = [apply_edits(states, layer, edits, realised)]
+            return final[0].reshape(output.shape)
+
+        def skip(hidden_states: Tensor, *_args: Any, **_kwargs: Any) -> Any:
+            return (hidden_states,) if self._tuples else hidden_states
+
+        position = case.screen.position + len(case.ids) - 1
+        with replaced_forward(dict.fromkeys(self.layers[: first + 1], skip)), on_outputs(self.layers, visit):
+            self._decode(cache, np.full(shape, case.ids[-1]), np.full(shape, position), visible)
+        vectors = [vector[: len(edit.layers)] for vector, edit in zip(realised, edits, strict=True)]
+        return self.head.read(final[0], [case.options] * count, vectors)

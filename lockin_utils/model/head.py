@@ -1,0 +1,56 @@
+"""From a last-layer state to logits. The final norm and the option logits are fp32 whatever the model's dtype."""
+
+import copy
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lockin_utils.arrays import Array
+from lockin_utils.errors import LockinError
+from lockin_utils.model.edits import Reading
+
+
+class Head:
+    def __init__(self, model: Any) -> None:
+        decoder = model.get_decoder()
+        self.linear, self.config = model.get_output_embeddings(), model.config.get_text_config()
+        norms = [module for name, module in decoder.named_children() if "norm" in name]
+        if not norms or self.linear.weight.is_meta:
+            raise LockinError("The model's final norm and output head must be in memory, not offloaded or missing.")
+        self.norm = copy.deepcopy(norms[-1]).float()
+        self.finish: Callable[[Tensor], Tensor] = lambda logits: logits
+
+    def learn_finish(self, raw: Tensor, final: Tensor) -> None:
+        """Adopt the scaling or soft cap that takes `raw` to `final`: a config may name one that is never applied."""
+        scale = getattr(self.config, "logits_scaling", None) or 1 / (getattr(self.config, "logit_scale", None) or 1)
+        cap = getattr(self.config, "final_logit_softcapping", None)
+        candidates: list[Callable[[Tensor], Tensor]] = [lambda logits: logits, lambda logits: logits / scale]
+        if cap:
+            candidates.append(lambda logits: cap * torch.tanh(logits / cap))
+        self.finish = min(candidates, key=lambda finish: float((finish(raw.float()) - final.to(raw)).abs().max()))
+
+    def _normed(self, states: Tensor) -> Tensor:
+        return self.norm(states.float().to(self.norm.weight.device)).to(self.linear.weight.device)
+
+    def read(self, states: Tensor, options: Sequence[list[int]], vectors: Sequence[Tensor]) -> list[Reading]:
+        """One reading for each row of `states` [n, d]."""
+        normed, weight, bias = self._normed(states), self.linear.weight, self.linear.bias
+        log_probs = self.finish(self.linear(normed.to(weight.dtype)).float()).log_softmax(-1).cpu()
+        readings = []
+        for row, ids in enumerate(options):
+            logits = self.finish(weight[ids].float() @ normed[row] + (0 if bias is None else bias[ids].float()))
+            if not logits.isfinite().all():
+                raise LockinError("The model gave logits that are not finite. Set model.dtype to bfloat16 or float32.")
+            mass = float(log_probs[row, ids].exp().sum())
+            readings.append(Reading(logits.cpu().numpy(), mass, log_probs[row].numpy(), vectors[row].cpu().numpy()))
+        return readings
+
+    def answer_axes(self, ids: list[int]) -> Array:
+        """[options - 1, d]: differences of the options' unembeddings, times the final norm's gain."""
+        rows = self.linear.weight[ids].float()
+        # A probe of mean 0 and variance 1 reads the gain off any norm, also Gemma's 1 + weight.
+        probe = (-1.0) ** torch.arange(rows.shape[1])[None]
+        gain = (self._normed(probe) - self._normed(-probe)).cpu() / (2 * probe)
+        return ((rows[1:] - rows[0]).cpu() * gain).numpy()

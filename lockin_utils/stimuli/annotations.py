@@ -1,0 +1,125 @@
+"""Annotation files as lists of records with common field names, whatever set or program they came from."""
+
+import csv
+import io
+import json
+from pathlib import Path
+from typing import Any
+
+from lockin_utils.errors import LockinError
+
+MAX_RECORDS = 100_000
+MAX_TEXT_BYTES = 200_000_000
+ALIASES = {
+    "image": ("img_filename", "image_path", "file_name", "image"),
+    "target": ("target", "instruction"),
+    "bbox": ("bbox", "box_coordinates"),
+    "size": ("img_size", "image_size"),
+}
+CORNERS, EXTENTS = ("x1", "y1", "x2", "y2"), ("x", "y", "w", "h")
+Raw = dict[str, Any]  # the reader's own fields start with an underscore
+
+
+def _check_count(count: int, path: Path) -> None:
+    if count > MAX_RECORDS:
+        raise LockinError(f"{path} holds more than {MAX_RECORDS:,} records, which is the limit. Use a sample of it.")
+
+
+def _table(text: str, path: Path) -> list[Any]:
+    header = next((line for line in text.splitlines() if line.strip(",;\t| ")), "")
+    delimiter = max(",;\t|", key=header.count)
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True, strict=True)
+    try:
+        rows = [row for row in reader if any(cell.strip() for cell in row)]
+    except csv.Error as error:
+        raise LockinError(
+            f'{path}, line {reader.line_num}: {error}. Put text that holds quotes in quotes, and double them ("").'
+        ) from None
+    names = [name.strip().lower() for name in rows[0]] if rows else []
+    if repeated := [name for name in names if name and names.count(name) > 1]:
+        raise LockinError(f"{path} has two columns named `{repeated[0]}`. Rename or remove one.")
+    too_long = {"_problem": f"the row has more cells than the header; put text that holds {delimiter!r} in quotes"}
+    locale = {"_decimal_comma": True} if delimiter == ";" else {}
+    return [
+        dict(zip(names, row, strict=False)) | locale | (too_long if "".join(row[len(names) :]).strip() else {})
+        for row in rows[1:]
+    ]
+
+
+def _lines(text: str, path: Path) -> list[Any]:
+    records = []
+    for number, line in enumerate(text.split("\n"), 1):
+        try:
+            records += [json.loads(line)] if line.strip() else []
+        except json.JSONDecodeError as error:
+            raise LockinError(f"{path}, line {number}, is not valid JSON: {error.msg}.") from None
+    return records
+
+
+def _parquet(path: Path) -> list[Any]:
+    import pyarrow
+    import pyarrow.parquet
+
+    try:
+        file = pyarrow.parquet.ParquetFile(path)
+        _check_count(file.metadata.num_rows, path)
+        return list(file.read().to_pylist())
+    except pyarrow.ArrowException as error:
+        raise LockinError(f"{path} is not a valid parquet file: {error}") from None
+
+
+def _parse(path: Path) -> list[Any]:
+    suffix = path.suffix.lower()
+    if suffix == ".parquet":
+        return _parquet(path)
+    if suffix not in {".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson"}:
+        raise LockinError(f"{path} is not a kind of file that can be read. Save it as .csv, .jsonl, .json or .parquet.")
+    if path.stat().st_size > MAX_TEXT_BYTES:
+        raise LockinError(f"{path} is over the limit of {MAX_TEXT_BYTES // 10**6} MB. Use a sample of it.")
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+        if suffix != ".json":
+            return _lines(text, path) if suffix in {".jsonl", ".ndjson"} else _table(text, path)
+        records = json.loads(text)
+    except UnicodeDecodeError:
+        raise LockinError(f'{path} is not UTF-8 text. Save it again as UTF-8 (in Excel: "CSV UTF-8").') from None
+    except json.JSONDecodeError as error:
+        raise LockinError(f"{path} is not valid JSON: {error}. For one record a line, name it .jsonl.") from None
+    if not isinstance(records, list):
+        raise LockinError(f"{path} must hold a JSON list of records.")
+    return records
+
+
+def _common(record: Any) -> Raw:
+    if not isinstance(record, dict):
+        return {"_problem": "it is not a record with named fields"}
+    raw = {str(name).strip().lower(): value for name, value in record.items()}
+    if isinstance(embedded := raw.get("image"), dict):
+        raw |= {"_embedded": embedded.get("bytes"), "image": embedded.get("path") or "embedded"}
+    raw |= {name: next(raw[a] for a in known if a in raw) for name, known in ALIASES.items() if raw.keys() & set(known)}
+    for columns, convention in ((CORNERS, "xyxy"), (EXTENTS, "xywh")):
+        if raw.keys() >= set(columns):
+            return raw | {"bbox": [raw[column] for column in columns], "_named": convention}
+    return raw
+
+
+def read_records(path: Path) -> list[Raw]:
+    """The records of one file, or of all JSON or parquet files in a folder."""
+    if not path.exists():
+        raise LockinError(f"{path} does not exist. In a params file, paths are relative to that file.")
+    files = sorted([*path.glob("*.json"), *path.glob("*.parquet")]) if path.is_dir() else [path]
+    records: list[Any] = []
+    for file in files:
+        records += _parse(file)
+        _check_count(len(records), path)
+    if not records:
+        raise LockinError(f"{path} holds no records.")
+    common = [_common(record) for record in records]
+    found = set().union(*common)
+    if lacking := [name for name in ("image", "target", "bbox") if name not in found]:
+        theirs = [repr(name) for name in sorted(found) if not name.startswith("_")]
+        raise LockinError(
+            f"{path} has no {' and no '.join(lacking).replace('bbox', 'box')}. Its first row or its records must name "
+            f"image, target, x1, y1, x2, y2; they name {', '.join(theirs[:12])}."
+        )
+    return common

@@ -1,0 +1,181 @@
+"""From an annotation file to usable items, with a reason for every record that is left out."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from PIL import Image, UnidentifiedImageError
+
+from lockin_utils.errors import LockinError
+from lockin_utils.stimuli import boxes
+from lockin_utils.stimuli.annotations import CORNERS, Raw, read_records
+from lockin_utils.stimuli.images import open_image
+from lockin_utils.storage.files import digest
+from lockin_utils.tasks import TASKS, Box, Task
+
+_PART = r"(?=[- ]?(?:left|right|half|part|corner|edge|side|area|section|row|bar|panel|toolbar|menu))"
+GIVEAWAYS = {
+    "top": rf"top(?:most|left|right)?|bottom(?:most|left|right)?|(?:upper|lower)(?:most|{_PART}\w*)",
+    "left": r"(?:top|bottom|upper|lower)?(?:left|right)(?:most)?(?![- ]?(?:click|mouse|tap))",
+}
+
+
+@dataclass(frozen=True)
+class Picture:
+    """A screenshot, or the `crop` of one."""
+
+    source: Path | bytes
+    digest: str
+    size: tuple[int, int]
+    crop: tuple[int, int, int, int] | None = None
+
+    def open(self) -> Image.Image:
+        image = open_image(self.source)
+        return image.crop(self.crop) if self.crop else image
+
+
+@dataclass(frozen=True)
+class Item:
+    record: int
+    name: str
+    scene: str
+    target: str
+    picture: Picture
+    box: Box
+    place: str = ""
+    earlier: Picture | None = None
+    earlier_box: Box | None = None
+
+
+@dataclass(frozen=True)
+class Dataset:
+    items: list[Item]
+    skipped: dict[int, str]  # record, counted from 1: reason
+    convention: str  # in words, with its ground
+
+
+def giveaway(target: str, task: Task) -> str | None:
+    """The English word in `target` that would answer the task's question, if there is one."""
+    patterns = [pattern for word, pattern in GIVEAWAYS.items() if word in task.places[0]]
+    found = re.search(rf"\b(?:{'|'.join(patterns)})\b", target.replace("_", " "), re.IGNORECASE)
+    return found[0] if found else None
+
+
+def _relative(name: object) -> str:
+    return str(name or "").strip().replace("\\", "/")
+
+
+def _locate(root: Path, raw: Raw, field: str) -> Path | None:
+    name = _relative(raw.get(field))
+    try:
+        return next((p for p in (root / name, root / _relative(raw.get("platform")) / name) if p.is_file()), None)
+    except OSError:  # a name that no file could have
+        return None
+
+
+def _image_folder(path: Path, records: Sequence[Raw]) -> Path:
+    """The file's own folder, or the nearby image folder that holds the most of its images."""
+    home = path.resolve() if path.is_dir() else path.resolve().parent
+    nearby = [p for base in (home, home.parent) for p in sorted(base.glob("*im*g*")) if p.is_dir()]
+    sample = records[:: len(records) // 200 + 1]
+    return max([home, *nearby], key=lambda root: sum(_locate(root, raw, "image") is not None for raw in sample))
+
+
+class _Pictures:
+    """Opens each image once, to the last pixel: a truncated file has a valid header."""
+
+    def __init__(self, root: Path) -> None:
+        self.root, self.known = root, dict[Path | bytes, Picture | str]()
+
+    def get(self, raw: Raw, field: str = "image") -> Picture | str:
+        """The picture, or the reason that there is none."""
+        name = _relative(raw.get(field))
+        source = (field == "image" and raw.get("_embedded")) or _locate(self.root, raw, field)
+        if not source:
+            return f"its image is missing: {name!r}"
+        if source not in self.known:
+            try:
+                data = source if isinstance(source, bytes) else source.read_bytes()
+                self.known[source] = Picture(source, digest(data), open_image(data).size)
+            except UnidentifiedImageError:
+                self.known[source] = f"its image {name!r} is unreadable: it is not an image file"
+            except (OSError, ValueError, SyntaxError) as error:
+                self.known[source] = f"its image {name!r} is unreadable: {error}"
+        return self.known[source]
+
+
+def _item(number: int, raw: Raw, pictures: _Pictures, convention: str, task: Task) -> Item:
+    if "_problem" in raw:
+        raise ValueError(raw["_problem"])
+    if isinstance(picture := pictures.get(raw), str):
+        raise ValueError(picture)
+    target = "" if raw.get("target") is None else str(raw["target"]).strip()
+    if not target:
+        raise ValueError("its target is empty")
+    if word := giveaway(target, task):
+        raise ValueError(f"its text gives the position away ({word!r})")
+    if isinstance(raw.get("size"), list) and tuple(raw["size"]) != picture.size:
+        raise ValueError(f"its image is {picture.size[0]}x{picture.size[1]}, but the record says {raw['size']}")
+    box = boxes.to_box(raw, convention, picture.size)
+    item = Item(number, _relative(raw["image"]), str(raw.get("scene") or picture.digest), target, picture, box)
+    if not raw.get("earlier"):
+        return item
+    if isinstance(earlier := pictures.get(raw, "earlier"), str):
+        raise ValueError(earlier)
+    corners = {"bbox": [raw.get(f"earlier_{corner}") for corner in CORNERS]}
+    return replace(item, earlier=earlier, earlier_box=boxes.to_box(corners, convention, earlier.size))
+
+
+def _placed(item: Item, task: Task) -> Item:
+    if (place := task.place_of(item.box, item.picture.size)) is None:
+        raise ValueError("its box crosses the dividing line")
+    if item.earlier and item.earlier_box and task.place_of(item.earlier_box, item.earlier.size) in (None, place):
+        raise ValueError("its earlier box is not in another place")
+    return replace(item, place=place)
+
+
+def _windows(item: Item, task: Task, window: int) -> list[Item]:
+    """Two crops with the target in either half, as if scrolled. Each is the other's earlier screen."""
+    axis, views = int(task is TASKS["vertical"]), []
+    extent = [min(window, side) for side in item.picture.size]
+    for share in (0.25, 0.75):
+        ideal = [(item.box[i] + item.box[i + 2]) / 2 - extent[i] * (share if i == axis else 0.5) for i in (0, 1)]
+        x, y = (round(min(max(ideal[i], 0), item.picture.size[i] - extent[i])) for i in (0, 1))
+        x1, y1, x2, y2 = (min(max(v - (x, y)[i % 2], 0), extent[i % 2]) for i, v in enumerate(item.box))
+        crop = replace(item.picture, size=(extent[0], extent[1]), crop=(x, y, x + extent[0], y + extent[1]))
+        views.append(replace(item, picture=crop, box=(x1, y1, x2, y2), place=task.places[share > 0.5]))
+    if any(task.place_of(view.box, view.picture.size) != view.place for view in views):
+        raise ValueError(f"its box is too large, or too near the edge, to sit in both halves of a {window} px window")
+    return [replace(a, earlier=b.picture, earlier_box=b.box) for a, b in (views, views[::-1])]
+
+
+def read_dataset(
+    path: Path, task_name: str, box: str | None = None, images: Path | None = None, window: int | None = None
+) -> Dataset:
+    task, records = TASKS[task_name], read_records(path)
+    if window and task.letters:
+        raise LockinError("A window scrolls along one axis; choose the vertical or the horizontal task.")
+    pictures = _Pictures(images or _image_folder(path, records))
+    sizes = [None if isinstance(picture, str) else picture.size for picture in map(pictures.get, records)]
+    convention, ground = (box, "your word") if box else boxes.decide(records, sizes)
+    skipped: dict[int, str] = {}
+    alike: dict[tuple[str, str], list[list[Item]]] = defaultdict(list)
+    spots: dict[int, object] = {}  # what two records must share to be the same question
+    for number, raw in enumerate(records, 1):
+        try:
+            item = _item(number, raw, pictures, convention, task)
+            views = _windows(item, task, window) if window else [_placed(item, task)]
+            alike[item.picture.digest, item.target].append(views)
+            spots[number] = item.box if window else views[0].place
+        except ValueError as error:
+            skipped[number] = str(error)
+    items = []
+    for first, *others in alike.values():
+        if any(spots[other[0].record] != spots[first[0].record] for other in others):
+            skipped |= {views[0].record: "its target names controls in two places" for views in (first, *others)}
+        else:
+            skipped |= {views[0].record: f"it repeats record {first[0].record}" for views in others}
+            items += first
+    return Dataset(items, dict(sorted(skipped.items())), f"{boxes.MEANINGS[convention]} (from {ground})")

@@ -1,0 +1,33 @@
+"""Atomic writes and content hashes."""
+
+import hashlib
+import json
+import uuid
+from pathlib import Path
+
+from lockin_utils.errors import LockinError
+
+
+def write_atomic(path: Path, content: bytes | str) -> None:
+    """Replace `path` in one step, so that a kill or a full disk leaves the old file or the new one."""
+    data = content.encode() if isinstance(content, str) else content
+    if path.is_file() and path.read_bytes() == data:
+        return
+    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        partial.write_bytes(data)
+        partial.replace(path)
+    except OSError as error:
+        raise LockinError(
+            f"Could not write {path}: {error.strerror}. What was stored before is intact; fix that and run again."
+        ) from error
+    finally:
+        if partial.exists():
+            partial.unlink()
+
+
+def digest(content: object) -> str:
+    """64 bits of SHA-256, in hex, of bytes or of anything that JSON can spell."""
+    data = content if isinstance(content, bytes) else json.dumps(content, sort_keys=True).encode()
+    return hashlib.sha256(data).hexdigest()[:16]
