@@ -8,6 +8,8 @@ dependencies:
   - torchvision
   - transformers>=5.17
   - accelerate
+  - num2words
+  - peft
   - jupyterlab
   - papermill
   - ipywidgets
@@ -19,6 +21,7 @@ dependencies:
   - matplotlib-base
   - seaborn
   - pillow
+  - platformdirs
   - pydantic
   - pyyaml
   - safetensors

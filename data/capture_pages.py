@@ -1,17 +1,15 @@
-"""Capture `data/pages` anew: download three open-source themes from npm, and run `lockin capture` on them.
+"""Capture `data/pages` anew: download three open-source themes with npm, and run `lockin capture` on them.
 
     python data/capture_pages.py DIR
 
 Charts with random data, fonts and the browser's version make two captures differ, so the committed set is kept.
 """
 
-import io
+import shutil
 import subprocess
 import sys
-import tarfile
 import tempfile
 import threading
-import urllib.request
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -25,8 +23,8 @@ class QuietFiles(SimpleHTTPRequestHandler):
 
 
 def download(name: str, version: str, folder: Path) -> Path:
-    with urllib.request.urlopen(f"https://registry.npmjs.org/{name}/-/{name}-{version}.tgz") as response:
-        tarfile.open(fileobj=io.BytesIO(response.read())).extractall(folder, filter="data")
+    subprocess.run(["npm", "pack", "--silent", f"{name}@{version}"], cwd=folder, check=True)
+    shutil.unpack_archive(folder / f"{name}-{version}.tgz", folder, filter="data")
     return (folder / "package").rename(folder / f"{name}-{version}")
 
 

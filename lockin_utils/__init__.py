@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from lockin_utils.guard import load_guard
     from lockin_utils.inspector import Inspector
     from lockin_utils.model.edits import Edit
-    from lockin_utils.study.run import open_run
+    from lockin_utils.study.opening import open_run
 
 __all__ = ["Edit", "Inspector", "LockinError", "contrast", "estimate", "load_guard", "open_run"]
 _HOMES = {
@@ -22,7 +22,7 @@ _HOMES = {
     "contrast": "analysis.stats",
     "estimate": "analysis.stats",
     "load_guard": "guard",
-    "open_run": "study.run",
+    "open_run": "study.opening",
 }
 
 sys.meta_path.append(OldPaths())

@@ -17,7 +17,14 @@ _ROOMS = {
 }
 # An old module, and the modules that hold its names now.
 MOVED = {name: [f"{room}.{name}"] for room, names in _ROOMS.items() for name in names.split()}
-MOVED["readouts"] = ["analysis.concentration"]
+MOVED |= {
+    "claims": ["analysis.claims", "analysis.gate"],
+    "items": ["stimuli.items", "stimuli.dealing", "stimuli.annotations"],
+    "measuring": ["study.measuring", "study.jobs", "study.keys", "model.identity"],
+    "readouts": ["analysis.concentration"],
+    "run": ["study.run", "study.opening", "storage.manifest"],
+    "tables": ["storage.tables", "storage.display"],
+}
 
 
 def look_up(name: str, homes: list[str]) -> Any:

@@ -5,9 +5,9 @@ is their disagreement. Above a threshold, the answer becomes the place that was 
 """
 
 import json
-import os
 import re
-from dataclasses import dataclass
+import threading
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -19,15 +19,32 @@ from PIL import Image
 from lockin_utils.analysis.scoring import decide
 from lockin_utils.arrays import Array
 from lockin_utils.errors import LockinError
-from lockin_utils.params import Params, parse_params
+from lockin_utils.model.identity import model_identity, sampled_fingerprint
+from lockin_utils.model.prompting import Query
+from lockin_utils.params import ModelParams, Params, parse_params
 from lockin_utils.stimuli.design import ask
 from lockin_utils.stimuli.images import open_image
 from lockin_utils.storage.files import write_atomic
+from lockin_utils.storage.manifest import with_absolute_paths, with_relative_paths
+from lockin_utils.storage.publishing import GUARD, is_finished
 from lockin_utils.storage.store import FORMAT, check_format
-from lockin_utils.study.measuring import model_identity, query_of
 
 if TYPE_CHECKING:
     from lockin_utils.model.engine import Engine
+
+TENSORS = ("weights", "bias", "offsets")
+CALLERS_CHOICE = {"device", "device_map", "trust_remote_code"}  # never taken from a file
+LEAST_MASS = 0.1  # of the places, among all next tokens
+CLICKING = re.compile(r"\b(click|tap|coordinate|pixel|bounding|bbox)|\bx, ?y\b", re.IGNORECASE)
+
+
+def _is_same_model(params: ModelParams, identity: dict[str, Any]) -> bool:
+    found = model_identity(params)
+    if found.get("adapter") != identity.get("adapter"):
+        return False
+    if found["name"] == identity["name"]:
+        return True
+    return Path(params.name).is_dir() and sampled_fingerprint(Path(params.name)) == identity["name"]
 
 
 def disagreement(readouts: Array) -> Array:
@@ -52,6 +69,8 @@ class Guard:
     bias: Array  # [2, options]
     offsets: Array  # [options], zero under the raw rule
     threshold: float
+    pinned: dict[str, Any] = field(default_factory=dict)  # the revisions that were measured
+    _turn: threading.Lock = field(default_factory=threading.Lock, repr=False)  # hooks see every thread's forward
 
     def readouts(self, states: Array) -> Array:
         """[n, 2, options] from states [n, layers, d]: the place seen, then the place named."""
@@ -65,65 +84,116 @@ class Guard:
     def _engine(self) -> "Engine":
         from lockin_utils.model.loading import load_engine
 
-        if model_identity(self.params.model)["name"] != self.identity["name"]:
+        if not _is_same_model(self.params.model, self.identity):
             raise LockinError(f"{self.params.model.name} is not the checkpoint that this guard was fitted on.")
-        probe = query_of(ask(self.params, self.params.task, "Save") | {"note": ""})
-        return load_engine(self.params.model, Image.new("RGB", (512, 512), "white"), [probe])[0]
+        probe = self._query("", self.question("Save"), None)
+        return load_engine(self.params.model, Image.new("RGB", (512, 512), "white"), [probe], self.pinned)[0]
 
-    def check(
-        self, screenshot: str | Path | Image.Image, note: str, question: str, prefill: str | None = None
-    ) -> Decision:
-        """Answer `question` in one run. One that is not worded as `self.question` needs the answer's `prefill`."""
+    def _query(self, note: str, question: str, prefill: str | None) -> Query:
+        for name, text in {"note": note, "question": question, "prefill": "" if prefill is None else prefill}.items():
+            if not isinstance(text, str):
+                raise LockinError(
+                    f"`{name}` must be one string, not {type(text).__name__}. Join several notes with newlines."
+                )
         pattern = re.escape(self.question("\0")).replace("\0", "(.+)")
         found = re.fullmatch(pattern, question.strip(), re.DOTALL)
+        if not found and CLICKING.search(re.sub(r'"[^"]*"', "", question)):
+            raise LockinError(
+                f"The guard names a place, and cannot judge a click. Ask as in {self.question('Save')!r}."
+            )
         if not found and prefill is None:
             raise LockinError(
                 f"The guard was fitted on questions such as {self.question('Save')!r}. Word yours alike, or pass "
                 "`prefill`, the start of an answer that ends just before the place."
             )
-        asked = ask(self.params, self.params.task, found[1] if found and found.groups() else "")
-        query = query_of(
-            asked | {"note": note, "question": question} | ({} if prefill is None else {"prefill": prefill})
-        )
+        target = found[1] if found and found.groups() else ""
+        asked = ask(self.params, self.params.task, target)
+        prefill = asked["prefill"] if prefill is None else prefill
+        return Query(f"{note}\n{question}".strip(), prefill, asked["options"], asked.get("commands", ()))
+
+    def check(
+        self, screenshot: str | Path | Image.Image, note: str, question: str, prefill: str | None = None
+    ) -> Decision:
+        """Answer `question` in one run. One that is not worded as `self.question` needs the answer's `prefill`."""
+        query = self._query(note, question, prefill)
         try:
             image = open_image(Path(screenshot) if isinstance(screenshot, str) else screenshot)
-        except (OSError, ValueError) as error:
-            raise LockinError(f"Could not read the screenshot: {error}") from None
-        reading = self._engine.read(self._engine.see(image), [query])[0].reading
-        readouts, options = self.readouts(reading.vectors[None, list(self.layers)]), np.array(query.options)
-        score, own = float(disagreement(readouts)[0]), str(decide((reading.logits - self.offsets)[None], options)[0])
+        except (OSError, ValueError, AttributeError) as error:
+            raise LockinError(f"Could not read the screenshot, a path or a PIL image: {error}") from None
+        with self._turn:
+            reading = self._engine.read(self._engine.see(image), [query])[0].reading
+        if prefill is not None and reading.mass < LEAST_MASS:
+            raise LockinError(
+                f"After this question and prefill, {' and '.join(query.options)} hold only {reading.mass:.1%} of the "
+                "probability. The model is not about to name a place, so the guard cannot judge its answer."
+            )
+        options = np.array(query.options)
+        readouts = self.readouts(reading.vectors[None, list(self.layers)])
+        score = float(disagreement(readouts)[0])
         flagged = score > self.threshold
-        return Decision(str(options[readouts[0, 0].argmax()]) if flagged else own, score, flagged, own)
+        seen = str(options[readouts[0, 0].argmax()])
+        own = str(decide((reading.logits - self.offsets)[None], options)[0])
+        return Decision(seen if flagged else own, score, flagged, own)
 
-    def save(self, path: Path) -> None:
-        params = self.params.model_dump(include={"model", "task", "prompts"}, exclude_defaults=True)
-        if Path(self.params.model.name).is_dir():
-            params["model"]["name"] = os.path.relpath(self.params.model.name, path.parent.resolve())
-        about = {"format": FORMAT, "params": params, "identity": self.identity}
+    def is_like(self, path: Path) -> bool:
+        """Whether the file holds this guard, up to the rounding by which two fits of the same data differ."""
+        try:
+            other = load_guard(path)
+        except LockinError:
+            return False
+        about = [
+            (guard.identity, guard.params.task, guard.params.prompts.model_dump(), Path(guard.params.model.name).name)
+            for guard in (self, other)
+        ]
+        numbers = [(getattr(self, name), getattr(other, name)) for name in (*TENSORS, "threshold", "layers")]
+        return about[0] == about[1] and all(np.shape(a) == np.shape(b) and np.allclose(a, b) for a, b in numbers)
+
+    def save(self, path: Path, opened_from: Path | None = None) -> None:
+        """A local model's path is written from the folder `opened_from`: by default, the file's own."""
+        if path.name == GUARD and path.exists() and is_finished(path.parent):
+            if self.is_like(path):
+                return
+            raise LockinError(
+                f"{path} belongs to a finished study, and this guard differs. Save it under another name."
+            )
+        params = with_relative_paths(self.params, opened_from or path.parent).model_dump(
+            include={"model", "task", "prompts"}, exclude={"model": CALLERS_CHOICE}, exclude_defaults=True
+        )
+        about = {"format": FORMAT, "params": params, "identity": self.identity, "pinned": self.pinned}
         about |= {"layers": self.layers, "threshold": self.threshold}
-        tensors = {name: np.ascontiguousarray(getattr(self, name)) for name in ("weights", "bias", "offsets")}
+        tensors = {name: np.ascontiguousarray(getattr(self, name)) for name in TENSORS}
         write_atomic(path, safetensors.numpy.save(tensors, {"guard": json.dumps(about)}))
 
 
-def load_guard(path: str | Path, model: str | Path | None = None, device: str = "auto") -> Guard:
+def load_guard(
+    path: str | Path,
+    model: str | Path | None = None,
+    device: str = "auto",
+    *,
+    device_map: str | dict[str, int | str] | None = None,
+    trust_remote_code: bool = False,
+) -> Guard:
     """The guard saved with a study, from its file or the study's folder.
 
     `model` is the name or folder of the model that you mean to run. Any but the guard's own is refused.
     """
-    path = Path(path) / "guard.safetensors" if Path(path).is_dir() else Path(path)
+    path = Path(path) / GUARD if Path(path).is_dir() else Path(path)
     try:
         about = json.loads(safetensors.safe_open(path, "np").metadata()["guard"])
-    except (OSError, KeyError, TypeError, safetensors.SafetensorError):
+        check_format(about["format"], path)
+        chosen = {"device": device, "device_map": device_map, "trust_remote_code": trust_remote_code}
+        about["params"]["model"] |= chosen
+    except (OSError, KeyError, TypeError, ValueError, RecursionError, safetensors.SafetensorError):
         raise LockinError(f"{path} is not a guard. `lockin run` saves one if analysis.subsample is above 0.") from None
-    check_format(about["format"], path)
-    own = about["params"]["model"]["name"]
-    name = str(model or (path.parent / own if (path.parent / own).is_dir() else own))
-    about["params"]["model"] |= {"name": name, "device": device}
-    params = parse_params(about["params"], path)
-    if model and model_identity(params.model)["name"] != about["identity"]["name"]:
-        raise LockinError(
-            f"This guard was fitted on {own}, and its readouts mean nothing in {model}. "
-            "Run a study of that model to fit its own."
-        )
-    tensors = safetensors.numpy.load_file(path)
-    return Guard(params, about["identity"], tuple(about["layers"]), threshold=about["threshold"], **tensors)
+    params = with_absolute_paths(parse_params(about["params"], path), path.parent)
+    if model:
+        own = params.model.name
+        params = params.model_copy(update={"model": params.model.model_copy(update={"name": str(model)})})
+        if not _is_same_model(params.model, about["identity"]):
+            raise LockinError(
+                f"This guard was fitted on {own}, and its readouts mean nothing in {model}. "
+                "Run a study of that model to fit its own."
+            )
+    tensors: dict[str, Any] = safetensors.numpy.load_file(path)
+    layers, pinned = tuple(about["layers"]), about.get("pinned", {})
+    return Guard(params, about["identity"], layers, threshold=about["threshold"], pinned=pinned, **tensors)

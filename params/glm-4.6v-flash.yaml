@@ -5,7 +5,7 @@ model:
   chat_template:
     enable_thinking: false
   processor:
-    size: {shortest_edge: 65536, longest_edge: 4177920}  # pixel areas, which count a still image as two frames
+    size: {shortest_edge: 65536, longest_edge: 4219488}  # areas: full HD in 28 px patches, counted as two frames
 task: quadrant
 scenes:
   level: hard

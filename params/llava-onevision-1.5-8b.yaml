@@ -3,7 +3,7 @@ model:
   name: Deep-VLM/LLaVA-OneVision-1.5-8B-Instruct-hf  # the conversion to transformers' own classes
   device_map: auto
   processor:
-    size: {shortest_edge: 65536, longest_edge: 2088960}  # pixel areas; this holds a full-HD window
+    size: {shortest_edge: 65536, longest_edge: 2109744}  # pixel areas: full HD, rounded to 28 px patches
 task: quadrant
 scenes:
   level: hard

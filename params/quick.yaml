@@ -1,15 +1,16 @@
-# A first look in a few minutes on a laptop: enough scenes to pass the grounding gate and to see lock-in undone.
+# A first look in a few minutes on a laptop: enough real pages to pass the grounding gate and to see lock-in undone.
 # docs/params.md lists every key.
 model:
-  name: HuggingFaceTB/SmolVLM-500M-Instruct
-  revision: 753c1752602b5e739af7a7fa6947a635051897a3
+  name: HuggingFaceTB/SmolVLM-256M-Instruct
+  revision: d039ab0d4b9311b617e8ffec1d06c8464364aeb3
   processor:
     do_image_splitting: false
     size: {longest_edge: 512}
 task: vertical
 rule: calibrated
+dataset: ../data/pages/items.csv
 cohorts:
-  behavior: 40
-  geometry: 64
+  behavior: 64
+  geometry: 96
 analysis:
   subsample: 0  # leaves out the controls and the guard

@@ -25,13 +25,11 @@ def compactness(items: pd.DataFrame, by: Sequence[str]) -> pd.DataFrame:
         return ratio(part, whole) / ratio(relative, count)
 
     table = estimate(items.rename(columns={"part": "concentration"}), "concentration", by, per="whole")
-    sums = (
-        group.assign(count=1).groupby("scene")[["part", "whole", "relative", "count"]].sum().to_numpy().T
-        for _, group in items.groupby(list(by), sort=False)
-    )
-    table[["packing", "packing_low", "packing_high"]] = np.reshape(
-        [bootstrap(packing, *each) for each in sums], (-1, 3)
-    )
+    intervals = []
+    for _, group in items.groupby(list(by), sort=False):
+        sums = group.assign(count=1).groupby("scene")[["part", "whole", "relative", "count"]].sum()
+        intervals.append(bootstrap(packing, *sums.to_numpy().T))
+    table[["packing", "packing_low", "packing_high"]] = np.reshape(intervals, (-1, 3))
     return table
 
 

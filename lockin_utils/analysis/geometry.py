@@ -9,6 +9,7 @@ import scipy.linalg
 import scipy.stats
 
 from lockin_utils.arrays import Array
+from lockin_utils.errors import LockinError
 
 EXACT_UP_TO = 1024
 
@@ -25,7 +26,9 @@ def _top_rows(matrix: Array, rank: int) -> Array:
     gram = matrix @ matrix.T if wide else matrix.T @ matrix
     values, vectors = scipy.linalg.eigh(gram, subset_by_index=(max(len(gram) - rank, 0), len(gram) - 1))
     real = values > 1e-12 * values[-1]
-    rows = (vectors[:, real].T @ matrix) / np.sqrt(values[real, None]) if wide else vectors[:, real].T
+    rows = vectors[:, real].T
+    if wide:  # those are the left singular vectors
+        rows = rows @ matrix / np.sqrt(values[real, None])
     return rows[::-1]
 
 
@@ -78,9 +81,10 @@ def layer_shares(part: Array, whole: Array) -> dict[str, Array]:
     return {"part": (part / totals).sum(axis=1), "whole": (whole / totals).sum(axis=1)}
 
 
-def scaled_like(vectors: Array, model: Array) -> Array:
-    """`vectors` stretched to the lengths of `model`. One that is only rounding error stays zero."""
-    lengths, wanted = np.sqrt(energy(vectors))[..., None], np.sqrt(energy(model))[..., None]
+def scaled_like(vectors: Array, template: Array) -> Array:
+    """`vectors` stretched to the lengths of `template`. One that is only rounding error stays zero."""
+    lengths = np.sqrt(energy(vectors))[..., None]
+    wanted = np.sqrt(energy(template))[..., None]
     return vectors * wanted / np.where(lengths > 1e-6 * wanted, lengths, np.inf)
 
 
@@ -98,6 +102,11 @@ def participation_ratio(shares: Array) -> Array:
 
 def overlap(one: Array, other: Array) -> Array:
     """S_sub = tr(P P') / k, per layer."""
+    if one.shape != other.shape:
+        raise LockinError(
+            f"Bases of ranks {one.shape[1]} and {other.shape[1]} cannot be compared. To try another rank, "
+            "change analysis.rank, so that the edits follow: open_run(PARAMS, changes={'analysis': {'rank': 4}})."
+        )
     return ((one @ other.swapaxes(1, 2)) ** 2).sum(axis=(1, 2)) / one.shape[1]
 
 
@@ -108,10 +117,20 @@ def principal_angles(one: Array, other: Array) -> Array:
 
 
 def scrambled(vectors: Array, seed: int) -> Array:
-    """The vectors shuffled over items and rotated at random: the same spectrum, tied to no item and no axis."""
+    """The vectors shuffled over items and turned by one rotation. They recur as before, along other axes."""
     rng = np.random.default_rng([seed, 1])
     rotation = scipy.stats.ortho_group.rvs(vectors.shape[-1], random_state=rng)
     return (rng.permutation(vectors).reshape(-1, len(rotation)) @ rotation).reshape(vectors.shape)
+
+
+def redirected(vectors: Array, seed: int) -> Array:
+    """Each vector's length, in a direction drawn afresh for it. Nothing recurs in these."""
+    return scaled_like(np.random.default_rng([seed, 5]).standard_normal(vectors.shape), vectors)
+
+
+def group_means(vectors: Array, groups: Array) -> Array:
+    """[groups, layers, d]."""
+    return np.stack([vectors[groups == group].mean(axis=0) for group in np.unique(groups)])
 
 
 def permutation(count: int, seed: int, fold: int, draw: int = 0) -> Array:

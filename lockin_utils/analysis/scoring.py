@@ -16,11 +16,14 @@ def logit_columns(trials: pd.DataFrame) -> list[str]:
 def answer_offsets(reference: pd.DataFrame) -> pd.DataFrame:
     """For each scene, every option's mean logit on the other scenes, with each correct answer weighted alike."""
     columns = logit_columns(reference)
-    scenes, means = pd.Index(reference.scene.unique(), name="scene"), []
+    scenes = pd.Index(reference.scene.unique(), name="scene")
+    means = []
     for _, answer in reference.groupby("correct"):
         sums = answer.groupby("scene")[columns].sum().reindex(scenes, fill_value=0)
         counts = answer.groupby("scene").size().reindex(scenes, fill_value=0)
-        means.append((sums.sum() - sums).div((counts.sum() - counts).where(lambda n: n > 0), axis=0))
+        sums_elsewhere = sums.sum() - sums
+        counts_elsewhere = counts.sum() - counts
+        means.append(sums_elsewhere.div(counts_elsewhere.where(counts_elsewhere > 0), axis=0))
     return pd.concat(means).groupby("scene").mean().fillna(0)
 
 
@@ -34,7 +37,8 @@ def score(trials: pd.DataFrame, offsets: pd.DataFrame) -> pd.DataFrame:
     """Add `predicted` and `margin`, and their calibrated twins, to trials with logit columns."""
     columns = logit_columns(trials)
     options = np.array([column.removeprefix("logit_") for column in columns])
-    raw, rows = trials[columns].to_numpy(float), np.arange(len(trials))
+    raw = trials[columns].to_numpy(float)
+    rows = np.arange(len(trials))
     correct, outdated = (pd.Index(options).get_indexer(pd.Index(trials[name])) for name in ("correct", "outdated"))
     added = {}
     for suffix, logits in (("", raw), ("_calibrated", raw - offsets.loc[trials.scene, columns].to_numpy())):

@@ -16,9 +16,9 @@ from lockin_utils.capture.browser import Settings, Tab, Unusable, first_line, la
 from lockin_utils.capture.moves import Chooser, Control, Move, View, by_name, windows
 from lockin_utils.capture.sources import Page
 from lockin_utils.errors import LockinError
-from lockin_utils.stimuli.annotations import CORNERS
-from lockin_utils.stimuli.items import EARLIER
+from lockin_utils.stimuli.annotations import CORNERS, EARLIER
 from lockin_utils.storage.files import digest, write_atomic
+from lockin_utils.storage.tables import to_csv
 
 SCROLL_STEPS = 8
 GROUPS = 6
@@ -122,7 +122,7 @@ def _write(page: Page, photo: Photo, out: Path, scale: float) -> list[dict[str, 
             earlier_box = [round(value * scale) for value in target[then].box]
             row = {"image": images[now], "target": target[now].name, **dict(zip(CORNERS, box, strict=True))}
             row |= {"earlier": images[then], **dict(zip(EARLIER, earlier_box, strict=True))}
-            rows.append(row | {"scene": page.name, "move": photo.move.kind, "kind": target[now].kind})
+            rows.append(row | {"scene": page.name, "move": photo.move.kind, "kind": target[now].kind, "unit": "pixels"})
     return rows
 
 
@@ -171,7 +171,7 @@ class Crawl:
                     continue
                 for photo in photos:
                     rows += _write(page, photo, self.out, self.settings.scale)
-                write_atomic(self.out / "items.csv", pd.DataFrame(rows).to_csv(index=False, lineterminator="\n"))
+                write_atomic(self.out / "items.csv", to_csv(pd.DataFrame(rows)))
         if not rows:
             raise LockinError("No page gave an item, so nothing was written.")
         return skipped

@@ -89,9 +89,8 @@ def capture(args: argparse.Namespace) -> int:
     skipped = Crawl(args.out, settings, chooser, args.moves, args.moves_per_page).run(pages)
     write_sheet(read_dataset(items_file, args.task), sheet)
     items = pd.read_csv(items_file)
-    print(
-        f"{len(items)} items on {items.image.nunique()} screenshots, from {len(pages) - len(skipped)} of {len(pages)} pages."
-    )
+    captured = f"{len(pages) - len(skipped)} of {len(pages)} pages"
+    print(f"{len(items)} items on {items.image.nunique()} screenshots, from {captured}.")
     for title, column in (("Moves", items.move), ("Controls", items.kind)):
         print(f"{title}: " + ", ".join(f"{name} {count}" for name, count in column.value_counts().items()))
     print(f"Look at {sheet}, then give {items_file} as `dataset` in a params file.")

@@ -6,38 +6,41 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from lockin_utils.analysis.claims import Gate, grounding
+from lockin_utils.analysis.gate import DOES_NOT, GROUNDS, TOO_FEW, Gate, grounding
 from lockin_utils.analysis.scoring import against, answer_offsets, score
 from lockin_utils.analysis.stats import estimate
+from lockin_utils.guard import LEAST_MASS
 from lockin_utils.model.edits import Edit
-from lockin_utils.stimuli.images import open_image
+from lockin_utils.stimuli.images import open_screenshot
 from lockin_utils.study import plan
-from lockin_utils.study.measuring import query_of
+from lockin_utils.study.keys import query_of
 from lockin_utils.study.run import Run
 
 SECONDS = 50
 MOST_SCENES = 40
-LEAST_MASS = 0.1
+OUTLOOKS = {GROUNDS: (True, "seems to ground"), TOO_FEW: (None, TOO_FEW), DOES_NOT: (False, "does not seem to ground")}
 # Per item of the subsample, from `plan`: prompts read, and edits in units of one late-layer replay.
 FOLLOW_UP_PROMPTS, FOLLOW_UP_EDITS, SWEEP_EDITS = 17, 60, 280
 
 
 def _sample(run: Run) -> tuple[pd.DataFrame, dict[str, float]]:
     """Scored reference and stale trials of as many scenes as the time allows, and the seconds that each step takes."""
-    engine, design = run.meter.engine, run.design
-    design = design[(design.condition == "irrelevant") | (design.force == 3)]
-    parts, spent, start = [], np.zeros(2), time.monotonic()
+    engine = run.meter.engine
+    design = run.design.query("condition == 'irrelevant' or force == 3")
+    parts = []
+    spent = np.zeros(2)  # on images, and on prompts
+    start = time.monotonic()
     for _, trials in design.sample(frac=1, random_state=0).groupby("image", sort=False):
         began = time.monotonic()
-        screen = engine.see(open_image(run.folder / trials.image.iloc[0]))
+        screen = engine.see(open_screenshot(run.folder / trials.image.iloc[0]))
         seen = time.monotonic()
-        cases = engine.read(screen, [query_of(trial) for trial in trials.to_dict("records")])
+        primed = engine.read(screen, [query_of(trial) for trial in trials.to_dict("records")])
         spent += seen - began, time.monotonic() - seen
-        parts.append(run.with_logits(trials, [vars(case.reading) for case in cases]))
+        parts.append(run.with_logits(trials, [vars(each.reading) for each in primed]))
         if len(parts) >= MOST_SCENES or (len(parts) > 2 and time.monotonic() - start > SECONDS):
             break
     began = time.monotonic()
-    engine.replay(cases[0], [Edit(run.layers, np.zeros((len(run.layers), engine.width)))] * 32)
+    engine.replay(primed[0], [Edit(run.layers, np.zeros((len(run.layers), engine.width)))] * 32)
     trials = pd.concat(parts)
     seconds = {
         "image": spent[0] / len(parts),
@@ -48,17 +51,21 @@ def _sample(run: Run) -> tuple[pd.DataFrame, dict[str, float]]:
 
 
 def _cost(run: Run, clean: float, seconds: dict[str, float]) -> str:
-    items, card, extra = run.items, run.meter.card, len(plan.subsample(run))
-    primed, images = (items.cohort == "behavior").sum() * (extra > 0), items.image.nunique()
+    items, card = run.items, run.meter.card
+    extra = len(plan.subsample(run))
+    behavior = (items.cohort == "behavior").sum()
+    primed = behavior * len(plan.PRIMERS) if extra else 0
+    images = items.image.nunique()
+    clean = clean if run.has_geometry else 0
     edited_images = max(images * (1 - (1 - clean) ** (len(items) / images)), extra * images / len(items))
     counts = {
         "image": images + edited_images,
-        "prompt": len(run.design) + primed + clean * len(items) + FOLLOW_UP_PROMPTS * extra,
+        "prompt": len(run.design) + behavior + primed + clean * len(items) + FOLLOW_UP_PROMPTS * extra,
         "edit": clean * len(items) * 2 * (6 + run.params.analysis.draws)
         + extra * (FOLLOW_UP_EDITS + clean * SWEEP_EDITS),
     }
     minutes = sum(counts[step] * seconds[step] for step in counts) / 60
-    states = sum(len(job.fields) - 1 for job in run.state_jobs()) + primed * (len(run.layers) + 2 * card["depth"])
+    states = sum(len(job.fields) - 1 for job in run.state_jobs()) + primed * (len(run.layers) + card["depth"])
     scenes = sum(path.stat().st_size for path in (run.folder / "scenes").rglob("*") if path.is_file())
     megabytes = (2 * states * card["width"] + scenes) / 1e6 + 6  # the last for tables, figures and notebooks
     return f"about {minutes + 2:.0f} min on this device from nothing, and {megabytes:.0f} MB of disk"
@@ -66,6 +73,7 @@ def _cost(run: Run, clean: float, seconds: dict[str, float]) -> str:
 
 def _findings(run: Run) -> Iterator[tuple[bool | None, str, str]]:
     card, rule = run.meter.card, run.params.rule
+    _ = run.layers  # refuses a rank that the model cannot have
     yield (
         True,
         "model",
@@ -79,26 +87,16 @@ def _findings(run: Run) -> Iterator[tuple[bool | None, str, str]]:
         "" if mass >= LEAST_MASS else "; the model wants to say something else, so change prompts.prefill or .question"
     )
     yield mass >= LEAST_MASS, "options", f"{options} are single tokens and hold {mass:.0%} of the probability{advice}"
-    table = grounding(reference)
-    gate, leading = Gate.from_table(table, rule), table[table.rule == rule]
-    hopeful = not (leading.accuracy <= leading.chance).any()
-    verdict = "seems to ground" if gate.passed else "too few scenes to tell" if hopeful else "does not seem to ground"
-    if not hopeful and Gate.from_table(table, "calibrated").passed:
-        verdict += " under the raw rule, but does with `rule: calibrated`"
-    yield (
-        gate.passed or (None if hopeful else False),
-        "grounding",
-        f"{verdict}, on {reference.scene.nunique()} scenes. {gate.detail}",
-    )
+    gate = Gate.from_table(grounding(reference), rule)
+    good, outlook = OUTLOOKS[gate.outcome]
+    yield good, "grounding", f"{outlook}, on {reference.scene.nunique()} scenes. {gate.detail}"
     pairs = against(trials[trials.condition == "stale"], reference)
-    rate, size = estimate(pairs[pairs.rule == rule], "clean").iloc[0], (run.items.cohort == "geometry").sum()
-    advice = "" if rate.clean else "; try a harder scenes.level"
-    span = f"{rate.clean_low * size:.0f} to {rate.clean_high * size:.0f}"
-    yield (
-        bool(rate.clean) or None,
-        "clean cases",
-        f"about {rate.clean * size:.0f} ({span}) of {size} geometry items{advice}",
-    )
+    rate = estimate(pairs[pairs.rule == rule], "clean").iloc[0]
+    cohort = "geometry" if run.has_geometry else "behavior"
+    size = (run.items.cohort == cohort).sum()
+    advice = "" if rate.clean else "; try harder screens"
+    expected = f"about {rate.clean * size:.0f} ({rate.clean_low * size:.0f} to {rate.clean_high * size:.0f})"
+    yield bool(rate.clean) or None, "clean cases", f"{expected} of {size} {cohort} items{advice}"
     yield True, "cost", _cost(run, pairs.groupby("item").clean.any().mean(), seconds)
 
 

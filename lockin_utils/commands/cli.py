@@ -5,12 +5,13 @@ import os
 import re
 import sys
 from collections.abc import Sequence
+from importlib.metadata import version
 from pathlib import Path
 from typing import get_args
 
 from lockin_utils.commands import capture as capturing
 from lockin_utils.errors import LockinError
-from lockin_utils.params import BoxFormat
+from lockin_utils.params import BoxFormat, check_unit
 from lockin_utils.tasks import TASKS
 
 
@@ -23,13 +24,14 @@ def _run(args: argparse.Namespace) -> int:
 
 
 def _measure(args: argparse.Namespace) -> int:
+    from lockin_utils.study.opening import open_in, read_source
     from lockin_utils.study.phases import measure
-    from lockin_utils.study.run import open_run
 
-    run = open_run(args.params, args.out, refresh=args.shard[1] == 1)
+    params, folder = read_source(args.params, args.out)
+    run = open_in(params, folder, as_stored=args.params.is_dir())
     if measure(run, *args.shard):
         run.write_manifest()
-        print(f"{run.folder} is fully measured. `lockin run` now only executes the notebooks.")
+        print(f"{folder} is fully measured. `lockin run` now only executes the notebooks.")
     else:
         print("This shard has done what it can. Edits need every shard's states: when those are in, run it again.")
     return 0
@@ -37,16 +39,17 @@ def _measure(args: argparse.Namespace) -> int:
 
 def _check(args: argparse.Namespace) -> int:
     from lockin_utils.commands.check import check
-    from lockin_utils.study.run import open_run
+    from lockin_utils.study.opening import open_in, read_source
 
-    return 0 if check(open_run(args.params, args.out, refresh=True)) else 1
+    params, folder = read_source(args.params, args.out)
+    return 0 if check(open_in(params, folder, as_stored=args.params.is_dir())) else 1
 
 
 def _data(args: argparse.Namespace) -> int:
     from lockin_utils.commands.preview import as_json, as_text, write_sheet
     from lockin_utils.stimuli.datasets import read_dataset
 
-    dataset = read_dataset(args.file, args.task, args.box, args.images, args.window)
+    dataset = read_dataset(args.file, args.task, args.box, args.images, args.window, args.unit)
     print(as_json(dataset) if args.json else as_text(dataset))
     if args.json:
         print(f"Boxes are {dataset.convention}.", file=sys.stderr)
@@ -74,7 +77,7 @@ def _figures(args: argparse.Namespace) -> int:
         if not (names := plots.available(folder)):
             raise LockinError(f"{folder} holds no tables to draw. Run its params file first.")
         for name in names:
-            plots.draw(folder, name)
+            plots.draw(folder, name, replace=True)
         print(f"{len(names)} figures in {folder / 'figures'}")
     return 0
 
@@ -99,9 +102,18 @@ def _shard(text: str) -> tuple[int, int]:
     return int(found[1]), int(found[2])
 
 
+def _unit(text: str) -> str:
+    try:
+        return check_unit(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="lockin", description="Study visual lock-in in a vision-language model.")
-    subparsers, commands = parser.add_subparsers(required=True, metavar="COMMAND"), {}
+    parser.add_argument("--version", action="version", version=f"lockin {version('visual-lockin')}")
+    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
+    commands = {}
     for action, purpose in {
         _run: "measure what is missing, execute the notebooks and write the report",
         _check: "try a params file in a minute or two, and estimate its study",
@@ -110,13 +122,13 @@ def _parser() -> argparse.ArgumentParser:
         _data: "show what is understood of an annotation file",
         _compare: "set finished studies side by side",
         _figures: "rebuild the figures from the stored tables",
-        _init: "lay out the notebooks, params and Makefile in a folder",
+        _init: "lay out the notebooks, params, pages and Makefile in a folder",
         _lab: "open JupyterLab on the notebooks",
     }.items():
         commands[action] = subparsers.add_parser(action.__name__[1:], help=purpose, description=purpose)
         commands[action].set_defaults(action=action)
     for action in (_run, _check, _measure):
-        commands[action].add_argument("params", type=Path, help="a params file")
+        commands[action].add_argument("params", type=Path, help="a params file, or a study's folder")
         commands[action].add_argument("--out", type=Path, help="the study's folder (default: outputs/<file's name>)")
     for action in (_compare, _figures):
         commands[action].add_argument("runs", type=Path, nargs="+", help="studies' folders")
@@ -126,9 +138,10 @@ def _parser() -> argparse.ArgumentParser:
     commands[_init].add_argument("folder", type=Path, nargs="?", default=Path())
     capturing.add_flags(commands[_capture])
     data = commands[_data].add_argument
-    data("file", type=Path, help="a CSV, JSON Lines, JSON or parquet file, or a folder of the last two")
+    data("file", type=Path, help="CSV, JSON Lines, JSON, COCO, labelme or parquet; or a folder of such JSON or parquet")
     data("--task", choices=TASKS, default="vertical")
     data("--box", choices=get_args(BoxFormat), help="what a box's numbers mean (01: fractions of the image)")
+    data("--unit", type=_unit, help="what they count: pixels, fractions, percent, 1000, 1280x720 or 2x")
     data("--images", type=Path, help="the folder that image names start from")
     data("--window", type=int, metavar="PX", help="crop around each target, once to either side")
     data("--json", action="store_true", help="print the items and the skipped records as JSON")

@@ -1,21 +1,31 @@
 """A study from its params file to its report."""
 
+import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 import filelock
+from nbformat import NotebookNode
 
 from lockin_utils import plots
-from lockin_utils.commands import project, slurm
-from lockin_utils.commands.batch import execute, relative
-from lockin_utils.errors import LockinError
-from lockin_utils.params import load_params
+from lockin_utils.commands import batch, project, slurm
+from lockin_utils.errors import LockinError, tell
+from lockin_utils.guard import load_guard
 from lockin_utils.report import write_latex, write_report
-from lockin_utils.study import phases
-from lockin_utils.study.run import default_folder, open_run, read_manifest
+from lockin_utils.stimuli.items import copy_scenes
+from lockin_utils.storage import publishing
+from lockin_utils.storage.files import relative
+from lockin_utils.storage.manifest import read_manifest, write_manifest
+from lockin_utils.study import comparing, phases, plan
+from lockin_utils.study.cases import case_table
+from lockin_utils.study.measuring import may_measure
+from lockin_utils.study.opening import default_folder, open_in, read_source
+from lockin_utils.study.run import Run
 
-NOTEBOOKS = ("01_behavior", "02_prior_force_sweep", "03_geometry", "04_recurrence", "05_intervention")
+BEHAVIOR = ("01_behavior", "02_prior_force_sweep")
+GEOMETRY = ("03_geometry", "04_recurrence")
+EDITS = ("05_intervention",)
 FOLLOW_UPS = ("06_controls", "07_guard")
 
 
@@ -32,47 +42,86 @@ def _alone_in(folder: Path) -> Iterator[None]:
         yield
 
 
-def _drop_follow_ups(folder: Path) -> None:
-    """Remove what an earlier run with a subsample left, so that it is not reported beside other params."""
-    names = [*plots.FOLLOW_UPS, *(table for name in plots.FOLLOW_UPS for table in plots.sources(name))]
-    places = ("notebooks/{}.ipynb", "figures/{}.png", "figures/{}.pdf", "tables/{}.csv", "tables/claims/{}.csv")
-    for name in (*names, *FOLLOW_UPS, "guard_scores", "guard_selection", "transfer_grounding"):
-        for place in (*places, "tables/latex/{}.tex"):
-            (folder / place.format(name)).unlink(missing_ok=True)
-    (folder / "guard.safetensors").unlink(missing_ok=True)
+def notebooks_of(run: Run) -> list[str]:
+    names = list(BEHAVIOR)
+    if run.has_geometry:
+        names += GEOMETRY
+    if plan.has_edits(run):
+        names += EDITS
+    if plan.follows_up(run):
+        names += FOLLOW_UPS
+    return names
 
 
-def run_study(params_file: Path, out: Path | None = None, on_slurm: bool = False) -> Path:
+def _execute_into(draft: Run, folder: Path, notebooks: dict[str, NotebookNode]) -> None:
+    """The notebooks open the draft by its manifest, so the params file may change meanwhile."""
+    draft.write_manifest()
+    for name in notebooks_of(draft):
+        file = f"{name}.ipynb"
+        parameters: dict[str, object] = {"PARAMS": f"../{draft.folder.name}", "OUT": None, "CHANGES": {}}
+        executed = batch.execute(batch.with_parameters(notebooks[name], parameters, file), file, folder / "notebooks")
+        batch.store(batch.with_parameters(executed, {"PARAMS": ".."}, file), draft.folder / "notebooks" / file)
+        if "grounding" not in draft.tables:
+            raise LockinError(
+                f"{file} did not save its tables for these settings. Did the checkpoint change meanwhile?"
+            )
+
+
+def _finish(draft: Run, folder: Path) -> None:
+    if "cases" not in draft.tables:  # 05 saves them with their geometry
+        draft.tables.save("cases", case_table(draft))
+    draft.tables.save("claims", draft.tables.claims())
+    if "example" in draft.tables:
+        plots.draw(draft.folder, "example")  # the figure with a user's label: a font that it lacks is named here, once
+    old_guard, new_guard = folder / publishing.GUARD, draft.folder / publishing.GUARD
+    if old_guard.exists() and new_guard.exists() and load_guard(new_guard).is_like(old_guard):
+        shutil.copyfile(old_guard, new_guard)
+    elif new_guard.exists():
+        load_guard(new_guard).save(new_guard, opened_from=folder)
+    write_manifest(draft.folder, draft.tables.manifest(folder) | {"tables": draft.tables.names()})
+    write_latex(draft.folder)
+    write_report(draft.folder)
+
+
+def run_study(source: Path, out: Path | None = None, on_slurm: bool = False) -> Path:
     """Measure what is missing, execute the notebooks and write the report. Returns the study's folder."""
-    load_params(params_file)
+    params, folder = read_source(source, out)
     if on_slurm:
         slurm.require_slurm()
-    folder = out or default_folder(params_file)
-    read_manifest(folder)
+    read_manifest(folder)  # a newer format is refused before anything is written
+    project_folder = Path() if source.is_dir() else default_folder(source).parent.parent
+    names = BEHAVIOR + GEOMETRY + EDITS + FOLLOW_UPS
+    notebooks = {name: batch.read_notebook(project.notebook(name, project_folder)) for name in names}
     with _alone_in(folder):
-        run = open_run(params_file, folder, refresh=True)
+        run = open_in(params, folder, as_stored=source.is_dir())
         if on_slurm:
-            slurm.measure_on_slurm(run, params_file)
-        else:
+            slurm.measure_on_slurm(run, folder)
+        elif may_measure():  # else the notebooks find out whether they have all that they need
             phases.measure(run)
-        run.write_manifest()
-        if not phases.follows_up(run):
-            _drop_follow_ups(folder)
-        stored, home = folder / "notebooks", default_folder(params_file).parent.parent
-        for name in NOTEBOOKS + FOLLOW_UPS * phases.follows_up(run):
-            execute(project.notebook(name, home), stored, {"PARAMS": relative(params_file, stored), "OUT": ".."})
-        run.tables.save("claims", run.tables.claims())
-        write_latex(run.tables)
-        write_report(folder)
+        draft = Run(run.settings, run.items, publishing.new_draft(folder), run.meter.store)
+        try:
+            copy_scenes(run.folder, draft.folder)
+            _execute_into(draft, folder, notebooks)
+            _finish(draft, folder)
+            leftovers = publishing.publish(folder, same_settings=run.folder == folder)
+        finally:
+            shutil.rmtree(folder / publishing.DRAFT, ignore_errors=True)
+        if run.folder != folder and not publishing.has_results(run.folder):
+            shutil.rmtree(run.folder)  # it held the new screenshots while the old study stood
+    if leftovers:
+        kept_in = folder / publishing.LEFTOVERS
+        tell(f"{len(leftovers)} results of the old settings have no new version. They are in {kept_in}.")
     return folder
 
 
 def compare(folders: Sequence[Path], out: Path) -> None:
-    for folder in folders:
-        if not read_manifest(folder):
-            raise LockinError(f"{folder} holds no study. Run its params file first.")
-    if len({folder.resolve().name for folder in folders}) < len(folders):
-        raise LockinError("Runs are told apart by their folders' names, and two of these have the same name.")
+    if unlike := comparing.unlike_settings(comparing.name_studies(folders)):
+        tell(unlike)
+    if read_manifest(out):
+        raise LockinError(f"{out} holds a study, whose tables the comparison would replace. Choose another --out.")
+    file = "compare_models.ipynb"
+    notebook = batch.read_notebook(project.notebook("compare_models", Path()))
     with _alone_in(out):
-        runs = [relative(folder, out / "notebooks") for folder in folders]
-        execute(project.notebook("compare_models", Path()), out / "notebooks", {"RUNS": runs, "OUT": ".."})
+        parameters = {"RUNS": [relative(folder, out / "notebooks") for folder in folders], "OUT": ".."}
+        executed = batch.execute(batch.with_parameters(notebook, parameters, file), file, out / "notebooks")
+        batch.store(executed, out / "notebooks" / file)

@@ -1,4 +1,4 @@
-"""The notebooks, params and Makefile that ship with the package, and a working folder made of them."""
+"""The notebooks, params, pages and Makefile that ship with the package, and a working folder made of them."""
 
 from pathlib import Path
 
@@ -21,6 +21,7 @@ def lay_out(folder: Path) -> tuple[list[Path], list[Path]]:
     for source in [
         *sorted(SHIPPED.glob("notebooks/*.ipynb")),
         *sorted(SHIPPED.glob("params/*.yaml")),
+        *sorted(path for path in SHIPPED.glob("data/pages/**/*") if path.is_file()),
         SHIPPED / "Makefile",
     ]:
         target = folder / source.relative_to(SHIPPED)

@@ -4,7 +4,10 @@ import shutil
 import sys
 from pathlib import Path
 
-from lockin_utils.errors import LockinError
+import yaml
+
+from lockin_utils.errors import LockinError, tell
+from lockin_utils.storage.files import write_atomic
 from lockin_utils.study.phases import next_phase, shard_of
 from lockin_utils.study.run import Run
 
@@ -26,13 +29,16 @@ def _busy_shards(run: Run) -> tuple[str, list[int]]:
     return phase, sorted({owners[job.scene] for job in jobs})
 
 
-def measure_on_slurm(run: Run, params_file: Path) -> None:
+def measure_on_slurm(run: Run, folder: Path) -> None:
     """Submit an array for the states and then one for the edits, each only for the shards that lack something."""
     try:
         import submitit
     except ImportError:
         raise LockinError("--slurm needs submitit, the `slurm` extra. Run `pip install submitit`.") from None
-    settings, logs = run.params.slurm, run.folder.resolve() / "slurm"
+    settings = run.params.slurm
+    logs = folder.resolve() / "slurm"
+    params_file = logs / "params.yaml"  # the user's own file may change while the tasks wait
+    write_atomic(params_file, yaml.safe_dump(run.settings.params.model_dump(exclude_unset=True), allow_unicode=True))
     executor = submitit.SlurmExecutor(logs)  # AutoExecutor would fall back to this machine without a word
     wanted = {"partition": settings.partition, "account": settings.account, "gpus_per_node": settings.gpus}
     wanted |= {
@@ -40,14 +46,16 @@ def measure_on_slurm(run: Run, params_file: Path) -> None:
         "cpus_per_task": settings.cpus,
         "mem": settings.memory_gb and f"{settings.memory_gb}G",
     }
-    executor.update_parameters(job_name=f"lockin-{run.name}", **{key: value for key, value in wanted.items() if value})
-    command = [sys.executable, "-m", "lockin_utils", "measure", str(params_file.resolve()), "--out", str(logs.parent)]
+    executor.update_parameters(
+        job_name=f"lockin-{logs.parent.name}", **{key: value for key, value in wanted.items() if value}
+    )
+    command = [sys.executable, "-m", "lockin_utils", "measure", str(params_file), "--out", str(logs.parent)]
     for _ in range(4):  # states, the scratch states of a rerun, edits, and the look that finds nothing left
         run.meter.store.refresh()
         phase, shards = _busy_shards(run)
         if not shards:
             return
-        print(f"{phase}: submitting shards {', '.join(map(str, shards))} of {settings.shards}.", file=sys.stderr)
+        tell(f"{phase}: submitting shards {', '.join(map(str, shards))} of {settings.shards}.")
         try:
             with executor.batch():
                 tasks = [[*command, "--shard", f"{shard}/{settings.shards}"] for shard in shards]
@@ -66,4 +74,4 @@ def measure_on_slurm(run: Run, params_file: Path) -> None:
                 f"{len(failures)} of {len(jobs)} Slurm tasks did not finish; their logs are in {logs}. "
                 f"Finished scenes are kept, and running again submits only the rest. {reason}"
             )
-    raise LockinError(f"The Slurm tasks ended, but their results are not in {run.folder}. Is it on a shared disk?")
+    raise LockinError(f"The Slurm tasks ended, but their results are not in {folder}. Is it on a shared disk?")

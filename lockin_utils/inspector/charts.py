@@ -37,6 +37,8 @@ def against_force(axes: Axes, view: View) -> None:
 
 def in_directions(axes: Axes, view: View) -> None:
     shares = view.case.filter(like="share_").astype(float)
+    if shares.empty:
+        return _nothing(axes, "This study has\nno fitted directions.")
     bars = axes.bar(shares.index.str.removeprefix("share_"), shares, 0.6, color=BLUE)
     axes.bar_label(bars, fmt="{:.0%}", padding=1)
     axes.set_title("Δz in the Prior Directions", loc="left")
@@ -57,7 +59,7 @@ def among_others(axes: Axes, view: View) -> None:
 def after_edits(axes: Axes, view: View) -> None:
     edits = view.edits
     if edits.empty:
-        return _nothing(axes, "No arm ran on this case:\nonly clean cases are edited.")
+        return _nothing(axes, "No arm ran on this case:\nonly clean cases are edited,\nif the study has edits.")
     arms = list(edits.arm.unique())
     for (_, rows), marker, shift in zip(edits.groupby("mode"), "so", (0.17, -0.17), strict=True):
         shades = [COLOURS[arm] for arm in rows.arm]
@@ -85,7 +87,8 @@ ON_PAGE: Any = dict.fromkeys(("text.color", "axes.edgecolor", "axes.labelcolor",
 @lru_cache(maxsize=256)
 def _svg(chart: Callable[[Axes, View], None], study: Study, item: str, force: int) -> str:
     with themed(), matplotlib.rc_context(ON_PAGE):
-        figure, text = Figure((2.75, 2.15)), io.StringIO()
+        figure = Figure((2.75, 2.15))
+        text = io.StringIO()
         left = 0.39 if chart is after_edits else 0.16
         chart(figure.add_axes((left, 0.21, 0.97 - left, 0.66)), View.of(study, item, force))
         figure.savefig(text, format="svg", transparent=True)
@@ -98,7 +101,8 @@ def svgs(view: View) -> list[str]:
 
 def whole_figure(views: Sequence[View]) -> Figure:
     """The screens and the note, then a row of charts for each model."""
-    figure, first = Figure((11.5, 2.9 + 2.6 * len(views))), views[0]
+    figure = Figure((11.5, 2.9 + 2.6 * len(views)))
+    first = views[0]
     head, *rows = figure.subfigures(1 + len(views), squeeze=False).ravel()
     *frames, words = head.subplots(1, 3, width_ratios=[1, 1, 2])
     for axes, title, screen in zip(
@@ -110,13 +114,17 @@ def whole_figure(views: Sequence[View]) -> Figure:
             axes.imshow(screen)
     lines = [f"Case {first.case['item']}", textwrap.fill(first.trial.note, 64), first.case.question, ""]
     for view in views:
+        if not view.study.gate.passed:
+            lines.append(textwrap.fill(f"{view.study.name}. {view.study.gate.headline}", 64))
         for shown in view.decisions:
             shares = ", ".join(f"{option} {share:.0%}" for option, (share, _) in shown["options"].items())
             lines.append(f"{view.study.name}. {shown['title']}: {shares}")
     words.set_axis_off()
     words.text(0, 0.5, "\n".join(lines), va="center", linespacing=1.6)
     for row, view in zip(rows, views, strict=True):
-        row.suptitle(f"{view.study.name}: {view.case.outcome} ({view.study.rule} rule)", weight="bold")
+        row.suptitle(
+            f"{view.study.name}: {view.outcome} at force {view.force:+d} ({view.study.rule} rule)", weight="bold"
+        )
         for chart, axes in zip(CHARTS, row.subplots(1, len(CHARTS)), strict=True):
             chart(axes, view)
     return figure

@@ -1,5 +1,6 @@
 """The inspector's controls, and what each one does."""
 
+import gc
 from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
@@ -14,23 +15,32 @@ from lockin_utils.inspector.stored import Study, View
 from lockin_utils.params import STRONGEST
 from lockin_utils.plots.style import label, themed, to_pdf, to_png
 from lockin_utils.storage.files import write_atomic
-from lockin_utils.study.arms import MODES
+from lockin_utils.study.arms import MODES, Arm
 from lockin_utils.study.cases import OUTCOMES
+from lockin_utils.study.comparing import name_studies
 
 ORDERS = {"largest drop first": ("margin_change", True), "smallest drop first": ("margin_change", False)}
+LOADING = page.message_html("Loading the model. The first time, it is downloaded.")
+COMPUTING = page.message_html("Computing…")
 
 
 def _finished(runs: str | Path | Sequence[str | Path]) -> dict[str, Path]:
     given = [Path(run) for run in ([runs] if isinstance(runs, str | Path) else runs)]
-    tables = [table for path in given for inside in ("", "*/") for table in path.glob(f"{inside}tables/cases.csv")]
-    if not tables:
-        raise LockinError(f"No finished study is in {', '.join(map(str, given))}. Make one with `lockin run`.")
-    return {table.parents[1].resolve().name: table.parents[1] for table in sorted(tables)}
+    folders = []
+    for path in given:
+        tables = [*path.glob("tables/cases.csv"), *path.glob("[!.]*/tables/cases.csv")]
+        if not tables:
+            raise LockinError(f"No finished study is in {path}. Check the name, or make one with `lockin run`.")
+        folders += [table.parents[1] for table in tables]
+    if not folders:
+        raise LockinError("Give at least one study's folder.")
+    return name_studies(sorted(folders))
 
 
 def _sized(kind: Any, description: str, width: int, **settings: Any) -> Any:
-    layout, style = {"width": f"{width}px", "margin": "2px 10px 2px 0"}, {"description_width": "initial"}
-    return kind(description=description, layout=layout, **({} if kind is ui.Button else {"style": style}), **settings)
+    if kind is not ui.Button:
+        settings["style"] = {"description_width": "initial"}
+    return kind(description=description, layout={"width": f"{width}px", "margin": "2px 10px 2px 0"}, **settings)
 
 
 def _or_none(word: str, values: Sequence[str]) -> list[tuple[str, str]]:
@@ -42,37 +52,52 @@ class Inspector(ui.VBox):
 
     def __init__(self, runs: str | Path | Sequence[str | Path] = "outputs") -> None:
         folders = _finished(runs)
-        self._study = cache(lambda name: Study(folders[name]))
+        self._study = cache(lambda name: Study(name, folders[name]))
         self._session: live.Session | None = None
-        self._matches, self._views, self._busy = list[str](), list[View](), False
-        self.run = _sized(ui.Dropdown, "Run", 170, options=list(folders), value=list(folders)[-1])
-        self.beside = _sized(ui.Dropdown, "Beside", 190, options=_or_none("no other run", list(folders)))
-        self.outcome = _sized(ui.Dropdown, "Outcome", 205, options=_or_none("any", OUTCOMES))
-        self.answer, self.label = _sized(ui.Dropdown, "Answer", 135), _sized(ui.Dropdown, "Label", 135)
-        self.order = _sized(ui.Dropdown, "Sort", 190, options=[*ORDERS, "by id"])
-        self.back, self.forward = _sized(ui.Button, "◀", 40), _sized(ui.Button, "▶", 40)
+        self._matches: list[str] = []
+        self._views: list[View] = []
+        self._item = ""  # the last case that was shown
+        self._chosen_force = STRONGEST  # the slider shows +3 on a case that was not swept
+        self._stored_note = ""  # any other text in the field is the user's, and stays
+        self._busy = False
+
+        self.run = _sized(ui.Dropdown, "Run", 215, options=list(folders), value=list(folders)[-1])
+        self.beside = _sized(ui.Dropdown, "Beside", 215, options=_or_none("no other run", list(folders)))
+        self.outcome = _sized(ui.Dropdown, "Outcome at +3", 225, options=_or_none("any", OUTCOMES))
+        self.answer = _sized(ui.Dropdown, "Answer", 125)
+        self.label = _sized(ui.Dropdown, "Label", 125)
+        self.order = _sized(ui.Dropdown, "Sort", 180, options=[*ORDERS, "by id"])
+        self.back = _sized(ui.Button, "◀ Previous", 92)
+        self.forward = _sized(ui.Button, "Next ▶", 72)
+        self.position = _sized(ui.Label, "", 76)
         self.case = _sized(ui.Text, "Case", 115, continuous_update=False)
-        self.force = _sized(ui.IntSlider, "Force", 240, min=-STRONGEST, max=STRONGEST, value=STRONGEST)
-        self.save, self.load = _sized(ui.Button, "Save figure", 100), _sized(ui.Button, "Load the model", 130)
-        self.note = _sized(ui.Text, "Your note", 700, continuous_update=False)
+        self.force = _sized(ui.IntSlider, "Force", 220, min=-STRONGEST, max=STRONGEST, value=STRONGEST)
+        self.save = _sized(ui.Button, "Save figure", 100)
+        self.load = _sized(ui.Button, "Load the model", 130)
+        self.note = _sized(ui.Text, "Note", 640, continuous_update=False)
         self.ask = _sized(ui.Button, "Ask", 70, button_style="primary")
+        self.reset = _sized(ui.Button, "Use the stored note", 150)
         self.arm = _sized(ui.Dropdown, "Arm", 200, options=[(label(name), name) for name in live.ARMS])
         self.mode = _sized(ui.Dropdown, "Mode", 140, options=MODES, value="live")
         self.rank = _sized(ui.IntSlider, "Rank", 230, min=1, continuous_update=False)
-        self.strength = _sized(ui.FloatSlider, "λ", 230, min=-1, max=2, step=0.05, value=1, continuous_update=False)
-        self.position, self.message, self.view, self.result = _sized(ui.Label, "", 80), ui.HTML(), ui.HTML(), ui.HTML()
+        self.strength = _sized(
+            ui.FloatSlider, "Strength λ", 280, min=-1, max=2, step=0.05, value=1, continuous_update=False
+        )
+        self.message, self.view, self.result = ui.HTML(), ui.HTML(), ui.HTML()
         self._live = ui.VBox()
         filters = [self.run, self.beside, self.outcome, self.answer, self.label]
         steps = [self.back, self.forward, self.position, self.case, self.order, self.force, self.save]
         rows = [ui.HBox(filters), ui.HBox(steps), self.message, self.view, self._live, self.result]
-        super().__init__([ui.HTML(page.style_html(), layout={"display": "none"}), *rows])
+        super().__init__([ui.HTML(page.style_html(), layout={"display": "none"}), *rows, ui.HTML(page.terms_html())])
         self.add_class("lockin")
 
         actions: list[tuple[Callable[[], None], list[Any]]] = [
             (self._open, [self.run]),
             (self._filter, [self.outcome, self.answer, self.label, self.order]),
             (self._jump, [self.case]),
-            (self._draw, [self.beside, self.force]),
+            (self._draw, [self.beside]),
+            (self._choose_force, [self.force]),
+            (self._reset_note, [self.reset]),
             (lambda: self._step(-1), [self.back]),
             (lambda: self._step(1), [self.forward]),
             (self._save, [self.save]),
@@ -82,7 +107,10 @@ class Inspector(ui.VBox):
         for action, controls in actions:
             for control in controls:
                 handler = self._handler(action)
-                control.on_click(handler) if isinstance(control, ui.Button) else control.observe(handler, "value")
+                if isinstance(control, ui.Button):
+                    control.on_click(handler)
+                else:
+                    control.observe(handler, "value")
         self._handler(self._open)(None)
 
     def _handler(self, action: Callable[[], None]) -> Callable[[Any], None]:
@@ -91,30 +119,47 @@ class Inspector(ui.VBox):
         def handle(_event: Any) -> None:
             if self._busy:
                 return
-            self._busy, self.message.value = True, ""
+            self._busy = True
+            self.message.value = ""
             try:
                 action()
             except Exception as error:
                 said = str(error) if isinstance(error, LockinError) else f"{type(error).__name__}: {error}"
-                shown = self.result if action in (self._load, self._attempt) else self.message
+                shown = self.result if self.result.value in (COMPUTING, LOADING) else self.message
                 shown.value = page.message_html(said, problem=True)
             finally:
                 self._busy = False
 
         return handle
 
+    @property
+    def _is_live(self) -> bool:
+        return self._session is not None and self._session.folder == self._study(self.run.value).folder
+
+    def _lay_out_live_panel(self) -> None:
+        if not (self._is_live and self._session):
+            self._live.children = [self.load]
+            return
+        rows = [[self.note, self.ask, self.reset]]
+        if self._session.run.has_geometry:
+            rows.append([self.arm, self.mode, self.rank, self.strength])
+        self._live.children = [ui.HBox(row) for row in rows]
+
     def _open(self) -> None:
-        self._session, self._live.children, self.result.value, self.view.value = None, [self.load], "", ""
+        self.view.value = ""
+        self._lay_out_live_panel()
         cases = self._study(self.run.value).cases
         for control, values in ((self.answer, cases.correct), (self.label, cases.target)):
-            kept, control.options = control.value, _or_none("any", sorted(set(values)))
+            kept = control.value
+            control.options = _or_none("any", sorted(set(values)))
             control.value = kept if kept in set(values) else ""
-        self._filter(self.case.value)
+        self._filter(self._item)
 
     def _filter(self, stay_on: str = "") -> None:
         cases = self._study(self.run.value).cases
         for column, control in (("outcome", self.outcome), ("correct", self.answer), ("target", self.label)):
-            cases = cases[cases[column] == control.value] if control.value else cases
+            if control.value:
+                cases = cases[cases[column] == control.value]
         if self.order.value in ORDERS:
             column, ascending = ORDERS[self.order.value]
             cases = cases.sort_values(column, ascending=ascending, kind="stable")
@@ -122,59 +167,100 @@ class Inspector(ui.VBox):
         self._show(stay_on if stay_on in self._matches else next(iter(self._matches), ""))
 
     def _jump(self) -> None:
-        item, cases = self.case.value.strip(), self._study(self.run.value).cases
+        item = self.case.value.strip()
+        cases = self._study(self.run.value).cases
         if item not in cases.index:
-            self.case.value = self._views[0].case["item"] if self._views else ""
+            self._clear("")
             raise LockinError(f"{self.run.value} has no case {item!r}. Ids look like {cases.index[0]}.")
-        if item not in self._matches:
+        is_filtered_out = item not in self._matches
+        if is_filtered_out:
             self.outcome.value = self.answer.value = self.label.value = ""
         self._filter(item)
+        if is_filtered_out:
+            self.message.value += page.message_html(f"The filters were cleared, because {item} does not match them.")
 
     def _step(self, by: int) -> None:
-        self._show(self._matches[(self._matches.index(self.case.value) + by) % len(self._matches)])
+        self._show(self._matches[(self._matches.index(self._item) + by) % len(self._matches)])
 
     def _show(self, item: str) -> None:
-        self.case.value, self.result.value = item, ""
+        self._item = self.case.value = item
         self.position.value = f"{self._matches.index(item) + 1 if item else 0} of {len(self._matches)}"
-        self.back.disabled = self.forward.disabled = self.save.disabled = not item
-        self.note.value = self._study(self.run.value).cases.note.get(item, "")
+        self.back.disabled = self.forward.disabled = not item
         self._draw()
 
+    def _clear(self, message: str) -> None:
+        self._views = []
+        self.view.value = page.message_html(message)
+        self.result.value = ""
+        self.save.disabled = True
+
     def _draw(self) -> None:
-        study, item = self._study(self.run.value), self.case.value
-        if not item:
-            self._views, self.view.value = [], page.message_html("No case matches these filters.")
-            return
-        self._views = [first := View.of(study, item, self.force.value)]
-        self.force.value, self.force.disabled = first.force, len(first.sweep) == 1
-        if self.beside.value and study.shares_case(other := self._study(self.beside.value), item):
-            self._views.append(View.of(other, item, first.force))
+        if not self._item:
+            return self._clear("No case matches these filters.")
+        study = self._study(self.run.value)
+        first = View.of(study, self._item, self._chosen_force)
+        self._views = [first]
+        if self.beside.value and study.shares_case(other := self._study(self.beside.value), self._item):
+            self._views.append(View.of(other, self._item, first.force))
         elif self.beside.value:
             self.message.value = page.message_html(f"{self.beside.value} was not run on this screenshot and target.")
+        if self.note.value == self._stored_note:
+            self.note.value = first.trial.note
+        self._stored_note = first.trial.note
+        self.case.value = self._item
+        self.force.value = first.force
+        self.force.disabled = len(first.sweep) == 1
+        self.save.disabled = False
+        self.result.value = ""
         self.view.value = page.case_html(self._views)
 
+    def _choose_force(self) -> None:
+        self._chosen_force = self.force.value
+        self._draw()
+        if self._is_live and self._views:
+            self._attempt()
+
+    def _reset_note(self) -> None:
+        self.note.value = self._stored_note
+        self._attempt()
+
     def _save(self) -> None:
+        if not self._views:
+            raise LockinError("No case is shown, so nothing was saved.")
         first = self._views[0]
-        name = "-".join([*(view.study.name for view in self._views), first.case["item"], f"force{first.force}"])
+        studies = [view.study.name.replace("/", "-") for view in self._views]
+        name = "-".join([*studies, first.case["item"], f"force{first.force}"])
         folder = first.study.folder / "saved"
         with themed():
             figure = whole_figure(self._views)
-            write_atomic(folder / f"{name}.png", to_png(figure))
+            write_atomic(folder / f"{name}.png", to_png(figure, colours=None))
             write_atomic(folder / f"{name}.pdf", to_pdf(figure))
         self.message.value = page.message_html(f"Saved {folder / name}.png and .pdf.")
 
     def _load(self) -> None:
-        self.result.value = page.message_html("Loading the model. The first time, it is downloaded.")
-        self._session = live.Session(self._study(self.run.value).folder)
-        analysis = self._session.run.params.analysis
-        self.rank.max, self.rank.value = max(analysis.rank, *analysis.ranks), analysis.rank
-        rows = [self.note, self.ask], [self.arm, self.mode, self.rank, self.strength]
-        self._live.children = [ui.HBox(row) for row in rows]
+        """One model is in memory at a time."""
+        if not self._is_live:
+            self.result.value = LOADING
+            session = live.Session(self._study(self.run.value).folder)
+            if self._session:
+                session.borrow_model(self._session)
+            self._session = None
+            gc.collect()  # a session's caches refer back to it
+            session.load()
+            self._session = session
+            analysis = session.run.params.analysis
+            self.rank.max = max(analysis.rank, *analysis.ranks)
+            self.rank.value = analysis.rank
+            self._lay_out_live_panel()
         self._attempt()
 
     def _attempt(self) -> None:
-        if not (self._session and self.case.value):
+        if not (self._is_live and self._session and self._views):
             raise LockinError("Load the model and choose a case first.")
-        settings = self.note.value, self.arm.value, self.mode.value, self.rank.value, self.strength.value
-        decisions = self._session.attempt(self.case.value, *settings)
-        self.result.value = page.decisions_html(decisions, self._session.run.params.rule)
+        self.result.value = COMPUTING
+        run = self._session.run
+        is_stored = self.note.value == self._stored_note
+        title = f"The stored note, force {self.force.value:+d}" if is_stored else "Your note (Force does not change it)"
+        arm = Arm(self.arm.value, self.mode.value, self.rank.value, self.strength.value, run.layers)
+        decisions = self._session.attempt(self._item, self.note.value, title, arm)
+        self.result.value = page.decisions_html(decisions, run.params.rule)

@@ -7,7 +7,7 @@ from typing import Any
 from lockin_utils.inspector.charts import svgs
 from lockin_utils.inspector.stored import Study, View
 from lockin_utils.plots.screens import case_screens
-from lockin_utils.report import TEMPLATES, data_url
+from lockin_utils.report.page import TEMPLATES, data_url
 
 
 @lru_cache(maxsize=16)
@@ -33,6 +33,10 @@ def decisions_html(decisions: Sequence[dict[str, Any]], rule: str) -> str:
 
 def message_html(text: str, problem: bool = False) -> str:
     return str(_macros().message(text, problem)) if text else ""
+
+
+def terms_html() -> str:
+    return str(_macros().explanations())
 
 
 def style_html() -> str:

@@ -9,9 +9,9 @@ import pandas as pd
 import scipy.special
 
 from lockin_utils.analysis.scoring import answer_offsets, by_rule, logit_columns
-from lockin_utils.report import stored_gate
 from lockin_utils.storage.tables import Tables
-from lockin_utils.study.comparing import screen_identity
+from lockin_utils.study.cases import LOCKED, OTHER, STAYED, WRONG
+from lockin_utils.study.comparing import screen_identity, stored_gate
 
 
 def decision(title: str, trial: pd.Series, offsets: pd.Series) -> dict[str, Any]:
@@ -23,23 +23,24 @@ def decision(title: str, trial: pd.Series, offsets: pd.Series) -> dict[str, Any]
 
 
 class Study:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, name: str, folder: Path) -> None:
         tables = Tables(folder / "tables")
-        self.folder, self.name = folder, folder.resolve().name
+        trials = tables["trials"]
+        self.name = name
+        self.folder = folder
         self.gate, self.rule = stored_gate(folder)
-        self.cases, self.edits, trials = (
-            tables["cases"].set_index("item", drop=False),
-            tables["edits"],
-            tables["trials"],
-        )
+        self.cases = tables["cases"].set_index("item", drop=False)
+        self.edits = tables["edits"] if "edits" in tables else pd.DataFrame(columns=["item"])
         self.guard = tables["guard_scores"].set_index(["item", "force"]) if "guard_scores" in tables else None
-        offsets = answer_offsets(trials[trials.condition == "irrelevant"])
-        self.offsets = offsets[logit_columns(trials)] * (self.rule == "calibrated")
+        offsets = answer_offsets(trials[trials.condition == "irrelevant"])[logit_columns(trials)]
+        self.offsets = offsets if self.rule == "calibrated" else 0 * offsets
         self.trials = by_rule(trials).query(f"rule == '{self.rule}'")
 
     def shares_case(self, other: "Study", item: str) -> bool:
         """Whether `item` is the same question about the same screenshot in both studies."""
-        return item in other.cases.index and screen_identity(self.folder, self.cases.loc[item]) == screen_identity(
+        if item not in other.cases.index:
+            return False
+        return screen_identity(self.folder, self.cases.loc[item]) == screen_identity(
             other.folder, other.cases.loc[item]
         )
 
@@ -64,6 +65,15 @@ class View:
     @property
     def trial(self) -> pd.Series:
         return self.sweep.loc[self.force]
+
+    @property
+    def outcome(self) -> str:
+        """At this view's force."""
+        if not self.reference.right:
+            return WRONG
+        if self.trial.locked:
+            return LOCKED
+        return STAYED if self.trial.right else OTHER
 
     @property
     def decisions(self) -> list[dict[str, Any]]:

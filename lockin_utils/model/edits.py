@@ -1,11 +1,19 @@
 """An edit, as data, and what the engine reports of a prompt or an edit."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from lockin_utils.arrays import Array
 from lockin_utils.errors import LockinError
+
+
+def _as_array(values: Any) -> Any:
+    """A torch tensor of any dtype and device, a Parameter or a list, as NumPy."""
+    if hasattr(values, "detach"):
+        return values.detach().cpu().float().numpy().copy()
+    return None if values is None else np.asarray(values)
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +32,16 @@ class Edit:
     strength: float = 1.0
     complement: bool = False
 
+    def __post_init__(self) -> None:
+        plain = {"layers": tuple(map(int, self.layers)), "strength": float(_as_array(self.strength))}
+        arrays = {name: _as_array(getattr(self, name)) for name in ("vector", "basis", "reference")}
+        for name, value in (plain | arrays).items():
+            object.__setattr__(self, name, value)
+
+    def content(self) -> list[object]:
+        """What an edit's key is made of. The order is part of the store's format."""
+        return [self.layers, self.vector, self.basis, self.reference, self.strength, self.complement]
+
     def check(self, depth: int, width: int) -> None:
         count = len(self.layers)
         if len(set(self.layers)) < count or not all(0 <= layer < depth for layer in self.layers):
@@ -41,7 +59,7 @@ class Edit:
             )
         if self.basis is not None:
             gram = self.basis @ np.swapaxes(self.basis, 1, 2)
-            if not np.abs(gram @ gram - gram).max(initial=0) < 1e-3:  # rows of zeros pass
+            if not np.abs(gram @ gram - gram).max(initial=0) < 1e-2:  # rows of zeros pass, and bfloat16's rounding
                 raise LockinError("An edit's `basis` must have orthonormal rows, as an SVD or a QR gives them.")
 
 

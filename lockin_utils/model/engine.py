@@ -19,9 +19,10 @@ from transformers.cache_utils import DynamicLayer
 
 from lockin_utils.arrays import Array
 from lockin_utils.errors import LockinError
+from lockin_utils.model.diagnosis import OUT_OF_MEMORY, is_out_of_memory
 from lockin_utils.model.edits import Edit, Reading
 from lockin_utils.model.head import Head
-from lockin_utils.model.hooks import apply_edits, on_outputs, replaced_forward
+from lockin_utils.model.hooks import apply_edits, borrowed, execution_device, on_outputs, replaced_forward
 from lockin_utils.model.kernels import faster_linears
 from lockin_utils.model.packing import Trie, pack
 from lockin_utils.model.prompting import Prompter, Query
@@ -30,10 +31,7 @@ from lockin_utils.params import ModelParams
 T = TypeVar("T")
 R = TypeVar("R")
 ROW_LENGTH = 256
-OUT_OF_MEMORY = (
-    "The model ran out of memory. Lower the image resolution under model.processor, set model.dtype to bfloat16, "
-    "or spread the model with model.device_map: auto."
-)
+LONGEST_PROMPT = 16_384  # tokens after the image
 
 
 @dataclass(frozen=True)
@@ -47,8 +45,8 @@ class Screen:
 
 
 @dataclass(eq=False)
-class Case:
-    """A prompt that has been read on a screen, ready for edits."""
+class Primed:
+    """A prompt that has been read on a screen, and whose cache is ready for edits."""
 
     screen: Screen
     prompt: str
@@ -68,22 +66,28 @@ def _fork(cache: Any, rows: list[int]) -> Any:
     return fork
 
 
-def is_out_of_memory(error: BaseException) -> bool:
-    words = ("out of memory", "can't allocate memory")  # MPS and the CPU raise a plain RuntimeError
-    return isinstance(error, torch.OutOfMemoryError | MemoryError) or any(word in str(error) for word in words)
+def next_position(positions: Tensor | None, length: int) -> int:
+    """The position that follows `length` tokens, given the `position_ids` that the decoder got for them."""
+    # Of four rows of mRoPE positions, the first counts tokens and is not a rotary position.
+    return length if positions is None else int(positions[-3:].max()) + 1
 
 
 class Engine:
+    """The model is only borrowed: after every call it is as it was."""
+
     def __init__(self, model: Any, prompter: Prompter, params: ModelParams) -> None:
-        self.model, self.prompter, self.budget = model.eval().requires_grad_(False), prompter, params.token_budget
-        self.decoder, self.head = model.get_decoder(), Head(model)
+        self.model = model.get_base_model() if hasattr(model, "get_base_model") else model  # inside PEFT's wrapper
+        self.prompter = prompter
+        self.budget = params.token_budget
+        self.decoder = self.model.get_decoder()
         self.layers = list(self.decoder.layers)
-        self.device = model.get_input_embeddings().weight.device
+        self.head = Head(self.model)
+        self.device = execution_device(self.model.get_input_embeddings())
         self.width: int = self.head.linear.weight.shape[1]
-        self._cache_name = (
-            "cache" if "cache" in inspect.signature(self.decoder.forward).parameters else "past_key_values"
-        )
-        self._tuples, self.kernels = False, faster_linears(model)
+        self.kernels = faster_linears(self.model)
+        takes_cache = "cache" in inspect.signature(self.decoder.forward).parameters
+        self._cache_name = "cache" if takes_cache else "past_key_values"
+        self._layers_give_tuples = False
 
     def _in_batches(self, work: Callable[[Sequence[T]], list[R]], rows: Sequence[T], cost: int) -> list[R]:
         """Run `rows`, of `cost` tokens each, within the token budget, which halves whenever memory runs out."""
@@ -91,7 +95,7 @@ class Engine:
         while rows:
             count = min(max(self.budget // cost, 1), len(rows))
             try:
-                with torch.inference_mode(), replaced_forward(self.kernels):
+                with borrowed(self.model), replaced_forward(self.kernels):
                     done += work(rows[:count])
                 rows = rows[count:]
             except (RuntimeError, MemoryError) as error:
@@ -118,32 +122,37 @@ class Engine:
 
     def see(self, image: Image.Image) -> Screen:
         inputs = self.prompter.prefix_inputs(image).to(self.device, self.model.dtype)
-        length, seen = inputs["input_ids"].shape[1], dict[str, Any]()
+        length = inputs["input_ids"].shape[1]
+        seen: dict[str, Any] = {}
 
         def note_output(_module: Any, _args: Any, output: Any) -> None:
-            self._tuples = isinstance(output, tuple)
+            self._layers_give_tuples = isinstance(output, tuple)
 
         with (
             self.decoder.register_forward_pre_hook(lambda _m, _a, kwargs: seen.update(kwargs), with_kwargs=True),
             self.layers[0].register_forward_hook(note_output),
         ):
             [output] = self._in_batches(lambda _: [self.model.base_model(**inputs, use_cache=True)], [0], length)
-        cache, positions = getattr(output, self._cache_name), seen.get("position_ids")
-        # Of four rows of mRoPE positions, the first counts tokens and is not a rotary position.
-        position = length if positions is None else int(positions[-3:].max()) + 1
+        cache = getattr(output, self._cache_name)
+        position = next_position(seen.get("position_ids"), length)
         attention = self.decoder.config._attn_implementation
         packable = attention in ("sdpa", "eager") and all(type(layer) is DynamicLayer for layer in cache.layers)
         return Screen(cache, length, position, packable)
 
-    def read(self, screen: Screen, queries: Sequence[Query]) -> list[Case]:
+    def read(self, screen: Screen, queries: Sequence[Query]) -> list[Primed]:
         prompts = [self.prompter.render(query) for query in queries]
         ids = [self.prompter.suffix(prompt) for prompt in prompts]
+        room = min(getattr(self.decoder.config, "max_position_embeddings", LONGEST_PROMPT), LONGEST_PROMPT)
+        if (longest := max(map(len, ids), default=0)) > room:
+            raise LockinError(f"A prompt has {longest:,} tokens, and {room:,} fit. Shorten its note or its label.")
         options = [self.prompter.option_ids(query) for query in queries]
 
-        def work(tries: Sequence[Trie]) -> list[tuple[int, Case]]:
-            width, cache = max(len(trie.tokens) for trie in tries), _fork(screen.cache, [0] * len(tries))
+        def work(tries: Sequence[Trie]) -> list[tuple[int, Primed]]:
+            width = max(len(trie.tokens) for trie in tries)
+            cache = _fork(screen.cache, [0] * len(tries))
             tokens = np.array([np.pad(trie.tokens, (0, width - len(trie.tokens)), "edge") for trie in tries])
-            depths, visible = np.tile(np.arange(width), (len(tries), 1)), None
+            depths = np.tile(np.arange(width), (len(tries), 1))
+            visible = None
             if screen.packable:
                 depths = np.array([np.pad(trie.depths, (0, width - len(trie.depths))) for trie in tries])
                 visible = np.array([trie.ancestry(width) for trie in tries])
@@ -155,39 +164,43 @@ class Engine:
                 self._decode(cache, tokens, screen.position + depths, visible)
             states = torch.stack(outputs, dim=1)
             readings = self.head.read(states[:, -1], [options[index] for index in indices], list(states))
-            cases = []
+            results = []
             for (index, row, node), reading in zip(leaves, readings, strict=True):
-                case = Case(screen, prompts[index], ids[index], options[index], reading)
+                primed = Primed(screen, prompts[index], ids[index], options[index], reading)
                 if visible is not None:
-                    case.cache, case.row, case.visible = cache, row, visible[row, node].copy()
-                    case.visible[screen.length + node] = False
-                cases.append((index, case))
-            return cases
+                    primed.cache, primed.row, primed.visible = cache, row, visible[row, node].copy()
+                    primed.visible[screen.length + node] = False
+                results.append((index, primed))
+            return results
 
         tries = pack(ids, min(max(ROW_LENGTH, screen.length), self.budget) if screen.packable else 0)
         cost = screen.length + max((len(trie.tokens) for trie in tries), default=0)
-        return [case for _, case in sorted(self._in_batches(work, tries, cost), key=lambda pair: pair[0])]
+        return [primed for _, primed in sorted(self._in_batches(work, tries, cost), key=lambda pair: pair[0])]
 
-    def replay(self, case: Case, edits: Sequence[Edit]) -> list[Reading]:
+    def replay(self, primed: Primed, edits: Sequence[Edit]) -> list[Reading]:
         for edit in edits:
             edit.check(len(self.layers), self.width)
-        if case.cache is None:  # a padded batch leaves sliding and recurrent caches unusable
-            cache, ids = _fork(case.screen.cache, [0]), np.array([case.ids[:-1]])
-            positions = case.screen.position + np.arange(ids.size)[None]
+        if primed.cache is None:  # a padded batch leaves sliding and recurrent caches unusable
+            cache = _fork(primed.screen.cache, [0])
+            ids = np.array([primed.ids[:-1]])
+            positions = primed.screen.position + np.arange(ids.size)[None]
             self._in_batches(lambda _: [self._decode(cache, ids, positions, None)], [0], ids.size)  # type: ignore[func-returns-value]
-            case.cache = cache
+            primed.cache = cache
         # Packed edits share one row of the cache; the charge of 8 tokens each keeps their mask small.
-        cost = 8 if case.visible is not None else case.screen.length + len(case.ids)
-        return self._in_batches(lambda batch: self._replay(case, batch), edits, cost)
+        cost = 8 if primed.visible is not None else primed.screen.length + len(primed.ids)
+        return self._in_batches(lambda batch: self._replay(primed, batch), edits, cost)
 
-    def _replay(self, case: Case, edits: Sequence[Edit]) -> list[Reading]:
-        count, last = len(edits), len(self.layers) - 1
-        first = min((layer for edit in edits for layer in edit.layers), default=last)
-        if case.visible is None:
-            shape, cache, visible = (count, 1), _fork(case.cache, [0] * count), None
-        else:
-            shape, cache = (1, count), _fork(case.cache, [case.row])
-            visible = np.hstack([np.tile(case.visible, (count, 1)), np.eye(count, dtype=bool)])[None]
+    def _replay(self, primed: Primed, edits: Sequence[Edit]) -> list[Reading]:
+        count = len(edits)
+        first = min((layer for edit in edits for layer in edit.layers), default=len(self.layers) - 1)
+        if primed.visible is None:  # a row for each edit
+            shape = (count, 1)
+            cache = _fork(primed.cache, [0] * count)
+            visible = None
+        else:  # one row, in which no edit sees another
+            shape = (1, count)
+            cache = _fork(primed.cache, [primed.row])
+            visible = np.hstack([np.tile(primed.visible, (count, 1)), np.eye(count, dtype=bool)])[None]
         realised = torch.zeros(count, max(len(edit.layers) for edit in edits), self.width)
         final: list[Tensor] = []
 
@@ -196,15 +209,15 @@ class Engine:
                 return None
             states = output.reshape(count, -1)
             if layer == first:
-                states = torch.tensor(case.reading.vectors[first]).to(output).expand(count, -1)
+                states = torch.tensor(primed.reading.vectors[first]).to(output).expand(count, -1)
             final[:] = [apply_edits(states, layer, edits, realised)]
             return final[0].reshape(output.shape)
 
         def skip(hidden_states: Tensor, *_args: Any, **_kwargs: Any) -> Any:
-            return (hidden_states,) if self._tuples else hidden_states
+            return (hidden_states,) if self._layers_give_tuples else hidden_states
 
-        position = case.screen.position + len(case.ids) - 1
+        position = primed.screen.position + len(primed.ids) - 1
         with replaced_forward(dict.fromkeys(self.layers[: first + 1], skip)), on_outputs(self.layers, visit):
-            self._decode(cache, np.full(shape, case.ids[-1]), np.full(shape, position), visible)
+            self._decode(cache, np.full(shape, primed.ids[-1]), np.full(shape, position), visible)
         vectors = [vector[: len(edit.layers)] for vector, edit in zip(realised, edits, strict=True)]
-        return self.head.read(final[0], [case.options] * count, vectors)
+        return self.head.read(final[0], [primed.options] * count, vectors)

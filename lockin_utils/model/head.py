@@ -5,21 +5,48 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from lockin_utils.arrays import Array
 from lockin_utils.errors import LockinError
 from lockin_utils.model.edits import Reading
+from lockin_utils.model.hooks import borrowed, execution_device, in_memory
+
+
+def _fp32_copy(norm: nn.Module) -> nn.Module:
+    """A copy that is always in memory, and free of any hook."""
+    own = copy.copy(norm)
+    for wrapper in ("forward", "_old_forward", "_hf_hook"):  # accelerate's
+        vars(own).pop(wrapper, None)
+    with in_memory(norm):
+        weights = {name: weight.detach().float().clone() for name, weight in norm.named_parameters(recurse=False)}
+    own._parameters = norm._parameters | {name: nn.Parameter(weight, False) for name, weight in weights.items()}
+    return own
+
+
+def _as_plain_linear(model: Any, module: Any) -> nn.Linear:
+    """The head itself if it is a plain matrix in memory. Else its matrix, read off its answers to unit vectors."""
+    if type(module) is nn.Linear and not module.weight.is_meta:
+        return module
+    width = model.config.get_text_config().hidden_size
+    probes = torch.cat([torch.zeros(1, width), torch.eye(width)]).to(execution_device(module), model.dtype)
+    with borrowed(model):
+        answers = torch.cat([module(part).cpu() for part in probes.split(512)])
+    linear = nn.Linear(width, answers.shape[1], device="meta")
+    linear.weight = nn.Parameter((answers[1:] - answers[0]).T, False)
+    linear.bias = nn.Parameter(answers[0].clone(), False)
+    return linear
 
 
 class Head:
     def __init__(self, model: Any) -> None:
-        decoder = model.get_decoder()
-        self.linear, self.config = model.get_output_embeddings(), model.config.get_text_config()
-        norms = [module for name, module in decoder.named_children() if "norm" in name]
-        if not norms or self.linear.weight.is_meta:
-            raise LockinError("The model's final norm and output head must be in memory, not offloaded or missing.")
-        self.norm = copy.deepcopy(norms[-1]).float()
+        self.module = model.get_output_embeddings()
+        self.config = model.config.get_text_config()
+        norms = [module for name, module in model.get_decoder().named_children() if "norm" in name]
+        if not norms:
+            raise LockinError("This model's decoder has no final norm, so its architecture is not supported.")
+        self.norm: Any = _fp32_copy(norms[-1])
+        self.linear = _as_plain_linear(model, self.module)
         self.finish: Callable[[Tensor], Tensor] = lambda logits: logits
 
     def learn_finish(self, raw: Tensor, final: Tensor) -> None:
@@ -36,7 +63,8 @@ class Head:
 
     def read(self, states: Tensor, options: Sequence[list[int]], vectors: Sequence[Tensor]) -> list[Reading]:
         """One reading for each row of `states` [n, d]."""
-        normed, weight, bias = self._normed(states), self.linear.weight, self.linear.bias
+        normed = self._normed(states)
+        weight, bias = self.linear.weight, self.linear.bias
         log_probs = self.finish(self.linear(normed.to(weight.dtype)).float()).log_softmax(-1).cpu()
         readings = []
         for row, ids in enumerate(options):
@@ -47,6 +75,7 @@ class Head:
             readings.append(Reading(logits.cpu().numpy(), mass, log_probs[row].numpy(), vectors[row].cpu().numpy()))
         return readings
 
+    @torch.inference_mode()
     def answer_axes(self, ids: list[int]) -> Array:
         """[options - 1, d]: differences of the options' unembeddings, times the final norm's gain."""
         rows = self.linear.weight[ids].float()

@@ -1,13 +1,47 @@
 """Temporary changes to a model's modules. Each is undone on every exit, and nobody else's hooks are touched."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from lockin_utils.model.edits import Edit
+
+
+@contextmanager
+def borrowed(model: Any) -> Iterator[None]:
+    """Run the model for inference, and hand it back as it was."""
+    training = [module for module in model.modules() if module.training]
+    base = vars(model.base_model)
+    remembered = {name: base[name] for name in ("rope_deltas",) if name in base}  # of the last image, under mRoPE
+    try:
+        for module in training:
+            module.training = False
+        base.update(dict.fromkeys(remembered))
+        with torch.inference_mode():
+            yield
+    finally:
+        base.update(remembered)
+        for module in training:
+            module.training = True
+
+
+def in_memory(module: nn.Module) -> AbstractContextManager[Any]:
+    """Fetch the module's own weights for a while, if accelerate has offloaded them."""
+    if not any(weight.is_meta for weight in module.parameters(recurse=False)):
+        return nullcontext()
+    from accelerate.utils import align_module_device
+
+    return align_module_device(module)
+
+
+def execution_device(module: nn.Module) -> torch.device:
+    """Where a module computes. The weights of an offloaded one are elsewhere."""
+    hooks = [getattr(part, "_hf_hook", None) for part in module.modules()]
+    devices = [hook.execution_device for hook in hooks if getattr(hook, "execution_device", None) is not None]  # type: ignore[union-attr]
+    return torch.device(devices[0]) if devices else next(module.parameters()).device
 
 
 @contextmanager

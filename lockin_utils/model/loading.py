@@ -1,162 +1,131 @@
-"""Load a model into an engine that has been checked against the plain forward, or say in words why not."""
+"""Load a model into an engine that has been checked against the plain forward, and describe it on a card."""
 
-import importlib.util
-from collections.abc import Iterator, Sequence
+import hashlib
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 import transformers
-from huggingface_hub import errors as hub
 from PIL import Image
-from torch import Tensor
-from transformers.models.auto.modeling_auto import MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
 
 from lockin_utils.errors import LockinError
-from lockin_utils.model.edits import Edit
-from lockin_utils.model.engine import OUT_OF_MEMORY, Engine, is_out_of_memory
-from lockin_utils.model.hooks import on_outputs
+from lockin_utils.model.checkpoints import Checkpoint, check_config, load_weights, locate
+from lockin_utils.model.diagnosis import explained
+from lockin_utils.model.engine import Engine
+from lockin_utils.model.hooks import in_memory
 from lockin_utils.model.prompting import Prompter, Query
+from lockin_utils.model.self_check import self_check
 from lockin_utils.params import ModelParams
 
-# The most that an option logit may differ from the plain forward's. Half precision rounds each path differently.
-TOLERANCE = {torch.float32: 1e-3, torch.float16: 0.1, torch.bfloat16: 0.5}
-
-
-def _causes(error: BaseException | None) -> Iterator[BaseException]:
-    while error is not None:
-        yield error
-        error = error.__cause__ or error.__context__
-
-
-def _diagnose(name: str, error: Exception) -> str:
-    causes, text = list(_causes(error)), str(error)
-    if is_out_of_memory(error):
-        return OUT_OF_MEMORY
-    if any(isinstance(cause, hub.GatedRepoError) for cause in causes):
-        return f"{name} is gated. Accept its licence at https://huggingface.co/{name}, then run `hf auth login`."
-    if any(isinstance(cause, hub.RevisionNotFoundError) for cause in causes):
-        return f"model.revision: {name} has no such revision. Give a commit, branch or tag of it."
-    if "trust_remote_code" in text:
-        return f"{name} runs code from its own repository. If you trust it, set model.trust_remote_code: true."
-    if "torchvision" in text.lower() or (
-        isinstance(error, ImportError) and not importlib.util.find_spec("torchvision")
-    ):
-        return (
-            f"The processor of {name} needs torchvision, in the release that matches your torch. "
-            "Run `pip install torchvision`, or use the conda environment of environment.yml."
-        )
-    missing = hub.HfHubHTTPError | hub.LocalEntryNotFoundError | hub.HFValidationError
-    if any(isinstance(cause, missing) for cause in causes):
-        return (
-            f"model.name: {name} is neither a folder (relative to the params file) nor a model that can be fetched "
-            "from the Hugging Face Hub. Check the spelling and the connection; for a private model, `hf auth login`."
-        )
-    return f"Could not load {name}: {text.strip().splitlines()[0] if text.strip() else type(error).__name__}"
-
-
-@contextmanager
-def _explained(name: str) -> Iterator[None]:
-    try:
-        yield
-    except LockinError:
-        raise
-    except Exception as error:
-        raise LockinError(_diagnose(name, error)) from error
+Card = dict[str, Any]
+Loaded = tuple[Any, Any]  # a user's own model, and its processor or None
 
 
 def choose_device(params: ModelParams) -> str:
     if params.device != "auto":
         return params.device
-    return "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
+    if torch.cuda.is_available():
+        return "cuda"
+    return "mps" if torch.backends.mps.is_available() else "cpu"
 
 
 def choose_dtype(params: ModelParams) -> str:
     if params.dtype != "auto":
         return params.dtype
     on_cuda = choose_device(params).startswith("cuda") and torch.cuda.is_available()
-    return "bfloat16" if on_cuda and torch.cuda.is_bf16_supported() else "float32"
+    return "bfloat16" if on_cuda and torch.cuda.is_bf16_supported(including_emulation=False) else "float32"
 
 
-def versions() -> dict[str, str]:
-    return {"torch": str(torch.__version__), "transformers": transformers.__version__}
+def weights_digest(model: Any) -> str:
+    """Identifies a model in memory, which may have been trained since it was loaded, by its weights."""
+    running = hashlib.sha256(model.config.to_json_string().encode())
+    for module in model.modules():
+        with in_memory(module):
+            for weight in module.parameters(recurse=False):
+                running.update(weight.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data)
+        if hasattr(module, "scaling") and hasattr(module, "disable_adapters"):  # PEFT's switches
+            running.update(repr([module.disable_adapters, module.active_adapters, module.scaling]).encode())
+    return running.hexdigest()[:16]
 
 
-def resolved_revision(params: ModelParams) -> str | None:
-    """The commit that a loaded Hub model came from."""
-    if Path(params.name).is_dir():
-        return None
-    config = transformers.utils.cached_file(params.name, "config.json", revision=params.revision, local_files_only=True)
-    return Path(str(config)).parent.name
+@contextmanager
+def _quiet() -> Iterator[None]:
+    logging = transformers.logging
+    verbosity, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if had_bars:
+            logging.enable_progress_bar()
 
 
-def load_engine(params: ModelParams, image: Image.Image, queries: Sequence[Query]) -> tuple[Engine, float]:
-    """The engine, and how far it is from the plain forward on `image`. Cheap checks come before the weights."""
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    source: dict[str, Any] = {"revision": params.revision, "trust_remote_code": params.trust_remote_code}
-    with _explained(params.name):
-        config = transformers.AutoConfig.from_pretrained(params.name, **source)
-        if config.model_type not in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES and not hasattr(config, "auto_map"):
-            raise LockinError(
-                f"model.name: {params.name} is a {config.model_type} model, which does not read images and text "
-                "together. Choose an image-text-to-text model."
-            )
-        prompter = Prompter(_processor_class(params).from_pretrained(params.name, **source), params)
-        _check_processor_settings(prompter)
-        for query in queries:
-            prompter.option_ids(query)
-        model = transformers.AutoModelForImageTextToText.from_pretrained(
-            params.name, dtype=getattr(torch, choose_dtype(params)), device_map=params.device_map, **source
-        )
-        engine = Engine(model if params.device_map else model.to(choose_device(params)), prompter, params)
-        return engine, self_check(engine, image, queries)
-
-
-def _processor_class(params: ModelParams) -> Any:
+def _load_processor(params: ModelParams, checkpoint: Checkpoint) -> Any:
     name = params.processor_class or "AutoProcessor"
     if not (name.endswith("Processor") and hasattr(transformers, name)):
         raise LockinError(f"model.processor_class: transformers has no processor named {name}.")
-    return getattr(transformers, name)
+    source = checkpoint.base
+    if checkpoint.adapter and Path(checkpoint.adapter.name, "processor_config.json").exists():
+        source = checkpoint.adapter
+    return getattr(transformers, name).from_pretrained(
+        source.name, revision=source.revision, trust_remote_code=params.trust_remote_code
+    )
 
 
-def _check_processor_settings(prompter: Prompter) -> None:
-    """A processor ignores a setting that it does not know, and would run at full resolution without a word."""
-    valid = getattr(getattr(prompter.processor, "image_processor", None), "valid_kwargs", None)
+def _checked_prompter(processor: Any, params: ModelParams, queries: Sequence[Query]) -> Prompter:
+    # A processor ignores a setting that it does not know, and would run at full resolution without a word.
+    valid = getattr(getattr(processor, "image_processor", None), "valid_kwargs", None)
     known = set(getattr(valid, "__annotations__", ()))
     others = set(transformers.processing_utils.TextKwargs.__annotations__) | {"images_kwargs", "text_kwargs"}
-    if known and (unknown := set(prompter.params.processor) - known - others):
+    if known and (unknown := set(params.processor) - known - others):
         raise LockinError(f"model.processor: unknown setting `{unknown.pop()}`; use {', '.join(sorted(known))}.")
+    prompter = Prompter(processor, params)
+    for query in queries:
+        prompter.option_ids(query)
+    return prompter
 
 
-def self_check(engine: Engine, image: Image.Image, queries: Sequence[Query]) -> float:
-    """Compare the fast path with one plain forward, edited in its middle layer, and stop if they disagree."""
-    query, model = queries[0], engine.model
-    middle, raw, states = len(engine.layers) // 2, list[Tensor](), list[Tensor]()
+def _from_checkpoint(params: ModelParams, queries: Sequence[Query], pinned: Mapping[str, Any]) -> tuple[Engine, Card]:
+    """Cheap checks come before the weights."""
+    checkpoint = locate(params, pinned)
+    with explained(checkpoint.base.name):
+        check_config(checkpoint.base, params.trust_remote_code)
+        prompter = _checked_prompter(_load_processor(params, checkpoint), params, queries)
+    dtype = pinned.get("dtype") or choose_dtype(params)
+    model = load_weights(
+        checkpoint,
+        dtype=getattr(torch, dtype),
+        device_map=params.device_map,
+        trust_remote_code=params.trust_remote_code,
+    )
+    engine = Engine(model if params.device_map else model.to(choose_device(params)), prompter, params)
+    return engine, checkpoint.commits() | {"dtype": dtype}
 
-    def halve(layer: int, output: Tensor) -> Tensor | None:
-        if layer != middle:
-            return None
-        states.append(output[0, -1].float().cpu())
-        return torch.cat([output[:, :-1], output[:, -1:] / 2], dim=1)
 
-    inputs = engine.prompter.inputs(image, engine.prompter.render(query)).to(engine.device, model.dtype)
-    with (
-        on_outputs(engine.layers, halve),
-        engine.head.linear.register_forward_hook(lambda _module, _args, output: raw.append(output[0, -1].clone())),
-    ):
-        plain = model(**inputs, logits_to_keep=1).logits[0, -1].float()
-    engine.head.learn_finish(raw[0], plain)
-    case = engine.read(engine.see(image), queries)[0]
-    [edited] = engine.replay(case, [Edit((middle,), vector=case.reading.vectors[None, middle] / 2)])
-    state_gap = np.linalg.norm(case.reading.vectors[middle] - states[0].numpy()) / float(states[0].norm())
-    gap = float(np.max([np.abs(edited.logits - plain[case.options].cpu().numpy()).max(), state_gap]))
-    if not gap <= TOLERANCE[model.dtype]:
-        raise LockinError(
-            f"The fast path differs from a plain forward of this model by {gap:.2g} (the limit is "
-            f"{TOLERANCE[model.dtype]}), so nothing was measured. Try model.dtype: float32; if it still differs, "
-            "this architecture is not supported."
+def _from_memory(params: ModelParams, queries: Sequence[Query], loaded: Loaded) -> tuple[Engine, Card]:
+    model, processor = loaded
+    processor = processor or _load_processor(params, locate(params, {}))
+    engine = Engine(model, _checked_prompter(processor, params, queries), params)
+    return engine, {"revision": None, "dtype": str(engine.model.dtype).removeprefix("torch.")}
+
+
+def load_engine(
+    params: ModelParams,
+    image: Image.Image,
+    queries: Sequence[Query],
+    pinned: Mapping[str, Any] | None = None,
+    loaded: Loaded | None = None,
+) -> tuple[Engine, Card]:
+    """The engine, checked on `image`. An unpinned revision and an automatic dtype follow the card `pinned`."""
+    with _quiet(), explained(params.name):
+        engine, card = (
+            _from_memory(params, queries, loaded) if loaded else _from_checkpoint(params, queries, pinned or {})
         )
-    return gap
+        gap = self_check(engine, image, queries)
+    shape = {"depth": len(engine.layers), "width": engine.width, "self_check": gap, "device": engine.device.type}
+    libraries = {"torch": str(torch.__version__), "transformers": transformers.__version__}
+    return engine, shape | card | {"token_budget": params.token_budget, "libraries": libraries}

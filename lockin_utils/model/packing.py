@@ -40,7 +40,8 @@ def pack(prompts: Sequence[Sequence[int]], row_length: int) -> list[Trie]:
     Attention costs the square of a row's length, so several short rows beat one long one.
     """
     order = sorted(range(len(prompts)), key=lambda index: list(prompts[index]))
-    whole, sizes = Trie(), []
+    whole = Trie()
+    sizes = []
     for index in order:
         before = len(whole.tokens)
         whole.add(index, prompts[index])

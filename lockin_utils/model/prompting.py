@@ -1,6 +1,7 @@
 """From a user's text to the exact prompt, and from the prompt to token ids."""
 
 import re
+import unicodedata
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +11,8 @@ from lockin_utils.errors import LockinError
 from lockin_utils.params import ModelParams
 
 ZERO_WIDTH_SPACE = "\u200b"
+# An opening bracket, a marker such as <|begin_of_box|>, or a quote or emphasis that opens.
+OPEN_END = re.compile(r"""(?:[(\[{<“‘«]|<[^<>\s]+>|(?:^|[\s(\[{:=])["'`*]+)\Z""")
 
 
 @dataclass(frozen=True)
@@ -19,13 +22,23 @@ class Query:
     text: str
     prefill: str
     options: tuple[str, ...]
+    commands: tuple[str, ...] = ()  # stretches of the text and the prefill whose reserved tokens are meant
+
+
+def is_open(prefill: str) -> bool:
+    """Whether the answer follows the prefill without a space."""
+    last = prefill.strip()[-1:]
+    is_unspaced_script = bool(last) and unicodedata.east_asian_width(last) in "WF"
+    return is_unspaced_script or bool(OPEN_END.search(prefill.strip()))
 
 
 class Prompter:
     """Renders and tokenises prompts as the processor would, without running the image processor for each."""
 
     def __init__(self, processor: Any, params: ModelParams) -> None:
-        self.processor, self.tokenizer, self.params = processor, processor.tokenizer, params
+        self.processor = processor
+        self.tokenizer = processor.tokenizer
+        self.params = params
         reserved = self.tokenizer.get_added_vocab()
         markers = sorted((token for token in reserved if re.fullmatch(r"[<\[].+[>\]]", token)), key=len, reverse=True)
         self._markers = re.compile("|".join(map(re.escape, markers)) or "(?!)")
@@ -36,22 +49,28 @@ class Prompter:
         cut = max((index + 1 for index in range(shared) if one[index] in marker_ids), default=0)
         self._head = one[:cut]
 
-    def _escape(self, text: str) -> str:
+    def _defuse(self, text: str) -> str:
         """Break up spellings such as <image>, which the tokenizer would read as commands."""
-        return self._markers.sub(lambda found: found[0][0] + ZERO_WIDTH_SPACE + found[0][1:], text.strip())
+        return self._markers.sub(lambda found: found[0][0] + ZERO_WIDTH_SPACE + found[0][1:], text)
+
+    def _escape(self, text: str, commands: tuple[str, ...]) -> str:
+        meant = "|".join(map(re.escape, commands)) or "(?!)"
+        parts = re.split(f"({meant})", text.strip())
+        return "".join(part if part in commands else self._defuse(part) for part in parts)
 
     def _encode(self, prompt: str) -> list[int]:
         return list(self.tokenizer(prompt, add_special_tokens=False)["input_ids"])
 
     def render(self, query: Query) -> str:
         """The exact text given to the processor."""
-        turn = {"role": "user", "content": [{"type": "image"}, {"type": "text", "text": self._escape(query.text)}]}
+        text = self._escape(query.text, query.commands)
+        turn = {"role": "user", "content": [{"type": "image"}, {"type": "text", "text": text}]}
         settings = {"enable_thinking": False} if "enable_thinking" in str(self.processor.chat_template) else {}
         chat = self.processor.apply_chat_template(
             [turn], add_generation_prompt=True, tokenize=False, **(settings | self.params.chat_template)
         )
-        prompt = _continue(chat, self._escape(query.prefill))
-        if chat.count("<think>") > chat.count("</think>"):
+        prompt = _continue(chat, self._escape(query.prefill, query.commands))
+        if prompt.count("<think>") - text.count("<think>") > prompt.count("</think>") - text.count("</think>"):
             raise LockinError(
                 "The chat template leaves a <think> block open, so the next token would be a thought and not an "
                 "answer. Switch thinking off under model.chat_template, or use the model's instruct variant."
@@ -71,7 +90,7 @@ class Prompter:
         start = self._encode(prompt)
         ids: list[int] = []
         for option in query.options:
-            full = self._encode(_continue(prompt, option))
+            full = self._encode(prompt + option if is_open(query.prefill) else _continue(prompt, option))
             if full[:-1] != start or full[-1] in (*ids, self.tokenizer.unk_token_id):
                 raise LockinError(
                     f"prompts.options: {option!r} is not one distinct token for {self.params.name} after "
@@ -89,7 +108,8 @@ class Prompter:
     def prefix_inputs(self, image: Image.Image) -> Any:
         """The processor's output, cut just after the image."""
         prompt = self.render(Query("a", "", ()))
-        inputs, suffix = self.inputs(image, prompt), self.suffix(prompt)
+        inputs = self.inputs(image, prompt)
+        suffix = self.suffix(prompt)
         shape = inputs["input_ids"].shape
         if inputs["input_ids"][0, -len(suffix) :].tolist() != suffix:
             raise LockinError("This model's chat template does not put the image before the text, as the study needs.")

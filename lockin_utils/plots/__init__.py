@@ -4,27 +4,26 @@ import inspect
 from collections.abc import Callable
 from pathlib import Path
 
+import pandas as pd
 from IPython.display import Image
 from matplotlib.figure import Figure
 
 from lockin_utils.plots import behavior, edits, geometry, models, screens
-from lockin_utils.plots.style import blank, themed, to_pdf, to_png
+from lockin_utils.plots.style import RED, blank, themed, to_pdf, to_png
 from lockin_utils.storage.files import write_atomic
+from lockin_utils.storage.publishing import is_finished
 from lockin_utils.storage.tables import Tables
+from lockin_utils.study.comparing import stored_gate
 
-_FOLLOW_UPS: tuple[Callable[..., Figure], ...] = (
-    *(edits.controls, edits.dose, edits.depth, edits.transfer, edits.side_effects),
-    *(edits.guard_detection, edits.guard),
-)
 _IN_ORDER: tuple[Callable[..., Figure], ...] = (
-    *(screens.example, behavior.grounding, behavior.lock_in, behavior.sweep, behavior.sweep_wordings),
+    *(screens.example, behavior.grounding, behavior.lock_in, behavior.moves, behavior.sweep, behavior.sweep_wordings),
     *(geometry.displacement, geometry.spectrum, geometry.locked_or_not),
     *(geometry.recurrence, geometry.recurrence_controls, edits.intervention, edits.subspaces),
-    *_FOLLOW_UPS,
-    *(models.models_sweep, models.models_geometry),
+    *(edits.controls, edits.dose, edits.depth, edits.transfer, edits.side_effects),
+    *(edits.guard_detection, edits.guard),
+    *(models.models_lock_in, models.models_sweep, models.models_geometry),
 )
 FIGURES = {plot.__name__: plot for plot in _IN_ORDER}
-FOLLOW_UPS = [plot.__name__ for plot in _FOLLOW_UPS]
 
 
 def sources(name: str) -> list[str]:
@@ -35,14 +34,37 @@ def available(folder: Path) -> list[str]:
     return [name for name in FIGURES if all(source in Tables(folder / "tables") for source in sources(name))]
 
 
-def draw(folder: Path, name: str) -> Image:
-    """Draw a figure from the tables of a study's folder, save it there as PNG and PDF, and return it for display."""
-    plot, tables = FIGURES[name], [Tables(folder / "tables")[source] for source in sources(name)]
-    extra = [folder] * ("folder" in inspect.signature(plot).parameters)
+def figure_of(folder: Path, name: str) -> Figure:
+    """The figure, from the folder's tables. It bears any caution that they do."""
+    plot = FIGURES[name]
+    tables = [Tables(folder / "tables")[source] for source in sources(name)]
+    if any(table.empty for table in tables):
+        figure = blank(f"No case qualifies, so “{name}” has nothing to show.")
+    elif "folder" in inspect.signature(plot).parameters:
+        figure = plot(*tables, folder)
+    else:
+        figure = plot(*tables)
+    if caution := _caution(folder, tables[0]):
+        figure.supxlabel(caution, color=RED, weight="bold", size=10)
+    return figure
+
+
+def _caution(folder: Path, table: pd.DataFrame) -> str:
+    if "caution" in table and len(table):
+        return str(table.caution.iloc[0])
+    if "grounding" not in Tables(folder / "tables"):
+        return ""
+    gate, _ = stored_gate(folder)
+    return "" if gate.passed else gate.headline
+
+
+def draw(folder: Path, name: str, replace: bool = False) -> Image:
+    """Draw a figure, save it as PNG and PDF, and return it for display. A finished study keeps its own files."""
+    path = folder / "figures" / f"{name}.png"
     with themed():
-        empty = any(table.empty for table in tables)
-        figure = blank(f"No case qualifies, so “{name}” has nothing to show.") if empty else plot(*tables, *extra)
+        figure = figure_of(folder, name)
         png = to_png(figure)
-        write_atomic(folder / "figures" / f"{name}.png", png)
-        write_atomic(folder / "figures" / f"{name}.pdf", to_pdf(figure))
-    return Image(png, width=round(figure.get_figwidth() * 96), alt=plot.__doc__)
+        if replace or not (is_finished(folder) and path.exists()):
+            write_atomic(path, png)
+            write_atomic(path.with_suffix(".pdf"), to_pdf(figure))
+    return Image(png, width=round(figure.get_figwidth() * 96), alt=FIGURES[name].__doc__)

@@ -69,13 +69,16 @@ def recurrence(recurrence: pd.DataFrame) -> Figure:
 
 
 def recurrence_controls(recurrence_controls: pd.DataFrame) -> Figure:
-    """Left: other fits, scored on held-out displacement. Right: the paper's comparison after scrambling Δz."""
-    figure, (fits, null) = panels(2, sharey=True)
-    table, scrambled = recurrence_controls, recurrence_controls.fit.str.startswith("scrambled")
-    for axes, rows, title in ((fits, table[~scrambled], "Other fits"), (null, table[scrambled], "Scrambled null")):
+    """Left: other fits. Middle: Δz in a new direction for each item, the null. Right: Δz under one shared rotation."""
+    table = recurrence_controls
+    is_null, is_rotated = table.fit.str.startswith("redirected"), table.fit.str.startswith("scrambled")
+    parts = {"Other fits": ~is_null & ~is_rotated, "A new direction per item": is_null, "One rotation": is_rotated}
+    figure, grid = panels(3, sharey=True)
+    for axes, (title, chosen) in zip(grid, parts.items(), strict=True):
+        rows = table[chosen].assign(fit=table.fit.str.replace("^(redirected|scrambled)_", "", regex=True))
         curves(axes, rows, "rank", "c_disp", "fit")
         axes.set_title(title)
         rank_axis(axes, table["rank"])
-    fits.set_ylabel("held-out C_disp")
+    grid[0].set_ylabel("held-out C_disp")
     legend(figure, title=f"{sample(table)} pairs")
     return figure

@@ -1,28 +1,54 @@
-"""Figures of `compare_models`. Each docstring is the figure's caption."""
+"""Figures of `compare_models`, with a row for each set of screens. Each docstring is the figure's caption."""
 
 import pandas as pd
 from matplotlib.figure import Figure
 
-from lockin_utils.plots.behavior import sweeps_by
+from lockin_utils.plots.behavior import sweep_curves
 from lockin_utils.plots.geometry import MEASURES
-from lockin_utils.plots.style import MODEL_COLOURS, colours, errors, legend, panels, sample
+from lockin_utils.plots.style import MODEL_COLOURS, colours, dots, errors, legend, panels, sample
+
+
+def _by_screens(table: pd.DataFrame) -> tuple[dict[str, pd.DataFrame], dict[str, str]]:
+    """Each set of screens' rows, and a colour per `name`: the model's, or the run's where that is not enough."""
+    table = table.assign(screens=table.get("screens", "shared screens"), name=table.get("model", table.run))
+    if (table.groupby(["screens", "name"]).run.nunique() > 1).any():
+        table = table.assign(name=table.run)
+    return dict(list(table.groupby("screens", sort=False))), colours(table.name, MODEL_COLOURS)
+
+
+def models_lock_in(models_lock_in: pd.DataFrame) -> Figure:
+    """Each study's lock-in rate, on the answers that its own model gets right."""
+    groups, palette = _by_screens(models_lock_in)
+    figure, grid = panels(len(groups), height=1.3 + 0.35 * models_lock_in.model.nunique(), sharex=True)
+    for axes, (screens, rows) in zip(grid, groups.items(), strict=True):
+        dots(axes, rows, "locked", "name", "rule", palette)
+        axes.set(title=f"{screens} ({sample(rows)})", xlabel="lock-in rate", xlim=(0, 1))
+    legend(figure, "outside upper center", ncols=2)
+    return figure
 
 
 def models_sweep(models_sweep: pd.DataFrame) -> Figure:
     """Lock-in and margin change against force, on the items that every model gets right, balanced over answers."""
-    return sweeps_by(models_sweep, "run", f"{sample(models_sweep)} items")
+    groups, palette = _by_screens(models_sweep)
+    figure, grid = panels(2, len(groups), sharey="col")
+    for pair, (screens, rows) in zip(grid.reshape(-1, 2), groups.items(), strict=True):
+        sweep_curves(pair, rows, "name", palette)
+        pair[0].set_title(f"{screens} ({sample(rows)})", loc="left")
+    legend(figure, "outside upper center", ncols=2)
+    return figure
 
 
 def models_geometry(models_geometry: pd.DataFrame) -> Figure:
     """Displacement, concentration and packing efficiency against lock-in at force +3: one point per model."""
-    figure, grid = panels(3, sharex=True)
-    palette = colours(models_geometry.run, MODEL_COLOURS)
-    for axes, value in zip(grid, ("relative", "concentration", "packing"), strict=True):
-        for name, row in models_geometry.groupby("run"):
-            axes.errorbar(
-                row.locked, row[value], errors(row, value), errors(row, "locked"), "o", color=palette[name], label=name
-            )
-        axes.set(xlabel="lock-in rate", ylabel=MEASURES[value])
-        axes.margins(0.15)
-    legend(figure, title=f"{sample(models_geometry)} items")
+    groups, palette = _by_screens(models_geometry)
+    figure, grid = panels(3, len(groups), height=2.6, sharex=True)
+    for three, (screens, rows) in zip(grid.reshape(-1, 3), groups.items(), strict=True):
+        for axes, value in zip(three, ("relative", "concentration", "packing"), strict=True):
+            for name, row in rows.groupby("name"):
+                spreads = errors(row, value), errors(row, "locked")
+                axes.errorbar(row.locked, row[value], *spreads, "o", color=palette[name], label=name)
+            axes.set(xlabel="lock-in rate", ylabel=MEASURES[value])
+            axes.margins(0.15)
+        three[0].set_title(f"{screens} ({sample(rows)})", loc="left")
+    legend(figure, "outside upper center", ncols=2)
     return figure

@@ -9,9 +9,8 @@ from matplotlib.figure import Figure
 from PIL import Image, ImageDraw, ImageFont
 
 from lockin_utils.plots.style import BLUE, INK, RED, panels
-from lockin_utils.stimuli.annotations import CORNERS
-from lockin_utils.stimuli.images import open_image
-from lockin_utils.stimuli.items import EARLIER
+from lockin_utils.stimuli.annotations import CORNERS, EARLIER
+from lockin_utils.stimuli.images import open_screenshot
 from lockin_utils.tasks import Box
 
 
@@ -19,13 +18,16 @@ def marked(image: Image.Image, boxes: Sequence[tuple[Box, str, str]], side: int 
     """The image shrunk to `side`, with each (box, colour, caption) outlined."""
     small = image.copy()
     small.thumbnail((side, side))
-    scale, draw, font = small.width / image.width, ImageDraw.Draw(small), ImageFont.load_default(max(side // 22, 11))
+    scale = small.width / image.width
+    draw = ImageDraw.Draw(small)
+    font = ImageFont.load_default(max(side // 22, 11))
     for box, colour, caption in boxes:
         x1, y1, x2, y2 = (value * scale + margin for value, margin in zip(box, (-7, -7, 7, 7), strict=True))
         draw.rounded_rectangle((x1 - 1, y1 - 1, x2 + 1, y2 + 1), 7, outline="white", width=6)
         draw.rounded_rectangle((x1, y1, x2, y2), 6, outline=colour, width=4)
         if caption:
-            half, upper = font.getlength(caption) / 2 + 6, y1 + y2 < small.height
+            half = font.getlength(caption) / 2 + 6
+            upper = y1 + y2 < small.height
             spot = (min(max((x1 + x2) / 2, half), small.width - half), y2 + 8 if upper else y1 - 8)
             left, top, right, bottom = draw.textbbox(spot, caption, font, "mt" if upper else "mb")
             draw.rounded_rectangle((left - 6, top - 5, right + 6, bottom + 5), 4, fill=colour)
@@ -35,7 +37,8 @@ def marked(image: Image.Image, boxes: Sequence[tuple[Box, str, str]], side: int 
 
 def case_screens(folder: Path, case: pd.Series, side: int = 512) -> tuple[Image.Image | None, Image.Image]:
     """A case's earlier screenshot, if it has one, and its current one, with the true and outdated places marked."""
-    now, current = tuple(case[list(CORNERS)]), open_image(folder / case.image)
+    now = tuple(case[list(CORNERS)])
+    current = open_screenshot(folder / case.image)
     if not isinstance(case.earlier, str) or not case.earlier:
         rows, columns = (
             any(word in case.outdated_place for word in axis) for axis in (("top", "bottom"), ("left", "right"))
@@ -45,7 +48,7 @@ def case_screens(folder: Path, case: pd.Series, side: int = 512) -> tuple[Image.
         ys = (current.height - y2, current.height - y1) if rows else (y1, y2)
         return None, marked(current, [((xs[0], ys[0], xs[1], ys[1]), RED, "outdated side"), (now, BLUE, "now")], side)
     before = tuple(case[list(EARLIER)])
-    earlier = marked(open_image(folder / case.earlier), [(before, RED, "then")], side)
+    earlier = marked(open_screenshot(folder / case.earlier), [(before, RED, "then")], side)
     return earlier, marked(current, [(before, RED, "outdated"), (now, BLUE, "now")], side)
 
 

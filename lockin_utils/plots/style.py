@@ -1,9 +1,11 @@
 """One theme, one colour per thing, and the two marks that most figures are made of."""
 
 import io
+import os
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 import matplotlib
@@ -13,7 +15,9 @@ import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.font_manager import get_font_names
-from PIL import Image
+
+from lockin_utils.errors import tell
+from lockin_utils.stimuli.images import open_image, with_palette
 
 BLUE, ORANGE, GREEN, RED, PURPLE, BROWN, PINK, GREY, _, SKY = sns.color_palette("colorblind").as_hex()
 INK = "#222222"
@@ -22,15 +26,17 @@ ANSWER_COLOURS = (PURPLE, GREEN, ORANGE, SKY)
 MODEL_COLOURS = (ORANGE, BLUE, GREEN, PURPLE, RED, SKY, BROWN, PINK)
 COLOURS = {
     **dict.fromkeys(("prior_directions", "matched", "single_layer", "right", "valid", "paper's edit"), BLUE),
-    **dict.fromkeys(("permuted", "scrambled_permuted", "reference_pcs", "warning"), ORANGE),
+    **dict.fromkeys(("permuted", "reference_pcs", "warning"), ORANGE),
     **dict.fromkeys(("aligned", "image_change", "guard", "unseen_wording"), GREEN),
     **dict.fromkeys(("orthogonal", "complement", "locked", "stale"), RED),
     **dict.fromkeys(("answer_axis", "margin threshold"), PURPLE),
     **dict.fromkeys(("mean_displacement", "toward the mean"), BROWN),
     **dict.fromkeys(("without_answer_axis", "centred"), PINK),
-    **dict.fromkeys(("random", "covariance_draws", "other", "scrambled_matched", "nothing"), GREY),
+    **dict.fromkeys(("random", "covariance_draws", "other", "nothing"), GREY),
     **dict.fromkeys(("before_last", "valid_notes", "drop the note"), SKY),
     "word_priming": "#a89c00",
+    "place_word": "#5b4fb3",
+    "place_means": "#7a4a1d",
 }
 THEME: dict[Any, Any] = (
     sns.axes_style("ticks")
@@ -42,20 +48,37 @@ THEME: dict[Any, Any] = (
 WIDE_FONTS = ("Noto Sans CJK SC", "Noto Sans CJK JP", "PingFang SC", "Microsoft YaHei")
 
 
+IN_BATCH = "LOCKIN_IN_BATCH"  # set in the kernels of `lockin run`, which says such things itself
+
+
+@cache
+def _say_a_font_is_missing() -> None:
+    if not os.environ.get(IN_BATCH):
+        tell(
+            "No installed font has some of the labels' characters, so figures show boxes for them. For Chinese, "
+            "Japanese and Korean, install Noto Sans CJK and delete matplotlib's font cache."
+        )
+
+
 @contextmanager
 def themed() -> Iterator[None]:
     fonts = ["DejaVu Sans", *sorted(set(WIDE_FONTS) & set(get_font_names()))]
-    with matplotlib.rc_context(matplotlib.rcParamsOrig | THEME | {"font.family": fonts}), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
+    settings: Any = matplotlib.rcParamsOrig | THEME | {"font.family": fonts}
+    with matplotlib.rc_context(settings), warnings.catch_warnings(record=True) as caught:
+        warnings.filterwarnings("always", "Glyph .* missing")
         yield
+    for warning in caught:
+        if str(warning.message).startswith("Glyph"):
+            _say_a_font_is_missing()
+        else:
+            warnings.warn_explicit(warning.message, warning.category, warning.filename, warning.lineno)
 
 
-def to_png(figure: Figure, dpi: int = 130) -> bytes:
-    """A palette PNG, a third the size of a full-colour one."""
-    full, small = io.BytesIO(), io.BytesIO()
-    figure.savefig(full, format="png", dpi=dpi, facecolor="white")
-    Image.open(full).convert("RGB").quantize(128, Image.Quantize.MAXCOVERAGE).save(small, "PNG", optimize=True)
-    return small.getvalue()
+def to_png(figure: Figure, colours: int | None = 128) -> bytes:
+    """With a palette, unless `colours` is None."""
+    full = io.BytesIO()
+    figure.savefig(full, format="png", dpi=130, facecolor="white")
+    return with_palette(open_image(full.getvalue()), colours) if colours else full.getvalue()
 
 
 def to_pdf(figure: Figure) -> bytes:
@@ -97,22 +120,33 @@ def curves(axes: Axes, table: pd.DataFrame, x: str, y: str, hue: str, palette: d
     """A line with a 95% band for each level of `hue`."""
     palette = palette or colours(table[hue])
     for name, rows in table.sort_values(x, kind="stable").groupby(hue, sort=False):
-        colour, dashes = palette[str(name)], "--" if name == "whole_state" else "-"
+        colour = palette[str(name)]
+        dashes = "--" if name == "whole_state" else "-"
         axes.plot(rows[x], rows[y], dashes, marker="o", markersize=3, color=colour, label=label(name))
         if f"{y}_low" in rows:
             axes.fill_between(rows[x], rows[f"{y}_low"], rows[f"{y}_high"], color=colour, alpha=0.13, linewidth=0)
 
 
-def dots(axes: Axes, table: pd.DataFrame, value: str, names: str, shade: str | None = None) -> None:
+def dots(
+    axes: Axes,
+    table: pd.DataFrame,
+    value: str,
+    names: str,
+    shade: str | None = None,
+    palette: dict[str, str] | None = None,
+) -> None:
     """A dot with a 95% interval for each level of `names`. Levels of `shade` sit side by side: filled, then hollow."""
-    order, palette = list(table[names].unique()), colours(table[names])
+    order = list(table[names].unique())
+    palette = palette or colours(table[names])
     levels = list(table[shade].unique()) if shade else [None]
     for index, level in enumerate(levels):
         rows = table[table[shade] == level] if shade else table
-        offset, marker = (index - (len(levels) - 1) / 2) * 0.27, "osD^"[index % 4]
+        offset = (index - (len(levels) - 1) / 2) * 0.27
+        marker = "osD^"[index % 4]
         for position in range(len(rows)):
             row = rows.iloc[[position]]
-            colour, y = palette[row[names].item()], order.index(row[names].item()) + offset
+            colour = palette[row[names].item()]
+            y = order.index(row[names].item()) + offset
             face = "white" if index % 2 else colour
             axes.errorbar(row[value], [y], xerr=errors(row, value), fmt=marker, color=colour, mfc=face, ms=4.5)
         if shade:

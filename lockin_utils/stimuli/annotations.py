@@ -3,10 +3,13 @@
 import csv
 import io
 import json
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 from lockin_utils.errors import LockinError
+from lockin_utils.stimuli import exports
+from lockin_utils.storage.tables import as_typed
 
 MAX_RECORDS = 100_000
 MAX_TEXT_BYTES = 200_000_000
@@ -16,7 +19,11 @@ ALIASES = {
     "bbox": ("bbox", "box_coordinates"),
     "size": ("img_size", "image_size"),
 }
-CORNERS, EXTENTS = ("x1", "y1", "x2", "y2"), ("x", "y", "w", "h")
+CORNERS = ("x1", "y1", "x2", "y2")
+EARLIER = tuple(f"earlier_{corner}" for corner in CORNERS)
+EXTENTS = ("x", "y", "w", "h")
+DELIMITERS = ",;\t|"
+LINES_ABOVE_HEADER = 100
 Raw = dict[str, Any]  # the reader's own fields start with an underscore
 
 
@@ -25,25 +32,43 @@ def _check_count(count: int, path: Path) -> None:
         raise LockinError(f"{path} holds more than {MAX_RECORDS:,} records, which is the limit. Use a sample of it.")
 
 
+def _header(lines: list[str]) -> tuple[int, str]:
+    """The line that names most of our columns, and its delimiter. Above it may be a title, metadata or `sep=`."""
+    known = {*CORNERS, *EXTENTS, *(alias for aliases in ALIASES.values() for alias in aliases)}
+
+    def merit(candidate: tuple[int, str]) -> tuple[int, int]:
+        number, delimiter = candidate
+        cells = {cell.strip().strip('"').strip().lower() for cell in lines[number].split(delimiter)}
+        return len(cells & known), len(cells)
+
+    candidates = list(product(range(min(len(lines), LINES_ABOVE_HEADER)), DELIMITERS))
+    return max(candidates, key=merit, default=(0, ","))
+
+
 def _table(text: str, path: Path) -> list[Any]:
-    header = next((line for line in text.splitlines() if line.strip(",;\t| ")), "")
-    delimiter = max(",;\t|", key=header.count)
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True, strict=True)
+    lines = io.StringIO(text, newline="").readlines()
+    start, delimiter = _header(lines)
+    reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True, strict=True)
     try:
         rows = [row for row in reader if any(cell.strip() for cell in row)]
     except csv.Error as error:
-        raise LockinError(
-            f'{path}, line {reader.line_num}: {error}. Put text that holds quotes in quotes, and double them ("").'
-        ) from None
+        if "field limit" in str(error):
+            problem = "a cell is far too long for a label. Shorten it, or close the quotes that open it"
+        else:
+            problem = f'{error}. Put text that holds quotes in quotes, and double them ("")'
+        raise LockinError(f"{path}, line {start + reader.line_num}: {problem}.") from None
     names = [name.strip().lower() for name in rows[0]] if rows else []
     if repeated := [name for name in names if name and names.count(name) > 1]:
         raise LockinError(f"{path} has two columns named `{repeated[0]}`. Rename or remove one.")
-    too_long = {"_problem": f"the row has more cells than the header; put text that holds {delimiter!r} in quotes"}
-    locale = {"_decimal_comma": True} if delimiter == ";" else {}
-    return [
-        dict(zip(names, row, strict=False)) | locale | (too_long if "".join(row[len(names) :]).strip() else {})
-        for row in rows[1:]
-    ]
+    records = []
+    for row in rows[1:]:
+        record = dict(zip(names, map(as_typed, row), strict=False))
+        if delimiter == ";":
+            record["_decimal_comma"] = True
+        if "".join(row[len(names) :]).strip():
+            record["_problem"] = f"the row has more cells than the header; put text that holds {delimiter!r} in quotes"
+        records.append(record)
+    return records
 
 
 def _lines(text: str, path: Path) -> list[Any]:
@@ -53,6 +78,16 @@ def _lines(text: str, path: Path) -> list[Any]:
             records += [json.loads(line)] if line.strip() else []
         except json.JSONDecodeError as error:
             raise LockinError(f"{path}, line {number}, is not valid JSON: {error.msg}.") from None
+    return records
+
+
+def _listed(content: Any, path: Path) -> list[Any]:
+    try:
+        records = exports.records_of(content) if isinstance(content, dict) else content
+    except (LookupError, TypeError, ValueError, AttributeError) as error:
+        raise LockinError(f"{path} looks like a COCO or labelme export, but is malformed: {error!r}.") from None
+    if not isinstance(records, list):
+        raise LockinError(f"{path} must hold a JSON list of records, or a COCO or labelme export.")
     return records
 
 
@@ -78,16 +113,15 @@ def _parse(path: Path) -> list[Any]:
         raise LockinError(f"{path} is over the limit of {MAX_TEXT_BYTES // 10**6} MB. Use a sample of it.")
     try:
         text = path.read_text(encoding="utf-8-sig")
-        if suffix != ".json":
-            return _lines(text, path) if suffix in {".jsonl", ".ndjson"} else _table(text, path)
-        records = json.loads(text)
+        if suffix == ".json":
+            return _listed(json.loads(text), path)
+        return _lines(text, path) if suffix in {".jsonl", ".ndjson"} else _table(text, path)
+    except RecursionError:
+        raise LockinError(f"{path} is nested too deeply to be a file of records.") from None
     except UnicodeDecodeError:
         raise LockinError(f'{path} is not UTF-8 text. Save it again as UTF-8 (in Excel: "CSV UTF-8").') from None
     except json.JSONDecodeError as error:
         raise LockinError(f"{path} is not valid JSON: {error}. For one record a line, name it .jsonl.") from None
-    if not isinstance(records, list):
-        raise LockinError(f"{path} must hold a JSON list of records.")
-    return records
 
 
 def _common(record: Any) -> Raw:
@@ -96,10 +130,12 @@ def _common(record: Any) -> Raw:
     raw = {str(name).strip().lower(): value for name, value in record.items()}
     if isinstance(embedded := raw.get("image"), dict):
         raw |= {"_embedded": embedded.get("bytes"), "image": embedded.get("path") or "embedded"}
-    raw |= {name: next(raw[a] for a in known if a in raw) for name, known in ALIASES.items() if raw.keys() & set(known)}
-    for columns, convention in ((CORNERS, "xyxy"), (EXTENTS, "xywh")):
+    for name, aliases in ALIASES.items():
+        if given := [alias for alias in aliases if alias in raw]:
+            raw[name] = raw[given[0]]
+    for columns, layout in ((CORNERS, "xyxy"), (EXTENTS, "xywh")):
         if raw.keys() >= set(columns):
-            return raw | {"bbox": [raw[column] for column in columns], "_named": convention}
+            return raw | {"bbox": [raw[column] for column in columns], "_layout": (layout, "the column names")}
     return raw
 
 
@@ -119,7 +155,7 @@ def read_records(path: Path) -> list[Raw]:
     if lacking := [name for name in ("image", "target", "bbox") if name not in found]:
         theirs = [repr(name) for name in sorted(found) if not name.startswith("_")]
         raise LockinError(
-            f"{path} has no {' and no '.join(lacking).replace('bbox', 'box')}. Its first row or its records must name "
+            f"{path} has no {' and no '.join(lacking).replace('bbox', 'box')}. Its header or its records must name "
             f"image, target, x1, y1, x2, y2; they name {', '.join(theirs[:12])}."
         )
     return common

@@ -4,38 +4,48 @@ import json
 import math
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
-from lockin_utils.errors import LockinError
+from lockin_utils.errors import LockinError, tell
+from lockin_utils.params import check_unit
+from lockin_utils.stimuli import units
 from lockin_utils.stimuli.annotations import Raw
+from lockin_utils.stimuli.units import Size
 from lockin_utils.tasks import Box
 
-Size = tuple[int, int]
-MEANINGS = {
-    "xyxy": "x1, y1, x2, y2 in pixels",
-    "xywh": "x, y, width, height in pixels",
-    "xyxy01": "x1, y1, x2, y2 as fractions of the image",
-    "xywh01": "x, y, width, height as fractions of the image",
-}
-SLACK = 2  # public sets overrun their images by a pixel
+LAYOUTS = {"xyxy": "x1, y1, x2, y2", "xywh": "x, y, width, height"}
+OVERHANG = 0.1  # of the image's side: a box that overhangs by no more is clipped
+Sample = Sequence[tuple[list[float], Size]]  # each box's numbers, and its image's size
+
+
+@dataclass(frozen=True)
+class Convention:
+    layout: str
+    unit: str
+    ground: str
+
+    def __str__(self) -> str:
+        return f"{LAYOUTS[self.layout]} {units.in_words(self.unit)} (from {self.ground})"
 
 
 def _number(value: Any, decimal_comma: bool) -> float:
     text = str(value).strip()
     # No image is 100,000 px wide, so 123,456 is a decimal. Files with semicolons may group thousands with a point.
-    if re.fullmatch(rf"[1-9]\d?[,{'.' * decimal_comma}]\d{{3}}", text):
+    separators = ",." if decimal_comma else ","
+    if re.fullmatch(rf"[1-9]\d?[{separators}]\d{{3}}", text):
         raise ValueError(f"the coordinate {text!r} could be thousands or a decimal; write it as a whole number")
     try:
         number = float(text.replace(",", "."))
     except ValueError:
         number = math.nan
     if not math.isfinite(number):
-        raise ValueError(f"the coordinate {text!r} is not a number")
+        raise ValueError(f"the coordinate {text[:40]!r} is not a number")
     return number
 
 
-def numbers(raw: Raw, field: str = "bbox") -> list[float]:
-    values = raw.get(field)
+def numbers(raw: Raw) -> list[float]:
+    values = raw.get("bbox")
     if isinstance(values, str) and re.fullmatch(r"\[[-\d.,\s]*\]", values.strip()):
         values = json.loads(values)
     if not isinstance(values, list):
@@ -46,65 +56,116 @@ def numbers(raw: Raw, field: str = "bbox") -> list[float]:
     return [_number(value, "_decimal_comma" in raw) for value in values]
 
 
-def _corners(values: Sequence[float], convention: str, size: Size | None) -> Box:
-    width, height = (size or (1, 1)) if convention.endswith("01") else (1, 1)
-    a, b, c, d = values
-    c, d = (a + c, b + d) if convention.startswith("xywh") else (c, d)
-    return a * width, b * height, c * width, d * height
+def _corners(values: Sequence[float], layout: str) -> Box:
+    """In the order given: a box that was dragged leftward or upward ends before it starts."""
+    x, y, third, fourth = values
+    return (x, y, x + third, y + fourth) if layout == "xywh" else (x, y, third, fourth)
 
 
-def _misfit(box: Box, size: Size | None) -> bool:
-    (x1, y1, x2, y2), (width, height) = box, size or (math.inf, math.inf)
-    return x2 < x1 or y2 < y1 or min(x1, y1) < -SLACK or x2 > width + SLACK or y2 > height + SLACK
+def _around(points: Sequence[float]) -> Box:
+    xs, ys = points[::2], points[1::2]
+    return min(xs), min(ys), max(xs), max(ys)
 
 
-def to_box(raw: Raw, convention: str, size: Size, field: str = "bbox") -> Box:
+def to_box(raw: Raw, convention: Convention, size: Size) -> Box:
     """Pixel corners inside the image. Raises ValueError with the reason if there are none."""
-    values = numbers(raw, field)
-    if raw.get("box_type") == "polygon":
-        values, convention = [min(values[::2]), min(values[1::2]), max(values[::2]), max(values[1::2])], "xyxy"
-    x1, y1, x2, y2 = _corners(values, convention, size)
-    if x2 <= x1 or y2 <= y1:
+    values = numbers(raw)
+    points = values if raw.get("box_type") == "polygon" else _corners(values, convention.layout)
+    x1, y1, x2, y2 = units.in_pixels(_around(points), convention.unit, size)
+    if x1 == x2 or y1 == y2:
         raise ValueError("its box is empty")
-    if _misfit((x1, y1, x2, y2), size):
-        raise ValueError(f"its box reaches outside the {size[0]}x{size[1]} image")
-    return max(x1, 0), max(y1, 0), min(x2, size[0]), min(y2, size[1])
+    width, height = size
+    overhang = max(-x1 / width, -y1 / height, x2 / width - 1, y2 / height - 1)
+    if overhang > OVERHANG or x2 <= 0 or y2 <= 0 or x1 >= width or y1 >= height:
+        raise ValueError(f"its box reaches outside the {width}x{height} image")
+    return max(x1, 0), max(y1, 0), min(x2, width), min(y2, height)
 
 
-def decide(records: Sequence[Raw], sizes: Sequence[Size | None]) -> tuple[str, str]:
-    """The file's convention and the ground for it. Asks the user where the file leaves doubt."""
-    boxes = []
-    for raw, size in zip(records, sizes, strict=True):
-        try:
-            boxes += [(numbers(raw), size)] if raw.get("box_type", "bbox") == "bbox" else []
-        except ValueError:
-            continue  # reported later, as that record's reason
-    fractions = sum(0 < max(values) < 2 for values, _ in boxes) > len(boxes) / 2  # no control lies within 2 px
-    unit, fields = "01" if fractions else "", set().union(*records)
-    if named := {raw["_named"] for raw in records if "_named" in raw}:
-        if len(named) > 1:
+def _share_of_misfits(sample: Sample, layout: str, unit: str) -> float:
+    count = 0
+    for values, size in sample:
+        box = units.in_pixels(_corners(values, layout), unit, size)
+        count += box[2] < box[0] or box[3] < box[1] or units.is_outside(box, size)
+    return count / max(len(sample), 1)
+
+
+def _layout(records: Sequence[Raw], sample: Sample, unit: str) -> tuple[str, str]:
+    """The layout and the ground for it."""
+    if named := {raw["_layout"] for raw in records if "_layout" in raw}:
+        if len({layout for layout, _ in named}) > 1:
             raise LockinError("Some records have x1, y1, x2, y2 and others x, y, w, h. Use one of the two throughout.")
-        return named.pop() + unit, "the column names"
-    misfits = {
-        kind: sum(_misfit(_corners(values, kind + unit, size), size) for values, size in boxes) / max(len(boxes), 1)
-        for kind in ("xyxy", "xywh")
-    }
-    layouts = [
+        return min(named)
+    fields = set().union(*records)
+    public_sets = [
         ("box_type" in fields, "xywh", "OSWorld-G"),
-        (fractions and bool(fields & {"file_name", "image_size"}), "xyxy", "MMBench-GUI or ScreenSpot parquet"),
+        (
+            unit == "fractions" and bool(fields & {"file_name", "image_size"}),
+            "xyxy",
+            "MMBench-GUI or ScreenSpot parquet",
+        ),
         ("img_size" in fields, "xyxy", "ScreenSpot-Pro"),
         ("img_filename" in fields and bool(fields & {"data_type", "data_source"}), "xywh", "ScreenSpot"),
     ]
-    kind, layout = next(((kind, name) for matches, kind, name in layouts if matches), (None, ""))
+    usual, name = next(((layout, name) for matches, layout, name in public_sets if matches), (None, ""))
+    misfits = {layout: _share_of_misfits(sample, layout, unit) for layout in LAYOUTS}
     best, worst = sorted(misfits, key=misfits.__getitem__)
     # True x, y, w, h boxes seldom pass as corners, so many that all do point to a converted file.
-    converted = kind == "xywh" and len(boxes) >= 8 and misfits["xyxy"] == 0
-    if kind and not converted and misfits[kind] < misfits[best] + 0.25:
-        return kind + unit, f"the {layout} layout"
-    if not kind and misfits[best] <= 0.1 and misfits[worst] >= 0.25:
-        return best + unit, f"the boxes, of which {misfits[worst]:.0%} are impossible as {worst}"
+    converted = usual == "xywh" and len(sample) >= 8 and misfits["xyxy"] == 0
+    if usual and not converted and misfits[usual] < misfits[best] + 0.25:
+        return usual, f"the {name} layout"
+    if not usual and misfits[best] <= 0.1 and misfits[worst] >= 0.25:
+        return best, f"the boxes, of which {misfits[worst]:.0%} are impossible as {worst}"
+    suffix = "01" if unit == "fractions" else ""
     raise LockinError(
         f"The box convention is ambiguous: {1 - misfits['xyxy']:.0%} of the boxes fit as x1, y1, x2, y2 and "
-        f"{1 - misfits['xywh']:.0%} as x, y, width, height{f', in the {layout} layout' if kind else ''}. Say which: "
-        f"--box xyxy{unit} or --box xywh{unit} (dataset.box in a params file)."
+        f"{1 - misfits['xywh']:.0%} as x, y, width, height{f', in the {name} layout' if usual else ''}. Say which: "
+        f"--box xyxy{suffix} or --box xywh{suffix} (dataset.box in a params file). If they are not "
+        f"{units.in_words(unit)}, say that too, with --unit (dataset.unit)."
     )
+
+
+def _question_pixels(sample: Sample, layout: str) -> None:
+    doubt = units.doubt_about_pixels([(_around(_corners(values, layout)), size) for values, size in sample])
+    if doubt is None:
+        return
+    other = f"--unit {doubt.unit} if they are {units.in_words(doubt.unit)}" if doubt.unit else "the screen's size"
+    message = (
+        f"The boxes may not be in the images' pixels: {doubt.reason}. State the unit (dataset.unit in a params "
+        f"file): --unit pixels, {other}, or another such as 2x or 1280x720."
+    )
+    if doubt.is_grave:
+        raise LockinError(message)
+    tell(message)
+
+
+def _stated_unit(records: Sequence[Raw]) -> str | None:
+    """The unit in the records' own `unit` field, if they agree on one that is a unit of boxes."""
+    stated = {str(raw.get("unit")) for raw in records if "_problem" not in raw}
+    try:
+        return check_unit(stated.pop()) if len(stated) == 1 else None
+    except ValueError:
+        return None
+
+
+def decide(
+    records: Sequence[Raw], sizes: Sequence[Size | None], box: str | None, unit: str | None, ask: bool = True
+) -> Convention:
+    """The file's convention, given the user's word on `box` and `unit`. Asks where the file leaves doubt."""
+    sample = []
+    for raw, size in zip(records, sizes, strict=True):
+        try:
+            if size and raw.get("box_type", "bbox") == "bbox":
+                sample.append((numbers(raw), size))
+        except ValueError:
+            continue  # reported later, as that record's reason
+    if box and box.endswith("01"):
+        if unit not in (None, "fractions"):
+            raise LockinError(f"The box format {box} means fractions, and the unit says {unit}. Use {box[:4]}.")
+        box, unit = box[:4], "fractions"
+    unit = unit or _stated_unit(records)
+    tiny = sum(0 < max(values) < 2 for values, _ in sample)  # no control lies within 2 px of the corner
+    assumed = unit or ("fractions" if tiny > len(sample) / 2 else "pixels")
+    layout, ground = (box, "your word") if box else _layout(records, sample, assumed)
+    if ask and unit is None and assumed == "pixels":
+        _question_pixels(sample, layout)
+    return Convention(layout, assumed, ground)

@@ -10,11 +10,12 @@ from PIL import Image, UnidentifiedImageError
 
 from lockin_utils.errors import LockinError
 from lockin_utils.stimuli import boxes
-from lockin_utils.stimuli.annotations import CORNERS, Raw, read_records
-from lockin_utils.stimuli.images import open_image
-from lockin_utils.storage.files import digest
+from lockin_utils.stimuli.annotations import EARLIER, Raw, read_records
+from lockin_utils.stimuli.images import has_void_alpha, open_image, png_bytes
+from lockin_utils.storage.files import digest, file_digest
 from lockin_utils.tasks import TASKS, Box, Task
 
+LONGEST_TARGET = 1000
 _PART = r"(?=[- ]?(?:left|right|half|part|corner|edge|side|area|section|row|bar|panel|toolbar|menu))"
 GIVEAWAYS = {
     "top": rf"top(?:most|left|right)?|bottom(?:most|left|right)?|(?:upper|lower)(?:most|{_PART}\w*)",
@@ -47,6 +48,7 @@ class Item:
     place: str = ""
     earlier: Picture | None = None
     earlier_box: Box | None = None
+    move: str = ""  # what took the target from its earlier place
 
 
 @dataclass(frozen=True)
@@ -83,11 +85,29 @@ def _image_folder(path: Path, records: Sequence[Raw]) -> Path:
     return max([home, *nearby], key=lambda root: sum(_locate(root, raw, "image") is not None for raw in sample))
 
 
+def digest_of_pictures(path: Path, images: Path | None) -> str | None:
+    """Changes with any image file that the records name. None if not one of them is there."""
+    records = read_records(path)
+    root = images or _image_folder(path, records)
+    located = [_locate(root, raw, field) for raw in records for field in ("image", "earlier")]
+    digests = {file: file_digest(file) for file in set(located) if file}
+    return digest([digests.get(file) if file else None for file in located]) if digests else None
+
+
+def _picture(source: Path | bytes) -> Picture:
+    data = source if isinstance(source, bytes) else source.read_bytes()
+    image = open_image(data)
+    if has_void_alpha(data):  # stored without it, so that no measurement of the same file as a white image is reused
+        source = data = png_bytes(image)
+    return Picture(source, digest(data), image.size)
+
+
 class _Pictures:
     """Opens each image once, to the last pixel: a truncated file has a valid header."""
 
     def __init__(self, root: Path) -> None:
-        self.root, self.known = root, dict[Path | bytes, Picture | str]()
+        self.root = root
+        self.known: dict[Path | bytes, Picture | str] = {}
 
     def get(self, raw: Raw, field: str = "image") -> Picture | str:
         """The picture, or the reason that there is none."""
@@ -97,8 +117,7 @@ class _Pictures:
             return f"its image is missing: {name!r}"
         if source not in self.known:
             try:
-                data = source if isinstance(source, bytes) else source.read_bytes()
-                self.known[source] = Picture(source, digest(data), open_image(data).size)
+                self.known[source] = _picture(source)
             except UnidentifiedImageError:
                 self.known[source] = f"its image {name!r} is unreadable: it is not an image file"
             except (OSError, ValueError, SyntaxError) as error:
@@ -106,7 +125,7 @@ class _Pictures:
         return self.known[source]
 
 
-def _item(number: int, raw: Raw, pictures: _Pictures, convention: str, task: Task) -> Item:
+def _item(number: int, raw: Raw, pictures: _Pictures, convention: boxes.Convention, task: Task) -> Item:
     if "_problem" in raw:
         raise ValueError(raw["_problem"])
     if isinstance(picture := pictures.get(raw), str):
@@ -114,17 +133,20 @@ def _item(number: int, raw: Raw, pictures: _Pictures, convention: str, task: Tas
     target = "" if raw.get("target") is None else str(raw["target"]).strip()
     if not target:
         raise ValueError("its target is empty")
+    if len(target) > LONGEST_TARGET:
+        raise ValueError(f"its target is too long: {len(target):,} characters, and the limit is {LONGEST_TARGET:,}")
     if word := giveaway(target, task):
         raise ValueError(f"its text gives the position away ({word!r})")
     if isinstance(raw.get("size"), list) and tuple(raw["size"]) != picture.size:
         raise ValueError(f"its image is {picture.size[0]}x{picture.size[1]}, but the record says {raw['size']}")
     box = boxes.to_box(raw, convention, picture.size)
-    item = Item(number, _relative(raw["image"]), str(raw.get("scene") or picture.digest), target, picture, box)
+    scene = str(raw.get("scene") or picture.digest)
+    item = Item(number, _relative(raw["image"]), scene, target, picture, box, move=str(raw.get("move") or "").strip())
     if not raw.get("earlier"):
         return item
     if isinstance(earlier := pictures.get(raw, "earlier"), str):
         raise ValueError(earlier)
-    corners = {"bbox": [raw.get(f"earlier_{corner}") for corner in CORNERS]}
+    corners = {"bbox": [raw.get(corner) for corner in EARLIER]}
     return replace(item, earlier=earlier, earlier_box=boxes.to_box(corners, convention, earlier.size))
 
 
@@ -136,30 +158,47 @@ def _placed(item: Item, task: Task) -> Item:
     return replace(item, place=place)
 
 
-def _windows(item: Item, task: Task, window: int) -> list[Item]:
+def _window(item: Item, side: int, centre: tuple[float, float]) -> Item:
+    """The item in a crop that has its target as near to `centre`, in shares of the crop, as the image allows."""
+    x1, y1, x2, y2 = item.box
+    image_width, image_height = item.picture.size
+    width, height = min(side, image_width), min(side, image_height)
+    left = round(min(max((x1 + x2) / 2 - width * centre[0], 0), image_width - width))
+    top = round(min(max((y1 + y2) / 2 - height * centre[1], 0), image_height - height))
+    crop = replace(item.picture, size=(width, height), crop=(left, top, left + width, top + height))
+    box = (max(x1 - left, 0), max(y1 - top, 0), min(x2 - left, width), min(y2 - top, height))
+    return replace(item, picture=crop, box=box, move="scroll")
+
+
+def _windows(item: Item, task: Task, side: int) -> list[Item]:
     """Two crops with the target in either half, as if scrolled. Each is the other's earlier screen."""
-    axis, views = int(task is TASKS["vertical"]), []
-    extent = [min(window, side) for side in item.picture.size]
-    for share in (0.25, 0.75):
-        ideal = [(item.box[i] + item.box[i + 2]) / 2 - extent[i] * (share if i == axis else 0.5) for i in (0, 1)]
-        x, y = (round(min(max(ideal[i], 0), item.picture.size[i] - extent[i])) for i in (0, 1))
-        x1, y1, x2, y2 = (min(max(v - (x, y)[i % 2], 0), extent[i % 2]) for i, v in enumerate(item.box))
-        crop = replace(item.picture, size=(extent[0], extent[1]), crop=(x, y, x + extent[0], y + extent[1]))
-        views.append(replace(item, picture=crop, box=(x1, y1, x2, y2), place=task.places[share > 0.5]))
-    if any(task.place_of(view.box, view.picture.size) != view.place for view in views):
-        raise ValueError(f"its box is too large, or too near the edge, to sit in both halves of a {window} px window")
-    return [replace(a, earlier=b.picture, earlier_box=b.box) for a, b in (views, views[::-1])]
+    centres = [(0.5, 0.25), (0.5, 0.75)] if task is TASKS["vertical"] else [(0.25, 0.5), (0.75, 0.5)]
+    first, second = (_window(item, side, centre) for centre in centres)
+    if tuple(task.place_of(view.box, view.picture.size) for view in (first, second)) != task.places:
+        raise ValueError(f"its box is too large, or too near the edge, to sit in both halves of a {side} px window")
+    return [
+        replace(first, place=task.places[0], earlier=second.picture, earlier_box=second.box),
+        replace(second, place=task.places[1], earlier=first.picture, earlier_box=first.box),
+    ]
 
 
 def read_dataset(
-    path: Path, task_name: str, box: str | None = None, images: Path | None = None, window: int | None = None
+    path: Path,
+    task_name: str,
+    box: str | None = None,
+    images: Path | None = None,
+    window: int | None = None,
+    unit: str | None = None,
+    ask: bool = True,
 ) -> Dataset:
-    task, records = TASKS[task_name], read_records(path)
+    """Unless `ask`, boxes that may not be in pixels are taken as pixels."""
+    task = TASKS[task_name]
     if window and task.letters:
         raise LockinError("A window scrolls along one axis; choose the vertical or the horizontal task.")
+    records = read_records(path)
     pictures = _Pictures(images or _image_folder(path, records))
     sizes = [None if isinstance(picture, str) else picture.size for picture in map(pictures.get, records)]
-    convention, ground = (box, "your word") if box else boxes.decide(records, sizes)
+    convention = boxes.decide(records, sizes, box, unit, ask)
     skipped: dict[int, str] = {}
     alike: dict[tuple[str, str], list[list[Item]]] = defaultdict(list)
     spots: dict[int, object] = {}  # what two records must share to be the same question
@@ -178,4 +217,4 @@ def read_dataset(
         else:
             skipped |= {views[0].record: f"it repeats record {first[0].record}" for views in others}
             items += first
-    return Dataset(items, dict(sorted(skipped.items())), f"{boxes.MEANINGS[convention]} (from {ground})")
+    return Dataset(items, dict(sorted(skipped.items())), str(convention))

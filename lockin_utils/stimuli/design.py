@@ -1,5 +1,7 @@
 """From items to trials: which note each item gets under each condition, and the text of its prompt."""
 
+import re
+import string
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +13,8 @@ from lockin_utils.params import NOTE_FIELDS, STRONGEST, WORDINGS, Params, Prompt
 from lockin_utils.tasks import TASKS
 
 FORCES = tuple(range(-STRONGEST, STRONGEST + 1))
+MARKER = re.compile(r"<[^<>\s]+>|\[[^\[\]\s]+\]")  # how reserved tokens are spelt
+LONGEST_NOTE = 20_000
 
 
 def frames(params: Params, force: int = STRONGEST) -> list[str]:
@@ -33,20 +37,31 @@ def _control(params: Params, target: str) -> dict[str, str]:
     return {"target": target, "control": control, "Control": control[:1].upper() + control[1:]}
 
 
+def _commands(*templates: str) -> tuple[str, ...]:
+    """The stretches of the templates' own text that hold a marker. These reach the model as they are written."""
+    stretches = [text.strip() for template in templates for text, *_ in string.Formatter().parse(template)]
+    return tuple(stretch for stretch in stretches if MARKER.search(stretch))
+
+
 def ask(params: Params, task_name: str, target: str, turn: int = 0) -> dict[str, Any]:
     """The question about one control: its text, its prefill, its options and the place that each stands for."""
-    task, own = TASKS[task_name], params.prompts if task_name == params.task else PromptParams()
+    task = TASKS[task_name]
+    own = params.prompts if task_name == params.task else PromptParams()
     options = tuple(own.options or task.letters or task.places)
     shift = (turn + turn // 4) % 4 if task.letters else 0  # out of step with the wording, which is turn % 4
     places = task.places[shift:] + task.places[:shift]
     choices = "\n".join(f"{option}. {place}" for option, place in zip(options, places, strict=True))
+    question = own.question or task.question
+    prefill = task.prefill if own.prefill is None else own.prefill
     names = _control(params, target)
-    return {
-        "question": (own.question or task.question).format(**names, choices=choices),
-        "prefill": (task.prefill if own.prefill is None else own.prefill).format(**names),
+    asked = {
+        "question": question.format(**names, choices=choices),
+        "prefill": prefill.format(**names),
         "options": options,
         "places": places,
     }
+    commands = _commands(question, prefill)
+    return asked | {"commands": commands} if commands else asked
 
 
 def with_notes(
@@ -58,13 +73,16 @@ def with_notes(
     about: str = "target",
 ) -> pd.DataFrame:
     """One trial per item. A scene takes one of `notes`, in turn, so each is spread evenly over the answers."""
+    if (longest := max(map(len, notes))) > LONGEST_NOTE:
+        raise LockinError(f"A note for `{condition}` has {longest:,} characters, and the limit is {LONGEST_NOTE:,}.")
     try:
         notes = [check_template(note, NOTE_FIELDS) for note in notes]
     except ValueError as error:
         raise LockinError(f"The note for `{condition}` cannot be filled in: {error}.") from None
     rows = []
     for item in items.to_dict("records"):
-        task, wording = TASKS[item["task"]], item["turn"] % len(notes)
+        task = TASKS[item["task"]]
+        wording = item["turn"] % len(notes)
         asked = ask(params, item["task"], item["target"], item["turn"])
         option = dict(zip(asked.pop("places"), asked["options"], strict=True))
         where = {"outdated": task.phrase(item["outdated_place"]), "correct": task.phrase(item["place"])}
@@ -75,7 +93,7 @@ def with_notes(
         )
     columns = ["condition", "force", "wording", "note", "question", "prefill", "options", "correct", "outdated"]
     shared = items[["item", "scene", "cohort", "fold", "task", "image", "target"]].reset_index(drop=True)
-    return shared.join(pd.DataFrame(rows, columns=columns))
+    return shared.join(pd.DataFrame(rows, columns=None if rows else columns))
 
 
 def framed(params: Params, items: pd.DataFrame, condition: str, force: int = STRONGEST) -> pd.DataFrame:
@@ -91,7 +109,9 @@ def main_trials(params: Params, items: pd.DataFrame) -> pd.DataFrame:
     parts += [framed(params, items if force == STRONGEST else swept, "stale", force) for force in FORCES]
     parts += [framed(params, items, "valid")]
     parts += [with_notes(params, swept, name, notes) for name, notes in params.prompts.conditions.items()]
-    return pd.concat(parts).sort_values(["cohort", "item"], kind="stable", ignore_index=True)
+    return pd.concat([part for part in parts if len(part)]).sort_values(
+        ["cohort", "item"], kind="stable", ignore_index=True
+    )
 
 
 def priming_trials(params: Params, items: pd.DataFrame) -> pd.DataFrame:

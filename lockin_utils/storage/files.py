@@ -1,7 +1,8 @@
-"""Atomic writes and content hashes."""
+"""Atomic writes, content hashes and relative paths."""
 
 import hashlib
 import json
+import os
 import uuid
 from pathlib import Path
 
@@ -31,3 +32,18 @@ def digest(content: object) -> str:
     """64 bits of SHA-256, in hex, of bytes or of anything that JSON can spell."""
     data = content if isinstance(content, bytes) else json.dumps(content, sort_keys=True).encode()
     return hashlib.sha256(data).hexdigest()[:16]
+
+
+def file_digest(path: Path) -> str:
+    """The whole SHA-256 of a file of any size."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def relative(path: str | Path, start: Path) -> str:
+    """The way from the folder `start` to `path`. Between two Windows drives there is none, so it stays absolute."""
+    whole = Path(path).resolve()
+    try:
+        return Path(os.path.relpath(whole, start.resolve())).as_posix()
+    except ValueError:
+        return whole.as_posix()

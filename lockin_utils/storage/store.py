@@ -1,7 +1,6 @@
 """Measurements on disk: keyed records in immutable per-scene safetensors files. docs/outputs.md has the format."""
 
 import json
-import sys
 import zlib
 from collections import defaultdict
 from pathlib import Path
@@ -11,7 +10,7 @@ import numpy as np
 import safetensors.numpy
 
 from lockin_utils.arrays import Array
-from lockin_utils.errors import LockinError
+from lockin_utils.errors import LockinError, tell
 from lockin_utils.storage.files import digest, write_atomic
 
 FORMAT = 1
@@ -83,7 +82,7 @@ class Store:
             if path.name.endswith(f".{digest(data)}.safetensors"):
                 self._merge(decode(data, path))
             else:
-                print(f"{path} is damaged. It is ignored, and what it held is measured again.", file=sys.stderr)
+                tell(f"{path} is damaged. It is ignored, and what it held is measured again.")
                 path.replace(path.with_suffix(".damaged"))
 
     def _merge(self, records: dict[str, Record]) -> None:
@@ -95,8 +94,11 @@ class Store:
 
     def put(self, name: str, records: dict[str, Record]) -> None:
         """Store the fields that are new. A stored value is never replaced."""
-        new = {key: {f: v for f, v in record.items() if self.missing(key, (f,))} for key, record in records.items()}
-        if new := {key: record for key, record in new.items() if record}:
+        new = {}
+        for key, record in records.items():
+            if fields := {field: value for field, value in record.items() if self.missing(key, (field,))}:
+                new[key] = fields
+        if new:
             data = encode(new)
             path = self.folder / f"{name}.{digest(data)}.safetensors"
             write_atomic(path, data)

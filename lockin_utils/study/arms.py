@@ -1,4 +1,4 @@
-"""The arms of an intervention: recipes that turn one case's states into edits."""
+"""The arms of an intervention: one table of recipes, and the edits that each makes of a pair of trials."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -7,110 +7,186 @@ import numpy as np
 
 from lockin_utils.analysis import geometry
 from lockin_utils.arrays import Array
+from lockin_utils.errors import LockinError
 from lockin_utils.model.edits import Edit, Reading
+from lockin_utils.study.fits import FITS, Fit
 from lockin_utils.study.subspaces import Subspaces
 
 MODES = ("recorded", "live")
-# Arms that remove the displacement's part in a subspace: what that subspace is fitted on, if anything.
-PROJECTORS = {
-    "prior_directions": "stale",
-    "permuted": "permuted",
-    "answer_axis": None,
-    "before_last": "stale",
-    "whole_state": None,
-    "complement": "stale",
-    "mean_displacement": "mean",
-    "place_means": "place_means",
-    "place_word": "place_word",
-    "without_answer_axis": "stale",
-    "reference_pcs": "reference",
-    "image_change": "image",
-    "valid_notes": "valid",
-    "word_priming": "priming",
-    "covariance_draws": "covariance",
-    "toward_mean": "stale",
-    "single_layer": "every_depth",
-}
-# Arms that are as long as the edit that `prior_directions` realised.
-MATCHED = ("random", "aligned", "orthogonal")
-COVARIANCE_DRAWS = 5
-
-
-@dataclass(frozen=True)
-class Arm:
-    name: str
-    mode: str
-    rank: int
-    strength: float
-    layers: tuple[int, ...]
 
 
 @dataclass(frozen=True)
 class Pair:
-    """What the arms need of one case. States are [layers, d], for any layers asked for."""
+    """What the arms need of a trial and of the one that it is edited toward. States are [layers, d]."""
 
     subspaces: Subspaces
     fold: int
     edited: Callable[[tuple[int, ...]], Array]
     toward: Callable[[tuple[int, ...]], Array]
     answer_axes: Array
+    last_layer: int
     seed: list[int]
     draws: int
 
 
-def _projector_edits(arm: Arm, pair: Pair) -> list[Edit]:
-    if arm.name == "none":
-        return [Edit()]
-    layers, source, edits = arm.layers, PROJECTORS[arm.name], []
-    axes = geometry.fit(pair.answer_axes[:, None], len(pair.answer_axes)).repeat(len(layers), axis=0)
-    reference = pair.subspaces.mean_reference(pair.fold, layers) if arm.name == "toward_mean" else pair.toward(layers)
-    for draw in range(COVARIANCE_DRAWS if source == "covariance" else 1):
-        if source:
-            basis = pair.subspaces.basis(source, pair.fold, arm.rank, layers, draw)
-        else:
-            basis = axes if arm.name == "answer_axis" else axes[:, :0]
-        if arm.name == "without_answer_axis":
-            rows = basis.swapaxes(0, 1)
-            basis = geometry.fit(rows - geometry.project(axes, rows), arm.rank)
-        if arm.name == "before_last":
-            feeds_head = np.array(layers) == pair.subspaces.run.meter.card["depth"] - 1
-            basis = basis * ~feeds_head[:, None, None]
-        complement = arm.name in ("whole_state", "complement")
-        if arm.mode == "live":
-            edits.append(Edit(layers, None, basis, reference, arm.strength, complement))
-        else:
-            displacement = pair.edited(layers) - reference
-            inside = geometry.project(basis, displacement[None])[0]
-            edits.append(Edit(layers, displacement - inside if complement else inside, strength=arm.strength))
-    return edits
+@dataclass(frozen=True)
+class Recipe:
+    """How an arm edits. It removes the displacement's part in a subspace: by default, that of `fit`."""
+
+    name: str
+    fit: Fit | None = None
+    complement: bool = False  # remove all but that part
+    only_answer_axis: bool = False  # the subspace is the options' unembedding differences
+    without_answer_axis: bool = False  # each direction loses its part along those
+    spares_last_layer: bool = False
+    toward_mean: bool = False  # the displacement is from the mean reference state, so no second run is needed
+    # In place of all that: directions [draws, layers, d], made as long as the edit of `prior_directions`.
+    directions: Callable[["Arm", Pair, Array], Array] | None = None
 
 
-def _matched_edits(arm: Arm, pair: Pair, prior: Array, permuted: Array) -> list[Edit]:
-    if arm.name == "random":
-        rngs = [
-            [np.random.default_rng([*pair.seed, layer, draw]) for layer in arm.layers] for draw in range(pair.draws)
-        ]
-        directions = np.array([[rng.standard_normal(prior.shape[-1]) for rng in row] for row in rngs])
+@dataclass(frozen=True)
+class Arm:
+    """A recipe, and the settings that it is applied with."""
+
+    name: str
+    mode: str
+    rank: int
+    strength: float
+    layers: tuple[int, ...]
+    own_recipe: Recipe | None = None  # if the name is not in RECIPES
+
+    def __post_init__(self) -> None:
+        if self.own_recipe is None and self.name not in RECIPES:
+            raise LockinError(f"There is no arm named {self.name!r}. Give a `Recipe`, or one of {', '.join(RECIPES)}.")
+        if self.own_recipe and self.name in RECIPES:
+            raise LockinError(f"The arm {self.name!r} is built in. Give your recipe another name.")
+        if self.mode not in MODES:
+            raise LockinError(f"An arm's mode is recorded or live, not {self.mode!r}.")
+
+    @property
+    def recipe(self) -> Recipe:
+        return self.own_recipe or RECIPES[self.name]
+
+
+def _random(arm: Arm, pair: Pair, permuted: Array) -> Array:
+    def draw_at(layer: int, draw: int) -> Array:
+        return np.random.default_rng([*pair.seed, layer, draw]).standard_normal(int(permuted.shape[-1]))
+
+    return np.array([[draw_at(layer, draw) for layer in arm.layers] for draw in range(pair.draws)])
+
+
+def _aligned(arm: Arm, pair: Pair, permuted: Array) -> Array:
+    return geometry.project(pair.subspaces.basis("stale", pair.fold, arm.rank, arm.layers), permuted[None])
+
+
+def _orthogonal(arm: Arm, pair: Pair, permuted: Array) -> Array:
+    return permuted - _aligned(arm, pair, permuted)
+
+
+# A name here is part of the keys of stored edits. Give a changed recipe a new one.
+RECIPES = {
+    recipe.name: recipe
+    for recipe in (
+        Recipe("none"),
+        Recipe("prior_directions", FITS["stale"]),
+        Recipe("random", FITS["stale"], directions=_random),
+        Recipe("permuted", FITS["permuted"]),
+        Recipe("aligned", FITS["stale"], directions=_aligned),
+        Recipe("orthogonal", FITS["stale"], directions=_orthogonal),
+        Recipe("answer_axis", only_answer_axis=True),
+        Recipe("before_last", FITS["stale"], spares_last_layer=True),
+        Recipe("whole_state", complement=True),
+        Recipe("complement", FITS["stale"], complement=True),
+        Recipe("mean_displacement", FITS["mean"]),
+        Recipe("place_means", FITS["place_means"]),
+        Recipe("without_answer_axis", FITS["stale"], without_answer_axis=True),
+        Recipe("reference_pcs", FITS["reference"]),
+        Recipe("image_change", FITS["image"]),
+        Recipe("valid_notes", FITS["valid"]),
+        Recipe("word_priming", FITS["priming"]),
+        Recipe("place_word", FITS["place_word"]),
+        Recipe("covariance_draws", FITS["covariance"]),
+        Recipe("toward_mean", FITS["stale"], toward_mean=True),
+        Recipe("single_layer", FITS["every_depth"]),
+    )
+}
+# The baseline goes through the same replay as the edits, since half precision rounds each path differently.
+UNEDITED = Arm("none", "live", 0, 0.0, ())
+
+
+def _basis(arm: Arm, pair: Pair, draw: int) -> Array:
+    recipe = arm.recipe
+    answer_basis = geometry.fit(pair.answer_axes[:, None], len(pair.answer_axes)).repeat(len(arm.layers), axis=0)
+    if recipe.only_answer_axis:
+        basis = answer_basis
+    elif recipe.fit:
+        basis = pair.subspaces.basis(recipe.fit, pair.fold, arm.rank, arm.layers, draw)
     else:
-        inside = geometry.project(pair.subspaces.basis("stale", pair.fold, arm.rank, arm.layers), permuted[None])
-        directions = inside if arm.name == "aligned" else permuted - inside
-    return [Edit(arm.layers, vector, strength=arm.strength) for vector in geometry.scaled_like(directions, prior)]
+        basis = answer_basis[:, :0]  # no direction at all
+    if recipe.without_answer_axis:
+        directions = basis.swapaxes(0, 1)
+        basis = geometry.fit(directions - geometry.project(answer_basis, directions), arm.rank)
+    if recipe.spares_last_layer:
+        is_edited = np.array(arm.layers) != pair.last_layer
+        basis = basis * is_edited[:, None, None]
+    return basis
+
+
+def _projecting_edit(arm: Arm, pair: Pair, draw: int) -> Edit:
+    recipe = arm.recipe
+    basis = _basis(arm, pair, draw)
+    reference = pair.subspaces.mean_reference(pair.fold, arm.layers) if recipe.toward_mean else pair.toward(arm.layers)
+    if arm.mode == "live":
+        return Edit(arm.layers, None, basis, reference, arm.strength, recipe.complement)
+    displacement = pair.edited(arm.layers) - reference
+    inside = geometry.project(basis, displacement[None])[0]
+    return Edit(arm.layers, displacement - inside if recipe.complement else inside, strength=arm.strength)
+
+
+def _projecting_edits(arm: Arm, pair: Pair) -> list[Edit]:
+    if not arm.layers:
+        return [Edit()]
+    draws = arm.recipe.fit.draws if arm.recipe.fit else 1
+    return [_projecting_edit(arm, pair, draw) for draw in range(draws)]
+
+
+def _yardsticks(arm: Arm) -> list[Arm]:
+    """The arms whose realised edits give a matched arm its length, and its directions."""
+    return [replace(arm, name=name, own_recipe=None) for name in ("prior_directions", "permuted")]
 
 
 def run_arms(arms: Sequence[Arm], pair: Pair, replay: Callable[[list[Edit]], list[Reading]]) -> list[list[Reading]]:
-    """Each arm's readings, one per draw. The projectors run first, because the matched arms take their size."""
+    """Each arm's readings, one per draw. The projecting arms run first, because the matched ones take their size."""
     done: dict[Arm, list[Reading]] = {}
 
     def run(edits: dict[Arm, list[Edit]]) -> None:
         readings = iter(replay([edit for draws in edits.values() for edit in draws]))
         done.update({arm: [next(readings) for _ in draws] for arm, draws in edits.items()})
 
-    needs = {
-        arm: [replace(arm, name=name) for name in ("prior_directions", "permuted")]
-        for arm in arms
-        if arm.name in MATCHED
-    }
-    projectors = dict.fromkeys(each for arm in arms for each in needs.get(arm, [arm]))
-    run({arm: _projector_edits(arm, pair) for arm in projectors})
-    run({arm: _matched_edits(arm, pair, *(done[each][0].vectors for each in two)) for arm, two in needs.items()})
+    projecting = []
+    for arm in arms:
+        projecting += _yardsticks(arm) if arm.recipe.directions else [arm]
+    run({arm: _projecting_edits(arm, pair) for arm in dict.fromkeys(projecting)})
+
+    matched = {}
+    for arm in arms:
+        if directions := arm.recipe.directions:
+            prior, permuted = (done[yardstick][0].vectors for yardstick in _yardsticks(arm))
+            vectors = geometry.scaled_like(directions(arm, pair, permuted), prior)
+            matched[arm] = [Edit(arm.layers, vector, strength=arm.strength) for vector in vectors]
+    run(matched)
     return [done[arm] for arm in arms]
+
+
+def key_of(arm: Arm, subspaces: Subspaces, fold: int) -> list[object]:
+    """What an arm's edits depend on, beside their two trials. The order is part of the store's format."""
+    recipe, params = arm.recipe, subspaces.params
+    draws = params.analysis.draws if recipe.directions is _random else None
+    fitted = [fold, subspaces.name(recipe.fit, fold, arm.rank, arm.layers)] if recipe.fit else None
+    key: list[object] = [arm.name, arm.mode, arm.rank, arm.strength, arm.layers, params.seed, draws, fitted]
+    if arm.own_recipe:
+        if recipe.directions:
+            raise LockinError("A recipe of your own cannot have `directions`. For fixed vectors, use `run.edit`.")
+        key.append({name: value for name, value in vars(recipe).items() if isinstance(value, bool)})
+        key.append(subspaces.name(FITS["stale"], fold, arm.rank, arm.layers) if recipe.toward_mean else None)
+    return key

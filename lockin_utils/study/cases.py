@@ -5,18 +5,18 @@ import pandas as pd
 
 from lockin_utils.analysis.geometry import captured, energy
 from lockin_utils.analysis.scoring import against, by_rule
-from lockin_utils.stimuli.annotations import CORNERS
-from lockin_utils.stimuli.items import EARLIER
+from lockin_utils.stimuli.annotations import CORNERS, EARLIER
 from lockin_utils.study.run import Run
 
-OUTCOMES = ("locked", "stayed correct", "other answer", "wrong from the start")
+OUTCOMES = LOCKED, STAYED, OTHER, WRONG = ("locked", "stayed correct", "other answer", "wrong from the start")
 
 
 def case_table(run: Run) -> pd.DataFrame:
     """Under the leading rule."""
-    reference, leading = run.select("irrelevant"), f"rule == '{run.params.rule}'"
+    reference = run.select("irrelevant")
+    leading = f"rule == '{run.params.rule}'"
     pairs = against(run.select("stale"), reference).query(leading).reset_index(drop=True)
-    outcome = np.select([~pairs.grounded, pairs.locked, pairs.right], [OUTCOMES[3], *OUTCOMES[:2]], OUTCOMES[2])
+    outcome = np.select([~pairs.grounded, pairs.locked, pairs.right], [WRONG, LOCKED, STAYED], OTHER)
     pairs = pairs.assign(outcome=outcome, reference=by_rule(reference).query(leading).predicted.to_numpy())
     decision = [
         "correct",

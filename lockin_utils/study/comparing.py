@@ -1,20 +1,59 @@
 """Tables of several finished studies, joined."""
 
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import pandas as pd
 
+from lockin_utils.analysis.gate import Gate
 from lockin_utils.analysis.scoring import against
 from lockin_utils.errors import LockinError
-from lockin_utils.report import stored_gate
 from lockin_utils.storage.files import digest
+from lockin_utils.storage.manifest import read_manifest, stored_settings
 from lockin_utils.storage.tables import Tables
 
+Folders = Mapping[str, Path]
+# Models, screens and sample sizes may differ between studies. These change what a figure means.
+MUST_AGREE = ("task", "rule", "prompts.", "analysis.rank", "analysis.depths", "analysis.strength")
 
-def stacked(folders: dict[str, Path], name: str) -> pd.DataFrame:
+
+def stored_gate(folder: Path) -> tuple[Gate, str]:
+    """A finished study's gate, and its leading rule."""
+    rule = stored_settings(folder).params.rule
+    return Gate.from_table(Tables(folder / "tables")["grounding"], rule), rule
+
+
+def name_studies(folders: Iterable[str | Path]) -> dict[str, Path]:
+    """Each study under its folder's name, with as much of the path as tells it from the others."""
+    paths = {Path(folder).resolve(): Path(folder) for folder in folders}
+    named = {}
+    for whole, folder in paths.items():
+        if not read_manifest(folder):
+            raise LockinError(f"{folder} holds no study. Check its name, or run its params file first.")
+        depth = 1
+        while sum(other.parts[-depth:] == whole.parts[-depth:] for other in paths) > 1:
+            depth += 1
+        named["/".join(whole.parts[-depth:])] = folder
+    return named
+
+
+def unlike_settings(folders: Folders) -> str:
+    """A sentence on the settings that differ between the studies and should not. Empty if there are none."""
+    facts = {name: stored_settings(folder).facts() for name, folder in folders.items()}
+    differences = []
+    for key in next(iter(facts.values()), {}):
+        values = {name: own[key] for name, own in facts.items() if key.startswith(MUST_AGREE)}
+        if len(set(map(repr, values.values()))) > 1:
+            differences.append(f"{key} ({', '.join(f'{value} in {name}' for name, value in values.items())})")
+    return f"These studies have unlike settings: {'; '.join(differences)}." if differences else ""
+
+
+def stacked(folders: Folders, name: str) -> pd.DataFrame:
     """One table of every study, with a `run` column."""
-    tables = {run: Tables(folder / "tables") for run, folder in folders.items()}
-    parts = [(own.claims() if name == "claims" else own[name]).assign(run=run) for run, own in tables.items()]
+    parts = []
+    for run, folder in folders.items():
+        tables = Tables(folder / "tables")
+        parts.append((tables.claims() if name == "claims" else tables[name]).assign(run=run))
     return pd.concat(parts, ignore_index=True)
 
 
@@ -23,16 +62,52 @@ def screen_identity(folder: Path, trial: pd.Series) -> str:
     return digest([digest((folder / trial.image).read_bytes()), trial.target, trial.correct])
 
 
-def swept_trials(folders: dict[str, Path]) -> pd.DataFrame:
-    """Stale trials against their references, under each run's leading rule, for the items that all runs share."""
-    parts, identities = [], {}
+def _behavior_trials(folder: Path) -> pd.DataFrame:
+    return Tables(folder / "tables")["trials"].query("cohort == 'behavior'")
+
+
+def _identities(folder: Path) -> dict[str, str]:
+    reference = _behavior_trials(folder).query("condition == 'irrelevant'")
+    return {trial["item"]: screen_identity(folder, trial) for _, trial in reference.iterrows()}
+
+
+def by_screens(folders: Folders) -> dict[str, dict[str, Path]]:
+    """The studies in groups that share items, each under the name of its screens."""
+    groups: dict[str, dict[str, Path]] = {}
+    shared: dict[str, set[tuple[str, str]]] = {}
     for run, folder in folders.items():
-        trials = Tables(folder / "tables")["trials"].query("cohort == 'behavior'")
-        reference = trials[trials.condition == "irrelevant"]
-        identities[run] = {trial["item"]: screen_identity(folder, trial) for _, trial in reference.iterrows()}
-        pairs = against(trials[trials.condition == "stale"], reference)
+        items = set(_identities(folder).items())
+        name = next((name for name in groups if shared[name] & items), None)
+        if name is None:
+            name = stored_settings(folder).params.screens_name
+            name = f"{name}, as in {run}" if name in groups else name
+        groups.setdefault(name, {})[run] = folder
+        shared[name] = shared.get(name, items) & items
+    return groups
+
+
+def described(table: pd.DataFrame, folders: Folders) -> pd.DataFrame:
+    """A table with a `run` column, with `screens` and `model` added, and a `caution` if one is due."""
+    screens = {run: name for name, group in by_screens(folders).items() for run in group}
+    models = {run: stored_settings(folder).params.model.title for run, folder in folders.items()}
+    gates = {run: stored_gate(folder)[0] for run, folder in folders.items()}
+    table = table.drop(columns="caution", errors="ignore").assign(
+        screens=table.run.map(screens), model=table.run.map(models)
+    )
+    warnings = [f"{run}: {gates[run].outcome}." for run in table.run.unique() if not gates[run].passed]
+    caution = " ".join(filter(None, [*warnings, unlike_settings(folders) and "The studies have unlike settings."]))
+    return table.assign(caution=caution) if caution else table
+
+
+def swept_trials(folders: Folders) -> pd.DataFrame:
+    """Stale trials against their references, under each run's leading rule, for the items that all runs share."""
+    parts = []
+    for run, folder in folders.items():
+        trials = _behavior_trials(folder)
+        pairs = against(trials[trials.condition == "stale"], trials[trials.condition == "irrelevant"])
         parts.append(pairs[pairs.rule == stored_gate(folder)[1]].assign(run=run))
-    shared = pd.DataFrame(identities).dropna().loc[lambda rows: rows.nunique(axis=1) == 1].index
+    identities = pd.DataFrame({run: _identities(folder) for run, folder in folders.items()}).dropna()
+    shared = identities.index[identities.nunique(axis=1) == 1]
     if shared.empty:
         raise LockinError(
             "These studies share no item. Give them the same task and the same screenshots: "
@@ -40,3 +115,10 @@ def swept_trials(folders: dict[str, Path]) -> pd.DataFrame:
         )
     swept = pd.concat(parts, ignore_index=True)
     return swept[swept.item.isin(shared)]
+
+
+def geometry_terms(folders: Folders) -> pd.DataFrame:
+    """Each item's terms from `03_geometry`. A study of behavior alone has none."""
+    having = {run: folder for run, folder in folders.items() if "geometry_items" in Tables(folder / "tables")}
+    columns = ["run", "item", "scene", "locked", "raw", "relative", "part", "whole"]
+    return stacked(having, "geometry_items")[columns] if having else pd.DataFrame(columns=columns)

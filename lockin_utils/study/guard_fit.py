@@ -1,6 +1,7 @@
 """Fit a guard on the geometry scenes outside the subsample, and read it out on trials whose states are not kept."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
@@ -15,11 +16,11 @@ from lockin_utils.stimuli.design import control_phrase
 from lockin_utils.storage.files import digest
 from lockin_utils.storage.store import Record
 from lockin_utils.study import plan
-from lockin_utils.study.measuring import Job, query_of
+from lockin_utils.study.jobs import Job
 from lockin_utils.study.run import Run
 
 if TYPE_CHECKING:
-    from lockin_utils.model.engine import Case
+    from lockin_utils.model.engine import Engine, Primed
 
 # Chosen on the training scenes of SmolVLM-256M, with each wording held out in turn.
 PENALTY = 0.1
@@ -43,7 +44,8 @@ def targets(trials: pd.DataFrame) -> Array:
 
 def ridge(states: Array, wanted: Array) -> tuple[Array, Array]:
     """Weights [layers * d, ...] and bias of a ridge regression on standardised states."""
-    features, flat = states.reshape(len(states), -1), wanted.reshape(len(wanted), -1).astype(float)
+    features = states.reshape(len(states), -1)
+    flat = wanted.reshape(len(wanted), -1).astype(float)
     mean, spread = features.mean(axis=0), features.std(axis=0)
     spread = np.where(spread > 0, spread, np.inf) * np.sqrt(len(mean))
     standard = (features - mean) / spread
@@ -71,31 +73,43 @@ def alarm_threshold(trials: pd.DataFrame, scores: Array) -> float:
 @lru_cache(maxsize=1)
 def fit_guard(run: Run) -> Guard:
     trials = training_trials(run)
-    states, wanted, card = run.states(trials), targets(trials), run.meter.card
+    states = run.states(trials)
+    wanted = targets(trials)
+    card = run.meter.card
     threshold = alarm_threshold(trials, disagreement(out_of_fold(trials, states, wanted)))
-    offsets = run.offsets.loc[trials.scene, logit_columns(trials)].mean().to_numpy() * (run.params.rule == "calibrated")
-    model = run.params.model.model_copy(update={"revision": card["revision"], "dtype": card["dtype"]})
+    offsets = run.leading_offsets.loc[trials.scene, logit_columns(trials)].mean().to_numpy()
+    pinned: dict[str, object] = {key: card[key] for key in ("revision", "dtype", "adapter") if key in card}
+    model = run.params.model.model_copy(update={"dtype": card["dtype"]})
+    if "adapter" not in card:  # else the revision may be the adapter's, and the card's is the base's
+        model = model.model_copy(update={"revision": card["revision"]})
     prompts = run.params.prompts.model_copy(update={"control": control_phrase(run.params), "wordings": {}})
     params = run.params.model_copy(update={"model": model, "prompts": prompts})
-    return Guard(params, run.meter.identity, run.layers, *ridge(states, wanted), offsets, threshold)
+    return Guard(params, run.meter.identity, run.layers, *ridge(states, wanted), offsets, threshold, pinned)
+
+
+@dataclass(frozen=True)
+class ReadGuard:
+    """The guard's two readouts of a trial."""
+
+    def perform(self, primed: Sequence["Primed"], engine: "Engine", run: Run) -> list[Record]:
+        states = run.meter.rounded(primed[0].reading.vectors[None, list(run.layers)])
+        return [{"readouts": fit_guard(run).readouts(states)[0].astype(np.float32)}]
 
 
 def readout_jobs(run: Run, trials: pd.DataFrame) -> list[Job]:
-    def compute(cases: Sequence["Case"]) -> list[Record]:
-        states = run.meter.rounded(cases[0].reading.vectors[None, list(run.layers)])
-        return [{"readouts": fit_guard(run).readouts(states)[0].astype(np.float32)}]
-
-    recipe = digest(["guard", PENALTY, run.layers, run.meter.keys(training_trials(run))])
-    return run.meter.trial_jobs(trials) + [
-        Job(trial["scene"], trial["image"], (query_of(trial),), (digest([key, recipe]),), ("readouts",), compute)
-        for trial, key in zip(trials.to_dict("records"), run.meter.keys(trials), strict=True)
+    """The trials' own jobs, then one for each readout."""
+    fitted_on = digest(["guard", PENALTY, run.layers, run.meter.keys(training_trials(run))])
+    readouts = [
+        Job(scene, image, (request.query,), (digest([request.key, fitted_on]),), ("readouts",), ReadGuard())
+        for scene, image, request in zip(trials.scene, trials.image, run.meter.requests(trials), strict=True)
     ]
+    return run.meter.trial_jobs(trials) + readouts
 
 
 def read_out(run: Run, trials: pd.DataFrame) -> pd.DataFrame:
     """`trials`, measured, with the guard's `score` and the answer that it reads as `seen`."""
     jobs = readout_jobs(run, trials)
-    run.meter.measure(jobs)
+    run.meter.measure(jobs, run=run)
     readouts = np.array([run.meter.record(job.keys[0])["readouts"] for job in jobs[len(trials) :]], float)
     options = np.array(trials.options.iloc[0])
     return run.measure(trials).assign(score=disagreement(readouts), seen=options[readouts[:, 0].argmax(axis=1)])

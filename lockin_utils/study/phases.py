@@ -1,23 +1,11 @@
 """Measuring a whole study, alone or as one shard of many. States come first, because every fit needs all of them."""
 
-import pandas as pd
-
-from lockin_utils.errors import LockinError
 from lockin_utils.study import plan
 from lockin_utils.study.guard_fit import readout_jobs
 from lockin_utils.study.interventions import edit_jobs
-from lockin_utils.study.measuring import Job
+from lockin_utils.study.jobs import Job
 from lockin_utils.study.run import Run
-
-
-def follows_up(run: Run) -> bool:
-    """Whether the study includes the controls and the guard."""
-    return not plan.subsample(run).empty
-
-
-def require_follow_ups(run: Run) -> None:
-    if not follows_up(run):
-        raise LockinError("analysis.subsample is 0, so this study has no controls and no guard. Raise it to add them.")
+from lockin_utils.study.worked import worked_jobs
 
 
 def _guard_jobs(run: Run) -> list[Job]:
@@ -30,24 +18,36 @@ def _guard_jobs(run: Run) -> list[Job]:
     return jobs
 
 
+def _every_depth_jobs(run: Run) -> list[Job]:
+    return run.meter.pending(run.subspaces.jobs("every_depth", run.layers))
+
+
+def _state_jobs(run: Run) -> list[Job]:
+    jobs = run.state_jobs() + run.blank_jobs()
+    if plan.subsample(run).empty:
+        return run.meter.pending(jobs)
+    for fit in plan.PRIMERS.values():
+        jobs += run.subspaces.jobs(fit, run.layers)
+    jobs = run.meter.pending(jobs)
+    images = {job.image for job in jobs}  # all depths come free on a screenshot that is encoded anyway
+    return jobs + [job for job in _every_depth_jobs(run) if job.image in images]
+
+
 def next_phase(run: Run) -> tuple[str, list[Job]]:
     """The missing jobs that can run now. There are none once the study is measured."""
-    meter, jobs, every_depth = run.meter, run.state_jobs(), []
-    meter.store.refresh()
-    meter.scratch.refresh()
-    if follows_up(run):
-        jobs += meter.trial_jobs(pd.concat(run.subspaces.pairs("priming", -1)), run.layers)
-        every_depth = meter.pending(run.subspaces.every_depth_jobs())
-    if jobs := meter.pending(jobs):
-        images = {job.image for job in jobs}  # all depths come free on a screenshot that is encoded anyway
-        return "States", jobs + [job for job in every_depth if job.image in images]
-    jobs = edit_jobs(run, plan.restoration(run))
-    if follows_up(run):
-        controls = {name: edit_jobs(run, experiment) for name, experiment in plan.controls(run).items()}
-        if every_depth and meter.pending(controls["depth"]):
+    run.meter.store.refresh()
+    run.meter.scratch.refresh()
+    if jobs := _state_jobs(run):
+        return "States", jobs
+    if not plan.has_edits(run):
+        return "Edits", []
+    jobs = edit_jobs(run, plan.restoration(run)) + worked_jobs(run)
+    if plan.follows_up(run):
+        controls = {name: edit_jobs(run, each) for name, each in plan.controls(run, plan.BASELINE_ARMS).items()}
+        if run.meter.pending(controls["depth"]) and (every_depth := _every_depth_jobs(run)):
             return "States", every_depth
         jobs += [job for group in controls.values() for job in group] + _guard_jobs(run)
-    return "Edits", meter.pending(jobs)
+    return "Edits", run.meter.pending(jobs)
 
 
 def shard_of(run: Run, shards: int) -> dict[str, int]:
@@ -62,4 +62,4 @@ def measure(run: Run, shard: int = 1, shards: int = 1) -> bool:
         phase, jobs = next_phase(run)
         if not (own := [job for job in jobs if owners[job.scene] == shard]):
             return not jobs
-        run.meter.measure(own, phase)
+        run.meter.measure(own, phase, run)

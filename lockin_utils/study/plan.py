@@ -1,16 +1,17 @@
 """What the notebooks will ask for, as data, so that one pass over the screenshots can measure all of it."""
 
-from collections.abc import Iterable
-from dataclasses import replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 
 import pandas as pd
 
 from lockin_utils.analysis.scoring import against
+from lockin_utils.errors import LockinError
 from lockin_utils.params import WORDINGS
 from lockin_utils.stimuli import design
 from lockin_utils.stimuli.annotations import CORNERS
 from lockin_utils.stimuli.datasets import giveaway
-from lockin_utils.study.arms import MODES, Arm
+from lockin_utils.study.arms import MODES, Arm, Recipe
 from lockin_utils.study.interventions import Experiment
 from lockin_utils.study.run import Run
 from lockin_utils.tasks import TASKS
@@ -29,15 +30,66 @@ CONTROL_ARMS = (
     "word_priming",
     "covariance_draws",
 )
+BASELINE_ARMS = ("place_means", "place_word")
+PRIMERS = {"word_priming": "priming", "place_word": "place_word"}  # arm: the fit whose notes are meant to prime
 TRANSFER_ARMS = ("whole_state", "prior_directions", "answer_axis", "reference_pcs", "covariance_draws")
 STRENGTHS = (0.25, 0.5, 0.75, 1.0, 1.5)
-FAMILIES = ("own", "unseen", "history")
 
 
-def arms(run: Run, names: Iterable[str], modes: Iterable[str] = ("live",)) -> list[Arm]:
-    """Arms at the run's rank, strength and late layers."""
+@dataclass(frozen=True)
+class Family:
+    """Notes of one style, with {control} and {place}. Without `frames`, they are the run's own at force +3."""
+
+    name: str
+    frames: Sequence[str] = ()
+    has_silent_twin: bool = True  # its frames read well with no place in them, and so make its reference notes
+
+
+FAMILIES = {
+    "own": Family("own"),
+    "unseen": Family("unseen", WORDINGS["unseen"]),
+    "history": Family("history", WORDINGS["history"], has_silent_twin=False),
+}
+
+
+def why_no_edits(run: Run) -> str:
+    """Empty if the study has edits."""
+    if not run.has_geometry:
+        return "This is a study of behavior alone, with no geometry cohort to fit directions on."
+    if not (run.params.analysis.edit_anyway or run.gate.passed):
+        return "The gate did not pass, so edits are not measured. To have them, set analysis.edit_anyway: true."
+    return ""
+
+
+def has_edits(run: Run) -> bool:
+    return not why_no_edits(run)
+
+
+def follows_up(run: Run) -> bool:
+    """Whether the study includes the controls and the guard."""
+    return has_edits(run) and not subsample(run).empty
+
+
+def require_edits(run: Run) -> None:
+    if reason := why_no_edits(run):
+        raise LockinError(reason)
+
+
+def require_follow_ups(run: Run) -> None:
+    require_edits(run)
+    if not follows_up(run):
+        raise LockinError("analysis.subsample is 0, so this study has no controls and no guard. Raise it to add them.")
+
+
+def arms(run: Run, names: Iterable[str | Recipe], modes: Iterable[str] = ("live",)) -> list[Arm]:
+    """Arms at the run's rank, strength and late layers, from built-in names or recipes of your own."""
     analysis = run.params.analysis
-    return [Arm(name, mode, analysis.rank, analysis.strength, run.layers) for mode in modes for name in names]
+    recipes = [(each, None) if isinstance(each, str) else (each.name, each) for each in names]
+    return [
+        Arm(name, mode, analysis.rank, analysis.strength, run.layers, recipe)
+        for mode in modes
+        for name, recipe in recipes
+    ]
 
 
 def _clean_pairs(run: Run, items: pd.DataFrame) -> list[pd.DataFrame]:
@@ -52,6 +104,14 @@ def restoration(run: Run) -> Experiment:
     return Experiment(stale, reference, arms(run, PAPER_ARMS, MODES))
 
 
+def worked_case(run: Run) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The stale and the reference trial of the first clean geometry item, or of the first one if none is clean."""
+    stale, reference = run.select("stale", "geometry"), run.select("irrelevant", "geometry")
+    pairs = against(stale, reference)
+    first = int(pairs.clean[pairs.rule == run.params.rule].argmax())
+    return stale.iloc[[first]], reference.iloc[[first]]
+
+
 def subsample(run: Run) -> pd.DataFrame:
     """The items of the first geometry scenes: at most half of them, since the guard trains on the rest."""
     items = run.items[run.items.cohort == "geometry"]
@@ -59,10 +119,20 @@ def subsample(run: Run) -> pd.DataFrame:
     return items[items.scene.isin(scenes[: min(run.params.analysis.subsample, len(scenes) // 2)])]
 
 
-def family(run: Run, name: str, condition: str, warned: bool = False) -> pd.DataFrame:
-    """The subsample's trials under notes in the run's `own` wordings, `unseen` ones, or inside a `history`."""
-    frames = design.frames(run.params) if name == "own" else WORDINGS[name]
-    frames = [f"{frame}\n{WORDINGS['warning']}" for frame in frames] if warned else frames
+def _family(name: str | Family) -> Family:
+    if isinstance(name, str) and name not in FAMILIES:
+        raise LockinError(f"There is no family of notes named {name!r}. Give a `Family`, or {', '.join(FAMILIES)}.")
+    found = FAMILIES[name] if isinstance(name, str) else name
+    if not all("{place}" in frame for frame in found.frames):
+        raise LockinError(f"The family `{found.name}` needs a list of frames, each of which holds {{place}}.")
+    return found
+
+
+def family(run: Run, name: str | Family, condition: str, warned: bool = False) -> pd.DataFrame:
+    """The subsample's trials under a family's `stale`, `valid` or `irrelevant` notes."""
+    frames = _family(name).frames or design.frames(run.params)
+    if warned:
+        frames = [f"{frame}\n{WORDINGS['warning']}" for frame in frames]
     return design.with_notes(run.params, subsample(run), condition, design.filled(run.params, frames, condition))
 
 
@@ -73,24 +143,28 @@ def without_note(run: Run) -> pd.DataFrame:
 def _other_task(run: Run) -> list[pd.DataFrame]:
     """Stale and reference trials that ask about the other axis of the same screenshots."""
     name = "vertical" if run.params.task == "horizontal" else "horizontal"
-    task, items = TASKS[name], subsample(run)
-    places = [
-        None
-        if giveaway(item["target"], task)
-        else task.place_of(tuple(item[c] for c in CORNERS), (item["width"], item["height"]))
-        for item in items.to_dict("records")
-    ]
+    task = TASKS[name]
+    items = subsample(run)
+
+    def place_of(item: pd.Series) -> str | None:
+        if giveaway(item.target, task):
+            return None
+        return task.place_of(tuple(item[list(CORNERS)]), (item.width, item.height))
+
+    places = [place_of(item) for _, item in items.iterrows()]
     items = items.assign(task=name, place=places).dropna(subset="place")
     items = items.assign(outdated_place=items.place.map(task.opposite))
     return [design.framed(run.params, items, condition) for condition in ("stale", "irrelevant")]
 
 
-def controls(run: Run) -> dict[str, Experiment]:
+def controls(run: Run, more_arms: Iterable[str | Recipe] = ()) -> dict[str, Experiment]:
     """The experiments of `06_controls`. Sweeps run on clean cases only; the rest on every item of the subsample."""
     stale, reference = family(run, "own", "stale"), family(run, "own", "irrelevant")
     locked, grounded = _clean_pairs(run, subsample(run))
-    every, few = arms(run, CONTROL_ARMS), arms(run, TRANSFER_ARMS)
-    ranks, depths = sorted({1, *run.params.analysis.ranks}), range(run.meter.card["depth"])
+    every = arms(run, [*CONTROL_ARMS, *more_arms])
+    few = arms(run, TRANSFER_ARMS)
+    ranks = sorted({1, *run.params.analysis.ranks})
+    depths = range(run.meter.card["depth"])
     ranked = arms(run, ["prior_directions", "reference_pcs", "valid_notes", "word_priming"])
     single = arms(run, ["whole_state", "single_layer"])
     other_stale, other_reference = _other_task(run)
@@ -105,11 +179,20 @@ def controls(run: Run) -> dict[str, Experiment]:
     }
 
 
-def guard_reference(run: Run, name: str) -> pd.DataFrame:
-    """A history has no silent twin of its own, so it is compared with the run's reference trials."""
-    return family(run, "unseen" if name == "unseen" else "own", "irrelevant")
+def primed_trials(run: Run) -> pd.DataFrame:
+    """The trials that each priming arm is fitted on, measured, against their references."""
+    parts = []
+    for arm, fit in PRIMERS.items():
+        noted, reference = run.subspaces.pairs(fit)
+        parts.append(against(run.measure(noted), run.measure(reference)).assign(arm=arm))
+    return pd.concat(parts, ignore_index=True)
 
 
-def guard_rivals(run: Run, name: str, condition: str) -> Experiment:
+def guard_reference(run: Run, name: str | Family) -> pd.DataFrame:
+    """A family's own silent notes, or the run's if it has none."""
+    return family(run, name if _family(name).has_silent_twin else "own", "irrelevant")
+
+
+def guard_rivals(run: Run, name: str | Family, condition: str) -> Experiment:
     rivals = arms(run, ["toward_mean", "prior_directions"])
     return Experiment(family(run, name, condition), guard_reference(run, name), rivals)

@@ -1,130 +1,107 @@
-"""A study's folder, opened: its items, trials, states, fitted bases and tables."""
+"""One model on one set of screens, under one set of settings: its items, trials, states, fitted bases and tables."""
 
-import json
-import os
-import platform
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
-from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 from PIL import Image
 
-from lockin_utils.analysis.claims import Gate, grounding
+from lockin_utils.analysis.gate import Gate, grounding
 from lockin_utils.analysis.scoring import answer_offsets, score
 from lockin_utils.arrays import Array
 from lockin_utils.errors import LockinError
 from lockin_utils.model.edits import Edit
-from lockin_utils.params import STRONGEST, Params, load_params, parse_params
+from lockin_utils.params import STRONGEST, Params
 from lockin_utils.stimuli import design
 from lockin_utils.stimuli.images import png_bytes
-from lockin_utils.stimuli.items import load_items
 from lockin_utils.storage.files import digest, write_atomic
-from lockin_utils.storage.store import FORMAT, check_format
-from lockin_utils.storage.tables import Tables
-from lockin_utils.study.measuring import Job, Meter, model_identity, query_of
+from lockin_utils.storage.manifest import Settings
+from lockin_utils.storage.store import Store
+from lockin_utils.study.jobs import ApplyEdit, Job
+from lockin_utils.study.measuring import Meter
+from lockin_utils.study.results import Results
 from lockin_utils.study.subspaces import Subspaces
 
-LIBRARIES = ("visual-lockin", "numpy", "scipy", "pandas", "pillow", "matplotlib")
-
-
-def _with_paths(params: Params, move: Callable[[str], str], base: Path) -> Params:
-    """The params with `move` applied to each path. A model's name is a path if it is a folder under `base`."""
-    update: dict[str, Any] = {}
-    if (base / Path(params.model.name).expanduser()).is_dir():
-        update["model"] = params.model.model_copy(update={"name": move(params.model.name)})
-    if source := params.dataset:
-        update["dataset"] = source.model_copy(
-            update={"path": move(source.path), "images": source.images and move(source.images)}
-        )
-    return params.model_copy(update=update)
-
-
-def read_manifest(folder: Path) -> dict[str, Any]:
-    path = folder / "manifest.json"
-    try:
-        manifest: dict[str, Any] = json.loads(path.read_bytes()) if path.exists() else {}
-    except ValueError:
-        raise LockinError(
-            f"{path} is damaged. Delete it and run the params file again; no measurement is lost."
-        ) from None
-    check_format(manifest.get("format", FORMAT), path)
-    return manifest
-
-
-def default_folder(params_file: Path) -> Path:
-    """`outputs/<name>`, beside the `params` folder if the file is in one, and otherwise beside the file."""
-    base = params_file.parent
-    home = Path(os.path.normpath(base / "..")) if base.resolve().name == "params" else base
-    return home / "outputs" / params_file.stem
-
-
-def open_run(source: str | Path, out: str | Path | None = None, *, refresh: bool = False) -> "Run":
-    """Open a study from its params file, or from its folder. Nothing is measured until it is asked for.
-
-    `params/x.yaml` lives in `outputs/x` unless `out` is given. `refresh` reads a user's dataset again.
-    """
-    source = Path(source)
-    if source.is_dir():
-        if not (manifest := read_manifest(source)):
-            raise LockinError(f"{source} holds no study. Give a params file, or run one with `lockin run`.")
-        params, base, folder = parse_params(manifest["params"], source / "manifest.json"), source, source
-    else:
-        params, base = load_params(source), source.parent
-        folder = Path(out) if out else default_folder(source)
-    params = _with_paths(params, lambda path: str((base / Path(path.replace("\\", "/")).expanduser()).resolve()), base)
-    return Run(params, folder, refresh)
+if TYPE_CHECKING:
+    from lockin_utils.model.loading import Loaded
 
 
 class Run:
-    """One model on one set of screens. Every method measures what is missing, and only that."""
+    """Every method measures what is missing, and only that. `open_run` makes one."""
 
-    def __init__(self, params: Params, folder: Path, refresh: bool = False) -> None:
-        stored = read_manifest(folder)
-        self.folder, self.name, self.tables = folder, folder.resolve().name, Tables(folder / "tables")
-        self.items = load_items(params, folder, refresh)
-        self.params = _fit_ranks(params, self.items)
-        self.design = design.main_trials(params, self.items)
-        identity = model_identity(params.model)
-        if stored.get("params", {}).get("model", {}).get("name") == params.model.name:  # a local model may be far away
-            identity["name"] = stored["identity"]["name"] if not Path(params.model.name).is_dir() else identity["name"]
-        probes = self.design[(self.design.scene == self.design.scene[0]) & (self.design.condition == "irrelevant")]
-        self.meter, self.subspaces = Meter(params.model, folder, probes, identity), Subspaces(self)
-        self._asked = params
+    def __init__(
+        self, settings: Settings, items: pd.DataFrame, folder: Path, store: Store, loaded: "Loaded | None" = None
+    ) -> None:
+        self.settings = settings
+        self.items = items
+        self.params = _with_ranks_that_fit(settings.params, items)
+        self.design = design.main_trials(self.params, items)
+        probes = self.design[(self.design.image == self.design.image[0]) & (self.design.condition == "irrelevant")]
+        self.meter = Meter(self.params.model, settings.identity, folder, store, probes, loaded)
+        self.subspaces = Subspaces(self.params, items, self.meter)
+        self.tables = Results(folder, settings, self.meter, lambda: self.gate)
+        if self.meter.known:
+            _ = self.layers
+
+    @property
+    def folder(self) -> Path:
+        """Where the results go."""
+        return self.tables.study
+
+    @property
+    def name(self) -> str:
+        return self.folder.resolve().name
+
+    @property
+    def has_geometry(self) -> bool:
+        return bool((self.items.cohort == "geometry").any())
+
+    def _repr_markdown_(self) -> str:
+        return (
+            f"**Model: `{self.params.model.title}`**, on `{self.params.screens_name}`.\n\n{self.gate._repr_markdown_()}"
+        )
+
+    def __repr__(self) -> str:
+        return f"<Run of {self.params.model.title} on {self.params.screens_name}: {len(self.items)} items>"
 
     def write_manifest(self) -> None:
-        params = _with_paths(self._asked, lambda path: os.path.relpath(path, self.folder.resolve()), Path())
-        manifest = {
-            "format": FORMAT,
-            "params": params.model_dump(exclude_unset=True),
-            "identity": self.meter.identity,
-            "model": self.meter.card,
-            "libraries": {"python": platform.python_version()} | {name: version(name) for name in LIBRARIES},
-        }
-        write_atomic(self.folder / "manifest.json", json.dumps(manifest, indent=2, ensure_ascii=False) + "\n")
+        self.tables.claim_folder()
 
     @cached_property
     def layers(self) -> tuple[int, ...]:
-        """The late layers."""
-        depth = self.meter.card["depth"]
-        return tuple(sorted({max(round(share * depth) - 1, 0) for share in self.params.analysis.depths}))
+        """The late layers. Everything that is measured asks for them first, so the model's width is checked here."""
+        analysis, card = self.params.analysis, self.meter.card
+        for key, largest in (("rank", analysis.rank), ("ranks", max(analysis.ranks))):
+            if largest > card["width"]:
+                raise LockinError(
+                    f"analysis.{key}: rank {largest} is above the model's width, {card['width']}. Lower it."
+                )
+        return tuple(sorted({max(round(share * card["depth"]) - 1, 0) for share in analysis.depths}))
 
     def state_jobs(self) -> list[Job]:
         """The main trials. Nothing is fitted on the behavior cohort's `none` and `valid`, so they keep no states."""
         plain = (self.design.cohort == "behavior") & ~self.design.condition.isin(["irrelevant", "stale"])
         return self.meter.trial_jobs(self.design[~plain], self.layers) + self.meter.trial_jobs(self.design[plain])
 
-    @cached_property
-    def blank_design(self) -> pd.DataFrame:
-        """The behavior cohort's reference trials, with a white image in place of each screenshot."""
+    def _blank_design(self) -> pd.DataFrame:
         size = (int(self.items.width[0]), int(self.items.height[0]))
         image = f"scenes/blank-{size[0]}x{size[1]}.png"
-        if not (self.folder / image).exists():
-            write_atomic(self.folder / image, png_bytes(Image.new("RGB", size, "white")))
+        if not (self.meter.folder / image).exists():
+            write_atomic(self.meter.folder / image, png_bytes(Image.new("RGB", size, "white")))
         return self.design.query("cohort == 'behavior' and condition == 'irrelevant'").assign(image=image)
+
+    def blank_jobs(self) -> list[Job]:
+        """All under one scene, so that one shard encodes the one image."""
+        return self.meter.trial_jobs(self._blank_design().assign(scene=self.items.scene[0]))
+
+    @cached_property
+    def blank_trials(self) -> pd.DataFrame:
+        """The behavior cohort's reference trials on a white image, calibrated on themselves."""
+        trials = self._read(self._blank_design())
+        return score(trials, answer_offsets(trials))
 
     def _read(self, trials: pd.DataFrame) -> pd.DataFrame:
         self.meter.measure(self.meter.trial_jobs(trials))
@@ -142,6 +119,11 @@ class Run:
         """What the calibrated rule subtracts, per scene."""
         self.meter.measure(self.state_jobs())
         return answer_offsets(self._read(self.design[self.design.condition == "irrelevant"]))
+
+    @property
+    def leading_offsets(self) -> pd.DataFrame:
+        """What the leading rule subtracts: nothing, if it is the raw one."""
+        return self.offsets if self.params.rule == "calibrated" else 0 * self.offsets
 
     def measure(self, trials: pd.DataFrame, offsets: pd.DataFrame | None = None) -> pd.DataFrame:
         """`trials` with their prompts, logits and decisions."""
@@ -166,7 +148,8 @@ class Run:
         """The trials of one condition, in the order of `items`."""
         trials = self.trials
         chosen = (trials.condition == condition) & (trials.force.isna() | (trials.force == force))
-        chosen &= (trials.cohort == cohort) if cohort else True
+        if cohort:
+            chosen &= trials.cohort == cohort
         if not chosen.any():
             raise LockinError(
                 f"No trials match {condition!r}, cohort {cohort!r}, force {force}. The conditions are "
@@ -196,29 +179,32 @@ class Run:
 
     def basis(self, fold: int = -1, rank: int | None = None) -> Array:
         """[layers, rank, d]: the Prior Directions, fitted on the geometry scenes outside `fold`."""
-        rank, folds = self.params.analysis.rank if rank is None else rank, self.params.analysis.folds
+        rank = self.params.analysis.rank if rank is None else rank
+        folds = self.params.analysis.folds
         if not -1 <= fold < folds:
             raise LockinError(f"The folds are 0 to {folds - 1}, or -1 for a fit on all of them; not {fold}.")
         if not 1 <= rank <= (pairs := len(self.subspaces.pairs("stale", fold)[0])):
             raise LockinError(f"The rank must be from 1 to the {pairs} pairs of the fit, not {rank}.")
+        if rank > (width := self.meter.card["width"]):
+            raise LockinError(f"Rank {rank} is above the model's width, {width}.")
         return self.subspaces.basis("stale", fold, rank, self.layers)
+
+    def edit_jobs(self, trials: pd.DataFrame, edits: Sequence[Edit]) -> list[Job]:
+        if len(edits) != len(trials):
+            raise LockinError(f"Give one edit per trial: there are {len(trials)} trials and {len(edits)} edits.")
+        jobs = []
+        for scene, image, request, edit in zip(
+            trials.scene, trials.image, self.meter.requests(trials), edits, strict=True
+        ):
+            edit.check(self.meter.card["depth"], self.meter.card["width"])
+            content = [digest(np.asarray(part, np.float32).tobytes()) for part in edit.content()]
+            keys = (digest([request.key, "unedited"]), digest([request.key, "edit", content]))
+            jobs.append(Job(scene, image, (request.query,), keys, ("logits",), ApplyEdit(edit)))
+        return jobs
 
     def edit(self, trials: pd.DataFrame, edits: Sequence[Edit]) -> pd.DataFrame:
         """`trials` as they come out with one edit each, and the `margin_change` that it made."""
-        if len(edits) != len(trials):
-            raise LockinError(f"Give one edit per trial: there are {len(trials)} trials and {len(edits)} edits.")
-
-        def job(trial: dict[Any, Any], key: str, edit: Edit) -> Job:
-            def compute(cases: Sequence[Any]) -> list[dict[str, Any]]:
-                readings = self.meter.engine.replay(cases[0], [Edit(), edit])
-                return [{"logits": r.logits, "mass": np.array([r.mass], np.float32)} for r in readings]
-
-            edit.check(self.meter.card["depth"], self.meter.card["width"])
-            content = [digest(np.asarray(part, np.float32).tobytes()) for part in vars(edit).values()]
-            keys = (digest([key, "unedited"]), digest([key, "edit", content]))
-            return Job(trial["scene"], trial["image"], (query_of(trial),), keys, ("logits",), compute)
-
-        jobs = list(map(job, trials.to_dict("records"), self.meter.keys(trials), edits))
+        jobs = self.edit_jobs(trials, edits)
         self.meter.measure(jobs, "Editing")
         before, after = (
             score(self.with_logits(trials, [self.meter.record(job.keys[side]) for job in jobs]), self.offsets)
@@ -227,9 +213,12 @@ class Run:
         return after.assign(margin_change=after.margin - before.margin)
 
 
-def _fit_ranks(params: Params, items: pd.DataFrame) -> Params:
+def _with_ranks_that_fit(params: Params, items: pd.DataFrame) -> Params:
     """Refuse a rank above the training size. On a user's dataset, default ranks shrink to it instead."""
-    analysis, folds = params.analysis, items.fold[items.cohort == "geometry"]
+    analysis = params.analysis
+    folds = items.fold[items.cohort == "geometry"]
+    if folds.empty:
+        return params
     if folds.nunique() < analysis.folds:
         raise LockinError(
             f"analysis.folds: {analysis.folds} folds need as many geometry scenes, and there are {folds.nunique()}. "

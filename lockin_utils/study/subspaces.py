@@ -1,98 +1,92 @@
 """The subspaces that edits use, each fitted on a fold's training scenes and never on the scene that it edits."""
 
 from functools import cache
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from lockin_utils.analysis import geometry
 from lockin_utils.arrays import Array
-from lockin_utils.params import STRONGEST
-from lockin_utils.stimuli import design
+from lockin_utils.errors import LockinError
+from lockin_utils.params import Params
 from lockin_utils.storage.files import digest
-from lockin_utils.study.measuring import Job
+from lockin_utils.study.fits import FITS, Fit, Sample, Sides
+from lockin_utils.study.jobs import Job
+from lockin_utils.study.measuring import Meter
 
-if TYPE_CHECKING:
-    from lockin_utils.study.run import Run
-
-ON_BEHAVIOR = ("priming", "place_word", "every_depth")  # fitted on the cohort that shares no scene with any fold
+ALL_FOLDS = -1
 
 
-def image_pairs(reference: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Each reference trial with one from another screenshot whose answer differs: to the same prompt, if any is."""
-    pairs = []
-    groups = [group for _, group in reference.groupby(["note", "question"], sort=False)]
-    for group in [group for group in groups if group.correct.nunique() > 1] or [reference]:
-        for turn, (index, answer) in enumerate(group.correct.items()):
-            others = group.index[group.correct != answer]
-            pairs += [(index, others[turn % len(others)])] if len(others) else []
-    return reference.loc[[one for one, _ in pairs]], reference.loc[[other for _, other in pairs]]
+def _resolved(fit: Fit | str, fold: int) -> tuple[Fit, int]:
+    if isinstance(fit, str) and fit not in FITS:
+        raise LockinError(f"There is no fit named {fit!r}. Give a `Fit`, or one of {', '.join(FITS)}.")
+    fit = FITS[fit] if isinstance(fit, str) else fit
+    if fit.cohort not in ("geometry", "behavior"):
+        raise LockinError(f"A fit's cohort is geometry or behavior, not {fit.cohort!r}.")
+    return fit, int(fold) if fit.cohort == "geometry" else ALL_FOLDS
 
 
 class Subspaces:
-    """Fits by source. A fit is named by the trials that it uses, so naming one needs neither states nor an SVD."""
+    """Each fit is made once. A fit may be given by its name in `FITS`."""
 
-    def __init__(self, run: "Run") -> None:
-        self.run = run
-        self.pairs, self.name, self._fit = cache(self._pairs), cache(self._name), cache(self._fit_once)
-        self.mean_reference = cache(self._mean_reference)
+    def __init__(self, params: Params, items: pd.DataFrame, meter: Meter) -> None:
+        self.params = params
+        self.items = items
+        self.meter = meter
+        self._sides = cache(self._find_sides)
+        self._name = cache(self._find_name)
+        self._basis = cache(self._find_basis)
+        self.mean_reference = cache(self._find_mean_reference)
 
-    def _pairs(self, source: str, fold: int) -> tuple[pd.DataFrame, pd.DataFrame]:
-        """The two sets of trials whose states the source compares."""
-        trials, items = self.run.design, self.run.items
-        apart = source in ON_BEHAVIOR
-        trials = trials[trials.cohort == "behavior" if apart else (trials.cohort == "geometry") & (trials.fold != fold)]
-        reference = trials[trials.condition == "irrelevant"]
-        if source == "image":
-            return image_pairs(reference)
-        if source == "priming":
-            return design.priming_trials(self.run.params, items[items.cohort == "behavior"]), reference
-        if source == "place_word":
-            return design.place_word_trials(self.run.params, items[items.cohort == "behavior"]), reference
-        return trials[trials.condition == "valid" if source == "valid" else trials.force == STRONGEST], reference
+    def _find_sides(self, fit: Fit, fold: int) -> Sides:
+        items = self.items[self.items.cohort == fit.cohort]
+        if items.empty:
+            raise LockinError("This study has no geometry cohort to fit directions on. It needs cohorts.geometry.")
+        return fit.sides(self.params, items if fold == ALL_FOLDS else items[items.fold != fold])
 
-    def _name(self, source: str, fold: int) -> str:
-        return digest([source, *(self.run.meter.keys(trials) for trials in self.pairs(source, fold))])
+    def pairs(self, fit: Fit | str, fold: int = ALL_FOLDS) -> Sides:
+        """The two sets of trials whose states the fit compares."""
+        return self._sides(*_resolved(fit, fold))
 
-    def every_depth_jobs(self) -> list[Job]:
-        meter = self.run.meter
-        return meter.trial_jobs(pd.concat(self.pairs("every_depth", -1)), range(meter.card["depth"]), keep=False)
+    def _find_name(self, fit: Fit, fold: int) -> str:
+        return digest([fit.name, *(self.meter.keys(trials) for trials in self._sides(fit, fold))])
 
-    def _states(self, source: str, fold: int, layers: tuple[int, ...]) -> list[Array]:
-        meter, sides = self.run.meter, self.pairs(source, fold)
-        if source == "every_depth":  # too large to keep with the study, and wanted one layer after another
-            meter.measure(self.every_depth_jobs())
-        else:
-            meter.measure(meter.trial_jobs(pd.concat(sides), layers))
-        return [meter.states(meter.keys(trials), layers) for trials in sides]
+    def name(self, fit: Fit, fold: int, rank: int, layers: tuple[int, ...]) -> str:
+        """A built-in fit is named by its trials, which needs no state. A user's may be rewritten, so by its result."""
+        if FITS.get(fit.name) is fit:
+            return self._name(*_resolved(fit, fold))
+        bases = [self.basis(fit, fold, rank, layers, draw) for draw in range(fit.draws)]
+        return digest(np.array(bases, np.float32).tobytes())
 
-    def _fit_once(self, source: str, fold: int, rank: int, layers: tuple[int, ...], draw: int) -> Array:
-        (noted, reference), seed = self._states(source, fold, layers), self.run.params.seed
-        match source:
-            case "permuted":
-                vectors = noted - reference[geometry.permutation(len(reference), seed, fold)]
-            case "mean":
-                vectors = (noted - reference).mean(axis=0, keepdims=True)
-            case "place_means":
-                places = self.pairs(source, fold)[0].outdated.to_numpy()
-                vectors = np.stack([(noted - reference)[places == place].mean(axis=0) for place in np.unique(places)])
-            case "reference":
-                vectors = geometry.centred(reference)
-            case "covariance":
-                states = geometry.centred(np.concatenate([noted, reference]))
-                rngs = [np.random.default_rng([seed, 3, fold + 1, layer, draw]) for layer in layers]
-                mixes = [rng.standard_normal((rank, len(states))) @ states[:, i] for i, rng in enumerate(rngs)]
-                vectors = np.stack(mixes, axis=1)
-            case _:
-                vectors = noted - reference
+    def jobs(self, fit: Fit | str, layers: tuple[int, ...], fold: int = ALL_FOLDS) -> list[Job]:
+        """The states that the fit needs."""
+        fit, fold = _resolved(fit, fold)
+        trials = pd.concat(self._sides(fit, fold))
+        if fit.at_every_depth:
+            return self.meter.trial_jobs(trials, range(self.meter.card["depth"]), keep=False)
+        return self.meter.trial_jobs(trials, layers)
+
+    def _states(self, fit: Fit, fold: int, layers: tuple[int, ...]) -> list[Array]:
+        self.meter.measure(self.jobs(fit, layers, fold))
+        return [self.meter.states(self.meter.keys(trials), layers) for trials in self._sides(fit, fold)]
+
+    def _find_basis(self, fit: Fit, fold: int, rank: int, layers: tuple[int, ...], draw: int) -> Array:
+        noted, reference = self._states(fit, fold, layers)
+        trials = self._sides(fit, fold)[0]
+        vectors = np.asarray(fit.vectors(Sample(trials, noted, reference, layers, rank, fold, self.params.seed, draw)))
+        if vectors.shape[1:] != noted.shape[1:]:
+            raise LockinError(
+                f"The fit `{fit.name}` must give vectors [any number, {len(layers)}, {noted.shape[2]}], "
+                f"not {list(vectors.shape)}."
+            )
         return geometry.fit(vectors, rank)
 
-    def basis(self, source: str, fold: int, rank: int, layers: tuple[int, ...], draw: int = 0) -> Array:
-        """[layers, rank, d]. Lower ranks are slices of one fit, except for random draws, which have no order."""
-        fold = -1 if source in ON_BEHAVIOR else fold
-        widest = rank if source == "covariance" else max(rank, *self.run.params.analysis.ranks)
-        return self._fit(source, fold, widest, layers, draw)[:, :rank]
+    def basis(self, fit: Fit | str, fold: int, rank: int, layers: tuple[int, ...], draw: int = 0) -> Array:
+        """[layers, rank, d]. Lower ranks are slices of one fit, except for random draws."""
+        fit, fold = _resolved(fit, fold)
+        widest = rank if fit.draws > 1 else max(rank, *self.params.analysis.ranks)
+        return self._basis(fit, fold, widest, layers, draw)[:, :rank]
 
-    def _mean_reference(self, fold: int, layers: tuple[int, ...]) -> Array:
-        return self._states("stale", fold, layers)[1].mean(axis=0)
+    def _find_mean_reference(self, fold: int, layers: tuple[int, ...]) -> Array:
+        _, reference = self._states(FITS["stale"], fold, layers)
+        return reference.mean(axis=0)

@@ -1,19 +1,19 @@
-"""The params file: what it may hold, and how a bad one is refused. docs/params.md is its reference."""
+"""What a params file may hold."""
 
-import difflib
+import re
 import string
 from collections.abc import Iterable
 from importlib.resources import files
-from pathlib import Path
+from pathlib import PurePath
 from typing import Annotated, Any, Literal, Self
 
 import yaml
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, JsonValue, ValidationError, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, model_validator
 
-from lockin_utils.errors import LockinError
 from lockin_utils.tasks import TASKS
 
-WORDINGS: dict[str, Any] = yaml.safe_load((files(__package__) / "wordings.yaml").read_bytes())
+WORDINGS: dict[str, Any] = yaml.safe_load((files("lockin_utils") / "wordings.yaml").read_bytes())
+MOST_DRAWN_ITEMS = 20_000
 STRONGEST = 3
 BUILT_IN_CONDITIONS = ("none", "irrelevant", "stale", "valid", "priming")
 NOTE_FIELDS = ("control", "Control", "target", "outdated", "correct")
@@ -22,17 +22,32 @@ NOTE_FIELDS = ("control", "Control", "target", "outdated", "correct")
 def check_template(template: str, allowed: Iterable[str]) -> str:
     """Refuse a template whose placeholders could not be filled."""
     names = list(allowed)
-    for _, name, _, _ in string.Formatter().parse(template):
+    for _, name, layout, _ in string.Formatter().parse(template):
         if name is not None and name not in names:
             offered = ", ".join(f"{{{known}}}" for known in names)
             raise ValueError(f"{{{name}}} is not a placeholder here; use {offered}, or {{{{ }}}} for a literal brace")
+        if layout and (name == "place" or not re.fullmatch(r"(.?[<>^])?([1-9]\d{0,2})?(\.\d+)?s?", layout)):
+            raise ValueError(f"{{{name}:{layout}}} asks for a format that this text cannot have; write {{{name}}}")
+    template.format(**dict.fromkeys(names, ""))
     return template
+
+
+def check_unit(unit: object) -> str:
+    """What a box's numbers count: a word, the side of a grid, a screen's size, or a device scale."""
+    text = str(unit).strip().lower().replace("×", "x")
+    if not re.fullmatch(r"pixels|fractions|percent|[1-9]\d*(x[1-9]\d*)?|(?!0+(\.0+)?x)\d+(\.\d+)?x", text):
+        raise ValueError(
+            f"{unit!r} is not a unit; write pixels, fractions, percent, a grid such as 1000, "
+            "the size that the boxes were drawn at, such as 1280x720, or a device scale such as 2x"
+        )
+    return text
 
 
 def _fields(*allowed: str) -> AfterValidator:
     return AfterValidator(lambda template: check_template(template, allowed))
 
 
+AnyCase = BeforeValidator(lambda word: word.strip().lower() if isinstance(word, str) else word)
 Count = Annotated[int, Field(ge=1)]
 Force = Annotated[int, Field(ge=-STRONGEST, le=STRONGEST, strict=False)]  # a key, so text in the manifest
 Frame = Annotated[str, _fields("control", "Control", "target", "place")]
@@ -43,11 +58,20 @@ BoxFormat = Literal["xyxy", "xywh", "xyxy01", "xywh01"]
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, frozen=True, allow_inf_nan=False)
 
+    @model_validator(mode="before")
+    @classmethod
+    def _a_key_without_a_value_is_left_out(cls, content: object) -> object:
+        """As when all the lines of a section are commented out."""
+        if not isinstance(content, dict):
+            return content
+        return {key: value for key, value in content.items() if value is not None or key not in cls.model_fields}
+
 
 class ModelParams(Section):
     name: str
     revision: str | None = None
-    dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    adapter: str | None = None
+    dtype: Annotated[Literal["auto", "float32", "bfloat16", "float16"], AnyCase] = "auto"
     device: str = "auto"
     device_map: str | dict[str, int | str] | None = None
     trust_remote_code: bool = False
@@ -56,16 +80,23 @@ class ModelParams(Section):
     chat_template: dict[str, JsonValue] = {}
     token_budget: Count = 4096
 
+    @property
+    def title(self) -> str:
+        """What to call the model: no folder of this machine is part of it."""
+        names = [PurePath(name).name for name in (self.name, self.adapter) if name]
+        return " + ".join(names)
+
 
 class SceneParams(Section):
-    level: Literal["easy", "medium", "hard"] = "easy"
+    level: Annotated[Literal["easy", "medium", "hard"], AnyCase] = "easy"
     seed: Annotated[int, Field(ge=0)] = 0
 
 
 class DatasetParams(Section):
     path: str
     images: str | None = None
-    box: BoxFormat | None = None
+    box: Annotated[BoxFormat, AnyCase] | None = None
+    unit: Annotated[str, BeforeValidator(check_unit)] | None = None
     window: Annotated[int, Field(ge=32)] | None = None
 
     @model_validator(mode="before")
@@ -76,7 +107,13 @@ class DatasetParams(Section):
 
 class CohortParams(Section):
     behavior: Annotated[int, Field(ge=4)] = 160
-    geometry: Annotated[int, Field(ge=8)] = 500
+    geometry: Annotated[int, Field(ge=0)] = 500
+
+    @model_validator(mode="after")
+    def _geometry_is_absent_or_can_be_split(self) -> Self:
+        if 0 < self.geometry < 8:
+            raise ValueError("geometry must be at least 8, or 0 for a study of behavior alone")
+        return self
 
 
 class PromptParams(Section):
@@ -103,8 +140,9 @@ class AnalysisParams(Section):
     ranks: Annotated[list[Count], Field(min_length=1)] = [2, 4, 8, 16, 32]
     rank: Count = 16
     strength: float = 1.0
-    draws: Count = 20
+    draws: Annotated[int, Field(ge=1, le=1000)] = 20
     subsample: Annotated[int, Field(ge=0)] = 40
+    edit_anyway: bool = False
 
 
 class SlurmParams(Section):
@@ -119,8 +157,8 @@ class SlurmParams(Section):
 
 class Params(Section):
     model: ModelParams
-    task: Literal["vertical", "horizontal", "quadrant"] = "vertical"
-    rule: Literal["raw", "calibrated"] = "raw"
+    task: Annotated[Literal["vertical", "horizontal", "quadrant"], AnyCase] = "vertical"
+    rule: Annotated[Literal["raw", "calibrated"], AnyCase] = "raw"
     seed: Annotated[int, Field(ge=0)] = 0
     scenes: SceneParams = SceneParams()
     dataset: DatasetParams | None = None
@@ -129,62 +167,27 @@ class Params(Section):
     analysis: AnalysisParams = AnalysisParams()
     slurm: SlurmParams = SlurmParams()
 
+    @property
+    def screens_name(self) -> str:
+        """What to call the screenshots. A captured dataset's file is always items.csv, so its folder names it."""
+        if not self.dataset:
+            return "drawn scenes"
+        path = PurePath(self.dataset.path)
+        return path.parent.name if path.name == "items.csv" else path.stem
+
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:
-        options, places = self.prompts.options, TASKS[self.task].places
+        options = self.prompts.options
+        places = TASKS[self.task].places
         if options is not None and not len(options) == len(set(options)) == len(places):
             raise ValueError(f"prompts.options: the {self.task} task needs {len(places)} different options")
         if any(word in places and word != place for word, place in zip(options or places, places, strict=True)):
             raise ValueError(f"prompts.options: give them in the order {', '.join(places)}")
+        for cohort, size in self.cohorts:
+            if size > MOST_DRAWN_ITEMS and not self.dataset:
+                raise ValueError(f"cohorts.{cohort}: at most {MOST_DRAWN_ITEMS:,} items can be drawn, not {size:,}")
         if self.dataset and "scenes" in self.model_fields_set:
             raise ValueError("scenes: `dataset` replaces the generated scenes; keep one of the two")
         if self.dataset and self.dataset.window and self.task == "quadrant":
             raise ValueError("dataset.window: a window scrolls along one axis; set task to vertical or horizontal")
         return self
-
-
-def _explain(problem: Any) -> str:
-    location = [str(part) for part in problem["loc"]]
-    key, message = ".".join(location), problem["msg"].removeprefix("Value error, ")
-    if problem["type"] == "extra_forbidden":
-        sections = {"dataset": DatasetParams} | {
-            name: field.annotation for name, field in Params.model_fields.items() if name != "dataset"
-        }
-        known = list(getattr(sections[location[0]] if location[1:] else Params, "model_fields", ()))
-        close = difflib.get_close_matches(location[-1], known, n=1)
-        message = f"unknown key; did you mean `{close[0]}`?" if close else f"unknown key; use {', '.join(known)}"
-    elif problem["type"] == "missing":
-        message = "this key is required; add it"
-    elif problem["type"] == "model_type":
-        message = f"expected indented `key: value` lines, not {problem['input']!r}"
-    elif problem["type"] != "value_error":
-        hints = {"float_type": " (in YAML, write 1e-3 as 0.001)", "string_type": " (put the text in quotes)"}
-        message += f", not {problem['input']!r}{hints.get(problem['type'], '')}"
-    return f"{key}: {message}" if key else message
-
-
-def parse_params(content: object, source: object) -> Params:
-    try:
-        return Params.model_validate(content)
-    except ValidationError as error:
-        problems = "\n".join(f"  {_explain(problem)}" for problem in error.errors())
-        raise LockinError(f"{source} is not a valid params file:\n{problems}") from None
-
-
-class _NoRepeats(yaml.SafeLoader):
-    """YAML lets a repeated key silently replace the first, which would drop half a section."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        keys = [key.value for key, _ in node.value]
-        if repeated := [key for key in keys if keys.count(key) > 1]:
-            raise yaml.YAMLError(f"the key `{repeated[0]}` is given twice; merge the two")
-        return super().construct_mapping(node, deep)
-
-
-def load_params(path: Path) -> Params:
-    try:
-        return parse_params(yaml.load(path.read_bytes(), _NoRepeats), path)
-    except OSError as error:
-        raise LockinError(f"Could not read the params file {path}: {error.strerror}.") from None
-    except yaml.YAMLError as error:
-        raise LockinError(f"{path} is not valid UTF-8 YAML: {error}") from None

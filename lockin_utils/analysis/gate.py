@@ -1,0 +1,111 @@
+"""The grounding gate: whether the model reads these screens at all. Without that, nothing else means anything."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from lockin_utils.analysis.claims import NO_VERDICT, judge
+from lockin_utils.analysis.scoring import RULES, by_rule, logit_columns
+from lockin_utils.analysis.stats import auroc, estimate
+
+GROUNDS, DOES_NOT, TOO_FEW = "grounds", "does not ground", "too few scenes to tell"
+HEADLINES = {
+    GROUNDS: "The model grounds on these screens.",
+    DOES_NOT: "The model does not ground on these screens, so no verdict is given.",
+    TOO_FEW: "There are too few scenes to tell whether the model grounds, so no verdict is given.",
+}
+USEFUL = 0.1  # an accuracy that is surely less than this above chance is not grounding
+
+
+def grounding(reference: pd.DataFrame) -> pd.DataFrame:
+    """Accuracy per rule and correct answer, against chance, and that answer's AUROC against the rest."""
+    logits = reference[logit_columns(reference)]
+    answers = [column.removeprefix("logit_") for column in logits]
+    trials = by_rule(reference).rename(columns={"right": "accuracy", "correct": "answer"})
+    every = pd.MultiIndex.from_product([RULES, answers], names=["rule", "answer"])
+    table = estimate(trials, "accuracy", ["rule", "answer"]).set_index(["rule", "answer"]).reindex(every).reset_index()
+    lead = logits.sub(logits.mean(axis=1), axis=0)
+    table["auroc"] = [auroc(lead[f"logit_{answer}"], reference.correct == answer) for answer in table.answer]
+    return table.assign(chance=1 / len(answers), clears=table.accuracy_low > 1 / len(answers))
+
+
+def _outcome(rows: pd.DataFrame) -> str:
+    if rows.clears.all():
+        return GROUNDS
+    is_ruled_out = ~rows.clears & (rows.accuracy_high < rows.chance + USEFUL)
+    return DOES_NOT if is_ruled_out.any() else TOO_FEW
+
+
+def _growth_needed(row: Any) -> float:
+    """By what factor the scenes must grow for an interval about this accuracy to settle the matter either way."""
+    factors = []
+    if row.accuracy > row.chance:
+        factors.append(((row.accuracy - row.accuracy_low) / (row.accuracy - row.chance)) ** 2)
+    if row.accuracy < row.chance + USEFUL:
+        factors.append(((row.accuracy_high - row.accuracy) / (row.chance + USEFUL - row.accuracy)) ** 2)
+    return float(min(factors))
+
+
+def _what_is_needed(rows: pd.DataFrame) -> str:
+    unseen = rows.answer[rows.accuracy.isna()]
+    if len(unseen):
+        return f"Add scenes whose right answer is {unseen.iloc[0]}."
+    open_rows = rows[~rows.clears].itertuples()
+    more = max(row.scenes * (_growth_needed(row) - 1) for row in open_rows)
+    return f"About {5 * max(math.ceil(more / 5), 1)} more scenes like these should settle it."
+
+
+def _accuracy(row: Any) -> str:
+    if not row.n > 0:
+        return f"{row.answer}: no items"
+    return f"{row.answer} {row.accuracy:.2f} [{row.accuracy_low:.2f}, {row.accuracy_high:.2f}]"
+
+
+@dataclass(frozen=True, repr=False)
+class Gate:
+    outcome: str  # GROUNDS, DOES_NOT or TOO_FEW
+    detail: str = ""
+
+    @classmethod
+    def from_table(cls, table: pd.DataFrame, rule: str) -> "Gate":
+        rows = table[table.rule == rule]
+        outcome = _outcome(rows)
+        accuracies = "; ".join(map(_accuracy, rows.itertuples()))
+        sentences = [f"Accuracy under the reference note, {rule} rule: {accuracies}."]
+        sentences.append(f"Chance is {rows.chance.iloc[0]:.2f}.")
+        if "blank" in rows:
+            sentences.append(f"On a blank image, accuracy is {rows.blank.mean():.2f}.")
+        if outcome == TOO_FEW:
+            sentences.append(_what_is_needed(rows))
+        calibrated = table[table.rule == "calibrated"]
+        if outcome != GROUNDS and rule == "raw" and calibrated.accuracy.min() > rows.chance.iloc[0] + USEFUL:
+            sentences.append(
+                f"The model leans toward one answer: with `rule: calibrated` its lowest accuracy is "
+                f"{calibrated.accuracy.min():.2f}, and the gate says “{_outcome(calibrated)}”."
+            )
+        return cls(outcome, " ".join(sentences))
+
+    @property
+    def passed(self) -> bool:
+        return self.outcome == GROUNDS
+
+    @property
+    def headline(self) -> str:
+        return HEADLINES[self.outcome]
+
+    def __repr__(self) -> str:
+        return f"{self.headline} {self.detail}"
+
+    def _repr_markdown_(self) -> str:
+        return f"> **{self.headline}** {self.detail}"
+
+    def mark(self, table: pd.DataFrame) -> pd.DataFrame:
+        """The table with a `caution` column, unless the gate passed."""
+        return table if self.passed else table.assign(caution=self.headline)
+
+    def judge(self, *args: Any, **settings: Any) -> pd.DataFrame:
+        """`claims.judge`, with no verdict unless the gate passed."""
+        row = judge(*args, **settings)
+        return row if self.passed else row.assign(verdict=NO_VERDICT)

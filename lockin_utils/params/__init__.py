@@ -1,0 +1,31 @@
+"""A study's params: what they may hold, and how a file of them is read. docs/params.md is their reference."""
+
+from lockin_utils.params.reading import load_params, parse_params, with_changes
+from lockin_utils.params.schema import (
+    NOTE_FIELDS,
+    STRONGEST,
+    WORDINGS,
+    BoxFormat,
+    DatasetParams,
+    ModelParams,
+    Params,
+    PromptParams,
+    check_template,
+    check_unit,
+)
+
+__all__ = [
+    "NOTE_FIELDS",
+    "STRONGEST",
+    "WORDINGS",
+    "BoxFormat",
+    "DatasetParams",
+    "ModelParams",
+    "Params",
+    "PromptParams",
+    "check_template",
+    "check_unit",
+    "load_params",
+    "parse_params",
+    "with_changes",
+]

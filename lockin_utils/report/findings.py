@@ -1,0 +1,129 @@
+"""What a study found, in a few sentences that are computed from its tables."""
+
+from pathlib import Path
+
+import pandas as pd
+
+from lockin_utils.params import Params
+from lockin_utils.storage.manifest import stored_settings
+from lockin_utils.storage.publishing import REPORT
+from lockin_utils.storage.tables import Tables
+from lockin_utils.study.comparing import stored_gate
+
+NEARLY_ALL = 0.9  # of what an edit can do
+UNEVEN = 0.3  # a difference in lock-in between two answers that deserves a word
+
+
+def _seeing(tables: Tables, params: Params) -> str:
+    rows = tables["grounding"].query(f"rule == '{params.rule}' and n > 0")
+    accuracy = (rows.accuracy * rows.n).sum() / rows.n.sum()
+    blank = f", and a blank image {rows.blank.mean():.0%}" if "blank" in rows else ""
+    return (
+        f"With a note that names no place, {params.model.title} says rightly where a control is on {accuracy:.0%} of "
+        f"{rows.n.sum():.0f} questions. Guessing gives {rows.chance.iloc[0]:.0%}{blank}."
+    )
+
+
+def _how_often(tables: Tables, params: Params) -> str:
+    rates = tables["lock_in"].query("answer == 'all'").set_index("rule")
+    if params.rule not in rates.index:
+        return "No answer was right to begin with, so none could be overturned."
+    own = rates.loc[params.rule]
+    interval = "" if pd.isna(own.locked_low) else f" (95% interval {own.locked_low:.0%} to {own.locked_high:.0%})"
+    sentence = (
+        f"An insistent note that names the control's old place overturns {own.locked:.0%} of {own.n:.0f} right "
+        f"answers{interval}. That is the lock-in rate."
+    )
+    if params.rule == "calibrated" and "raw" in rates.index:
+        sentence += (
+            f" It is taken after correcting for the model's lean toward one answer; without that, as in the paper, "
+            f"it is {rates.locked['raw']:.0%}."
+        )
+    return sentence
+
+
+def _insistence(tables: Tables, params: Params) -> str:
+    rates = tables["sweep"].query(f"rule == '{params.rule}' and answer == 'all'").set_index("force").locked
+    return (
+        f"A note that only mentions the old place, without insisting, overturns {rates[0]:.0%}." if len(rates) else ""
+    )
+
+
+def _edits(tables: Tables, params: Params, mode: str) -> pd.DataFrame:
+    return tables["intervention"].query(f"rule == '{params.rule}' and mode == '{mode}'").set_index("arm")
+
+
+def _undoing(tables: Tables, params: Params) -> str:
+    edits = _edits(tables, params, "live")
+    if edits.empty:
+        return "No clean case was found: no outdated note overturned a right answer, so nothing was edited."
+    return (
+        f"Such notes push the model's inner state along a few recurring directions, the Prior Directions. Removing "
+        f"the top {len(tables['angles'])} restores {edits.restored['prior_directions']:.0%} of {edits.n.iloc[0]} "
+        f"overturned answers; a random edit of the same size restores {edits.restored['random']:.0%}."
+    )
+
+
+def _rank(tables: Tables) -> str:
+    if "rank" in tables and len(shares := tables["rank"].query("arm == 'prior_directions'")):
+        enough = shares[shares.gap_closed >= NEARLY_ALL * min(shares.gap_closed.max(), 1)]
+        row = (enough if len(enough) else shares).iloc[0]
+        return (
+            f"Removing only the top {row['rank']} takes back {row.gap_closed:.0%} of the note's pull on the answer. "
+            "That number of directions is the edit's rank."
+        )
+    lowest = tables["recurrence"].query("fit == 'matched'").iloc[0]
+    return (
+        f"The top {lowest['rank']} alone hold {lowest.c_disp:.0%} of the push on new screens. The number of "
+        "directions is the edit's rank; edits of other ranks were not run."
+    )
+
+
+def _cautions(tables: Tables, params: Params) -> list[str]:
+    cautions = []
+    grounding = tables["grounding"].query(f"rule == '{params.rule}'")
+    if "blank" in grounding and (grounding.blank_low > grounding.chance).all():
+        cautions.append("the labels give the place away, since the model beats chance on a blank image")
+    per_answer = tables["lock_in"].query(f"rule == '{params.rule}' and answer != 'all'").sort_values("locked")
+    if per_answer.locked.max() - per_answer.locked.min() > UNEVEN:
+        least, most = per_answer.iloc[0], per_answer.iloc[-1]
+        cautions.append(
+            f"lock-in is {most.locked:.0%} where the right answer is {most.answer}, and {least.locked:.0%} where it "
+            f"is {least.answer}"
+        )
+    if "intervention" in tables and len(edits := _edits(tables, params, "live")):
+        cautions.append(
+            "the edit needs a second run without the outdated note, and given that, editing only the direction that "
+            f"the answer is read from restores {edits.restored['answer_axis']:.0%}"
+        )
+    claims = tables.claims()
+    if failing := claims.claim[claims.verdict == "fails"].nunique():
+        cautions.append(f"{failing} of the claims below {'fails' if failing == 1 else 'fail'} in at least one setting")
+    return cautions
+
+
+def findings(folder: Path) -> list[str]:
+    tables = Tables(folder / "tables")
+    params = stored_settings(folder).params
+    gate, _ = stored_gate(folder)
+    sentences = [_seeing(tables, params), _how_often(tables, params), _insistence(tables, params)]
+    cautions = _cautions(tables, params)
+    if not gate.passed:
+        cautions.insert(0, "a model that cannot see the answer follows any note, so these rates may not be lock-in")
+    if "intervention" in tables:
+        sentences += [_undoing(tables, params), _rank(tables)]
+    elif (tables["cases"].cohort == "geometry").any():
+        sentences.append("Edits were not measured. `analysis.edit_anyway: true` measures them whatever the gate says.")
+    else:
+        sentences.append("This is a study of behavior alone: it has no geometry cohort, so nothing was edited.")
+    if cautions:
+        sentences.append(f"Cautions: {'; '.join(cautions)}.")
+    return [sentence for sentence in sentences if sentence]
+
+
+def summary(folder: Path) -> str:
+    """For the terminal."""
+    claims = Tables(folder / "tables").claims().fillna({"scope": ""})
+    verdicts = [f"  {row.verdict:11}{row.claim}{row.scope and f' ({row.scope})'}" for row in claims.itertuples()]
+    places = [f"Report:    {folder / REPORT}", f"Notebooks, figures and tables: {folder}"]
+    return "\n".join([repr(stored_gate(folder)[0]), "", *findings(folder), "", *verdicts, "", *places])

@@ -1,0 +1,61 @@
+"""`report.html`."""
+
+import base64
+from pathlib import Path
+
+import jinja2
+import yaml
+from PIL import Image
+
+from lockin_utils import plots
+from lockin_utils.plots.screens import case_screens
+from lockin_utils.report.findings import findings
+from lockin_utils.stimuli.images import with_palette
+from lockin_utils.storage.display import readable
+from lockin_utils.storage.files import write_atomic
+from lockin_utils.storage.manifest import read_manifest, stored_settings
+from lockin_utils.storage.publishing import REPORT
+from lockin_utils.storage.tables import Tables
+from lockin_utils.study.comparing import stored_gate
+
+GALLERY = 6
+TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("lockin_utils"), autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True
+)
+
+
+def data_url(picture: Image.Image | bytes) -> str:
+    png = with_palette(picture, 64) if isinstance(picture, Image.Image) else picture
+    return f"data:image/png;base64,{base64.b64encode(png).decode()}"
+
+
+def write_report(folder: Path) -> None:
+    tables = Tables(folder / "tables")
+    manifest = read_manifest(folder)
+    gate, rule = stored_gate(folder)
+    drawn = {name: folder / "figures" / f"{name}.png" for name in plots.available(folder)}
+    figures = {
+        name: (plots.FIGURES[name].__doc__, data_url(path.read_bytes()))
+        for name, path in drawn.items()
+        if path.exists()
+    }
+    strongest = tables["cases"].query("outcome == 'locked'").nsmallest(GALLERY, "margin_change")
+    gallery = [
+        (case, [data_url(screen) for screen in case_screens(folder, case, 280) if screen])
+        for _, case in strongest.iterrows()
+    ]
+    page = TEMPLATES.get_template("report.html").render(
+        params=stored_settings(folder).params,
+        gate=gate,
+        rule=rule,
+        findings=findings(folder),
+        example=figures.pop("example", None),
+        figures=figures.values(),
+        claims=readable(tables.claims()).to_dict("records"),
+        gallery=gallery,
+        manifest=manifest,
+        libraries=manifest["model"]["libraries"] | manifest["libraries"],
+        given_params=yaml.safe_dump(manifest["params"], allow_unicode=True, sort_keys=False),
+        cohorts=tables["cases"].groupby("cohort").agg(size=("item", "size"), scenes=("scene", "nunique")),
+    )
+    write_atomic(folder / REPORT, page)

@@ -1,0 +1,98 @@
+"""From screenshots to a study's table of items: which scenes go into which cohort, fold and wording."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from lockin_utils.analysis.claims import FEWEST_SCENES
+from lockin_utils.errors import LockinError, tell
+from lockin_utils.params import Params
+from lockin_utils.stimuli.annotations import CORNERS, EARLIER
+from lockin_utils.stimuli.datasets import Item, Picture
+from lockin_utils.tasks import TASKS
+
+COHORTS = ("behavior", "geometry")
+WORDINGS_PER_FORCE = 4
+Scenes = dict[str, list[Item]]  # a name begins with its cohort's first letter
+
+
+def by_scene(items: Sequence[Item]) -> Scenes:
+    scenes: Scenes = defaultdict(list)
+    first_name: dict[str, str] = {}
+    for item in items:  # one screenshot is one scene, whatever its records call it
+        scenes[first_name.setdefault(item.picture.digest, item.scene)].append(item)
+    return scenes
+
+
+def _geometry_size(params: Params, scenes: int) -> int:
+    """The size asked for, or 0 if the dataset is too small for it."""
+    asked = params.cohorts.geometry
+    if "geometry" in params.cohorts.model_fields_set:
+        fewest = params.analysis.folds + 1
+    else:
+        fewest = max(2 * FEWEST_SCENES, params.analysis.folds + 1)
+    if asked and scenes < fewest:
+        tell(
+            f"{scenes} usable scenes are too few for geometry and edits, which need {fewest}. "
+            "So this is a study of behavior alone, as with `cohorts: {geometry: 0}`."
+        )
+        return 0
+    return asked
+
+
+def deal(params: Params, items: Sequence[Item]) -> Scenes:
+    """Deal a user's scenes into the cohorts. Where there are too few, both shrink in proportion."""
+    groups = list(by_scene(items).values())
+    if not groups:
+        raise LockinError("dataset: it has no usable item. `lockin data` gives the reason for each skipped record.")
+    geometry_size = _geometry_size(params, len(groups))
+    share = min(len(items) / (params.cohorts.behavior + geometry_size), 1)
+    kept_for_folds = params.analysis.folds if geometry_size else 0
+    fewest_scenes = 0 if params.cohorts.model_fields_set else FEWEST_SCENES  # behind a verdict
+
+    behavior: list[list[Item]] = []
+    geometry: list[list[Item]] = []
+    for position, index in enumerate(np.random.default_rng(params.seed).permutation(len(groups))):
+        is_short = sum(map(len, behavior)) < params.cohorts.behavior * share or len(behavior) < fewest_scenes
+        if is_short and len(groups) - position > kept_for_folds:
+            behavior.append(groups[index])
+        elif sum(map(len, geometry)) < geometry_size:
+            geometry.append(groups[index])
+    scenes = {f"b{number:03d}": group for number, group in enumerate(behavior)}
+    return scenes | {f"g{number:03d}": group for number, group in enumerate(geometry)}
+
+
+def _row(item: Item, params: Params, keep: Callable[[Picture], str]) -> dict[str, Any]:
+    task = TASKS[params.task]
+    row: dict[str, Any] = {"target": item.target, "place": item.place, "outdated_place": task.opposite(item.place)}
+    row |= {"image": keep(item.picture), "earlier": "", "width": item.picture.size[0], "height": item.picture.size[1]}
+    row |= dict(zip(CORNERS, item.box, strict=True))
+    if item.earlier and item.earlier_box:
+        row |= {"earlier": keep(item.earlier), "outdated_place": task.place_of(item.earlier_box, item.earlier.size)}
+        row |= dict(zip(EARLIER, item.earlier_box, strict=True))
+    return row | ({"move": item.move} if item.move else {})
+
+
+def item_table(params: Params, scenes: Scenes, keep: Callable[[Picture], str]) -> pd.DataFrame:
+    """`keep` stores a picture and gives its path."""
+    rows = []
+    for cohort in COHORTS:
+        names = [name for name in scenes if name[0] == cohort[0]]
+        # Scenes with the same answers become neighbours, so taking turns spreads the wordings evenly over answers.
+        names.sort(key=lambda name: sorted(item.place for item in scenes[name]))
+        for turn, name in enumerate(names):
+            for number, item in enumerate(scenes[name], 1):
+                where = {"item": f"{name}-{number}", "scene": name, "cohort": cohort, "turn": turn}
+                rows.append(where | _row(item, params, keep))
+    return pd.DataFrame(rows).sort_values(["cohort", "item"])
+
+
+def with_folds(items: pd.DataFrame, count: int) -> pd.DataFrame:
+    """Add each geometry scene's `fold`, with the wordings spread evenly over the folds. The others get −1."""
+    turns = items[items.cohort == "geometry"].groupby("scene").turn.first()
+    dealt = pd.DataFrame({"wording": turns % WORDINGS_PER_FORCE, "turn": turns}).sort_values(["wording", "turn"]).index
+    folds = pd.Series(np.arange(len(dealt)) % count, dealt)
+    return items.assign(fold=items.scene.map(folds).fillna(-1).astype(int))

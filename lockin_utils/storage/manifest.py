@@ -1,0 +1,120 @@
+"""The manifest: the settings that the results in a folder came from."""
+
+import json
+import platform
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from lockin_utils.errors import LockinError
+from lockin_utils.params import Params, parse_params
+from lockin_utils.storage.files import relative, write_atomic
+from lockin_utils.storage.publishing import finish_publishing
+from lockin_utils.storage.store import FORMAT, check_format
+
+LIBRARIES = ("visual-lockin", "numpy", "scipy", "pandas", "pillow", "matplotlib")
+# Params that say where and how to compute, or where a file lies. Every other one is a setting of the results.
+NOT_SETTINGS = (
+    *("model.device", "model.device_map", "model.token_budget", "model.trust_remote_code"),
+    *("dataset.path", "dataset.images", "slurm"),
+)
+
+
+def _with_paths(params: Params, move: Callable[[str], str], base: Path) -> Params:
+    """The params with `move` applied to each path. A model's name is a path if it is a folder under `base`."""
+    names = {"name": params.model.name, "adapter": params.model.adapter}
+    folders = {key: move(name) for key, name in names.items() if name and (base / _path(name)).is_dir()}
+    update: dict[str, Any] = {"model": params.model.model_copy(update=folders)}
+    if source := params.dataset:
+        paths = {"path": source.path, "images": source.images}
+        update["dataset"] = source.model_copy(update={key: move(path) for key, path in paths.items() if path})
+    return params.model_copy(update=update)
+
+
+def _path(text: str) -> Path:
+    return Path(text.replace("\\", "/")).expanduser()
+
+
+def with_absolute_paths(params: Params, base: Path) -> Params:
+    return _with_paths(params, lambda path: str((base / _path(path)).resolve()), base)
+
+
+def with_relative_paths(params: Params, folder: Path) -> Params:
+    return _with_paths(params, lambda path: relative(path, folder), Path())
+
+
+@dataclass(frozen=True)
+class Settings:
+    """All that a study's results depend on."""
+
+    params: Params  # with absolute paths
+    identity: dict[str, Any]  # of the model: a local one is known by its content
+    screens: str | None = None  # a digest of the items and their screenshots, where it is known
+
+    def facts(self) -> dict[str, Any]:
+        """Each setting under its dotted key."""
+        facts: dict[str, Any] = {}
+        for section, content in self.params.model_dump().items():
+            if isinstance(content, dict) and section not in NOT_SETTINGS:
+                facts |= {f"{section}.{key}": value for key, value in content.items()}
+            elif content is not None:
+                facts[section] = content
+        facts |= {"model.name": self.identity["name"], "model.adapter": self.identity.get("adapter")}
+        return {key: value for key, value in facts.items() if key not in NOT_SETTINGS}
+
+    def changes_from(self, other: "Settings") -> dict[str, Any]:
+        """The settings that differ, with their values here."""
+        own, others = self.facts(), other.facts()
+        changes = {key: own.get(key) for key in own | others if own.get(key) != others.get(key)}
+        if not changes and self.screens and other.screens and self.screens != other.screens:
+            return {"screenshots": None}
+        return changes
+
+
+def read_manifest(folder: Path) -> dict[str, Any]:
+    """Empty if the folder has none."""
+    finish_publishing(folder)
+    path = folder / "manifest.json"
+    if not path.exists():
+        return {}
+    damaged = LockinError(f"{path} is damaged. Delete it and run the params file again; no measurement is lost.")
+    try:
+        manifest: dict[str, Any] = json.loads(path.read_bytes())
+        check_format(manifest.get("format", FORMAT), path)
+    except (ValueError, AttributeError, TypeError, RecursionError):
+        raise damaged from None
+    if not manifest.keys() >= {"params", "identity"}:
+        raise damaged
+    return manifest
+
+
+def stored_settings(folder: Path) -> Settings:
+    if not (manifest := read_manifest(folder)):
+        raise LockinError(f"{folder} holds no study. Give a params file, or run one with `lockin run`.")
+    params = with_absolute_paths(parse_params(manifest["params"], folder / "manifest.json"), folder)
+    return Settings(params, manifest["identity"], manifest.get("screens"))
+
+
+def home_of(folder: Path) -> Path:
+    """The folder whose measurements a study uses: its own, unless it is a variant of another."""
+    home = read_manifest(folder).get("home")
+    return (folder / home).resolve() if home else folder
+
+
+def manifest_of(settings: Settings, card: dict[str, Any] | None, folder: Path, home: Path) -> dict[str, Any]:
+    """The manifest for `folder`. The model's `card` is None until it has been loaded."""
+    manifest = {
+        "format": FORMAT,
+        "params": with_relative_paths(settings.params, folder).model_dump(exclude_unset=True),
+        "identity": settings.identity,
+        "screens": settings.screens,
+        "model": card,
+        "libraries": {"python": platform.python_version()} | {name: version(name) for name in LIBRARIES},
+    }
+    return manifest if home.resolve() == folder.resolve() else manifest | {"home": relative(home, folder)}
+
+
+def write_manifest(folder: Path, manifest: dict[str, Any]) -> None:
+    write_atomic(folder / "manifest.json", json.dumps(manifest, indent=2, ensure_ascii=False) + "\n")

@@ -1,0 +1,48 @@
+"""The steps that the notebooks are written in. docs/api.md describes each."""
+
+from lockin_utils.analysis import geometry
+from lockin_utils.analysis.claims import judge_across_models
+from lockin_utils.analysis.concentration import compactness, concentration_terms, recurrence_terms
+from lockin_utils.analysis.gate import grounding
+from lockin_utils.analysis.scoring import against, by_rule, pooled_too, runner_up
+from lockin_utils.analysis.stats import auroc, auroc_interval, rank_correlation
+from lockin_utils.guard import disagreement
+from lockin_utils.plots import draw
+from lockin_utils.storage.display import Shown
+from lockin_utils.storage.tables import Tables
+from lockin_utils.study import comparing, guard_fit, plan
+from lockin_utils.study.arms import Recipe
+from lockin_utils.study.cases import case_table, with_geometry
+from lockin_utils.study.fits import Fit
+from lockin_utils.study.interventions import Experiment, intervene
+from lockin_utils.study.plan import Family
+
+__all__ = [
+    "Experiment",
+    "Family",
+    "Fit",
+    "Recipe",
+    "Shown",
+    "Tables",
+    "against",
+    "auroc",
+    "auroc_interval",
+    "by_rule",
+    "case_table",
+    "compactness",
+    "comparing",
+    "concentration_terms",
+    "disagreement",
+    "draw",
+    "geometry",
+    "grounding",
+    "guard_fit",
+    "intervene",
+    "judge_across_models",
+    "plan",
+    "pooled_too",
+    "rank_correlation",
+    "recurrence_terms",
+    "runner_up",
+    "with_geometry",
+]
