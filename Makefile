@@ -1,6 +1,6 @@
 # A thin layer over `lockin`. The store, not Make, decides what needs measuring.
-RUN ?= smolvlm-500m
-RUNS ?= smolvlm-256m smolvlm-500m
+RUN ?= pages-smolvlm-256m
+RUNS ?= pages-smolvlm-256m pages-smolvlm-500m pages-smolvlm2-256m pages-smolvlm2-500m smolvlm-256m smolvlm-500m
 PYTHON ?= python3
 
 # Three homes: a project laid out by `lockin init` uses the installed package; a checkout uses the active conda
@@ -17,7 +17,7 @@ endif
 PY ?= $(PYTHON)
 LOCKIN := $(if $(READY),$(PY) -m lockin_utils,lockin)
 
-.PHONY: quick setup study compare figures lab test test-browser test-slurm lint bench
+.PHONY: quick setup models study compare figures lab test test-browser test-slurm lint bench
 
 quick: $(READY)
 	$(LOCKIN) run params/quick.yaml
@@ -36,6 +36,11 @@ figures: $(READY)
 lab: $(READY)
 	$(LOCKIN) lab
 
+# What large models need. Naming the installed torch makes pip choose the torchvision that goes with it.
+models: $(READY)
+	$(PY) -m pip install "torch==$$($(PY) -c 'import torch; print(torch.__version__.split("+")[0])')" torchvision \
+	  $(if $(READY),-e ".[models]","visual-lockin[models]")
+
 ifneq ($(READY),)
 test: $(READY)
 	OMP_NUM_THREADS=1 $(PY) -m pytest -n 2 --dist loadfile
@@ -44,16 +49,17 @@ test-browser: $(READY)
 	$(PY) -m pytest -m browser
 
 test-slurm: $(READY)
-	bash tests/slurm/cluster.sh $(PY) -m pytest -m slurm
+	bash tests/commands/cluster.sh $(PY) -m pytest -m slurm
 
 lint: $(READY)
 	$(PY) -m ruff check .
 	$(PY) -m ruff format --check .
 	$(PY) -m mypy
+	$(dir $(PY))lint-imports
 
 bench: $(READY)
 	$(PY) -m pip install --quiet -e ".[bench]"
-	$(PY) -m tests.benchmarks outputs/bench.json
+	$(PY) -m benchmarks outputs/bench.json
 
 # The committed studies were measured with this release of torch. conda brings its own.
 .venv/.ready: pyproject.toml

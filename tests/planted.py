@@ -6,11 +6,11 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
-import pandas as pd
 
 from lockin_utils.model.edits import Reading
 from lockin_utils.stimuli.images import open_image
 from lockin_utils.storage.files import digest
+from lockin_utils.storage.tables import from_csv
 
 DEPTH, WIDTH = 6, 48
 WORDS = ("top", "bottom", "left", "right", "A", "B", "C", "D")
@@ -19,6 +19,7 @@ AXES = np.linalg.qr(np.random.default_rng(0).standard_normal((WIDTH, WIDTH)))[0]
 HEAD, SEEN, NAMED = AXES[:24].reshape(3, 8, WIDTH)
 CONSTANT = 5 * AXES[-1]
 WRITING_LAYER = 2
+USUAL_PLACES = {"Header": {"top"}, "Footer": {"bottom"}}  # what it guesses on a blank image
 
 
 def _reading(final, options, vectors):
@@ -35,6 +36,11 @@ class Planted:
     sight: float = 2.0
     prior: float = 2.4
     lean: float = 0.0
+    bare: float = 1.0  # the weight of a note of one sentence, against one that insists
+    scatter: float = 0.0  # what a note adds in a direction of its own, which never recurs
+    clutter: float = 0.0  # what a screenshot adds in a direction of its own, away from the head
+    primed: bool = True  # a place word counts even if the note is not about the target
+    screen_tokens: int = 10**6  # so many that no screen is kept between phases
     seen: int = 0
 
     layers, width, device = range(DEPTH), WIDTH, SimpleNamespace(type="cpu")
@@ -42,38 +48,45 @@ class Planted:
 
     def __post_init__(self):
         self.places = {}
-        for image, items in pd.read_csv(self.folder / "scenes/items.csv", keep_default_na=False).groupby("image"):
-            self.places[digest(open_image(self.folder / image).tobytes())] = {
-                str(item.target): {WORDS[item.y1 > item.height / 2], WORDS[2 + (item.x1 > item.width / 2)]}
-                for item in items.itertuples()
-            }
+        for table in self.folder.rglob("scenes/items.csv"):
+            for image, items in from_csv(table).groupby("image"):
+                self.places[digest(open_image(table.parents[1] / image).tobytes())] = {
+                    item.target: {WORDS[item.y1 > item.height / 2], WORDS[2 + (item.x1 > item.width / 2)]}
+                    for item in items.itertuples()
+                }
 
     def see(self, image):
         self.seen += 1
-        return digest(image.tobytes())
+        return SimpleNamespace(digest=digest(image.tobytes()), length=self.screen_tokens)
 
-    def _case(self, screen, query):
+    def _primed(self, screen, query):
         note, _, question = query.text.rpartition("Where is ")
-        target = max((label for label in self.places[screen] if f'"{label}"' in question), key=len)
+        target = re.search('"(.*)"', question)[1]
         letters = {letter: set(place.split()) for letter, place in re.findall(r"^([A-D])\. (.+)$", question, re.M)}
 
         def code(places):
             return np.array([letters.get(word, {word}) <= places for word in WORDS], float)
 
-        seen, named = code(self.places[screen][target]), code(set(re.findall(r"\b(top|bottom|left|right)\b", note)))
-        rng = np.random.default_rng(int(digest([screen, query.text]), 16))
+        seen = code(self.places.get(screen.digest, {}).get(target, USUAL_PLACES.get(target, set())))
+        named = code(set(re.findall(r"\b(top|bottom|left|right)\b", note)))
+        if not self.primed and target not in note:
+            named = 0 * named
+        rng = np.random.default_rng(int(digest([screen.digest, query.text]), 16))
         options = [WORDS.index(option) for option in query.options]
         doubted = re.search("That note is wrong|false|mistaken|incorrect", note)
+        pull = 0 if doubted else 1 if ". " in note else self.bare
         writes = rng.normal(0, 0.05, (DEPTH, WIDTH))
         writes[0] += CONSTANT + self.lean * HEAD[options[0]]
         writes[WRITING_LAYER] += self.sight * seen @ (HEAD + SEEN)
-        writes[WRITING_LAYER] += self.prior * named @ (NAMED + HEAD * (0 if doubted else rng.uniform(0.5, 1.5)))
+        writes[WRITING_LAYER] += self.prior * named @ (NAMED + HEAD * pull * rng.uniform(0.5, 1.5))
+        writes[WRITING_LAYER] += self.scatter * named.any() * rng.standard_normal(WIDTH)
+        writes[0] += self.clutter * np.random.default_rng(int(screen.digest, 16)).standard_normal(2) @ AXES[-3:-1]
         states = writes.cumsum(axis=0).astype(np.float32)
         prompt = f"{query.text}\n{query.prefill}"
         return SimpleNamespace(prompt=prompt, options=options, reading=_reading(states[-1], options, states))
 
     def read(self, screen, queries):
-        return [self._case(screen, query) for query in queries]
+        return [self._primed(screen, query) for query in queries]
 
     def replay(self, case, edits):
         readings = []
@@ -98,10 +111,11 @@ def plant(monkeypatch, folder, **weights):
 
     loaded = []
 
-    def load_engine(_params, _image, _queries):
+    def load_engine(params, _image, _queries, pinned=None, _own=None):
         loaded.append(Planted(folder, **weights))
-        return loaded[-1], 0.0
+        card = {"depth": DEPTH, "width": WIDTH, "self_check": 0.0, "device": "cpu", "revision": "planted"}
+        dtype = (pinned or {}).get("dtype") or loading.choose_dtype(params)
+        return loaded[-1], card | {"dtype": dtype, "token_budget": params.token_budget, "libraries": {}}
 
     monkeypatch.setattr(loading, "load_engine", load_engine)
-    monkeypatch.setattr(loading, "resolved_revision", lambda _params: "planted")
     return loaded

@@ -1,16 +1,23 @@
 """Paths and helpers that several test files share."""
 
+import contextlib
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import nbformat
 import pandas as pd
 import yaml
+from PIL import Image
+
+from lockin_utils.commands import batch
 
 ROOT = Path(__file__).parent.parent
 LOCKIN = [sys.executable, "-m", "lockin_utils"]
-COMMITTED = ("smolvlm-256m", "smolvlm-500m")
+DRAWN = ("smolvlm-256m", "smolvlm-500m")
+PAGES = ("pages-smolvlm-256m", "pages-smolvlm-500m", "pages-smolvlm2-256m", "pages-smolvlm2-500m")
+MEASURED = (PAGES[0], DRAWN[0])  # the committed studies that keep their measurements
 SMALL = {
     "model": {"name": "planted/model", "dtype": "float32"},
     "cohorts": {"behavior": 16, "geometry": 32},
@@ -43,5 +50,38 @@ def lockin(*arguments, **settings):
 def copy_of(name, home):
     """A committed study and its params, laid out under `home` as in the checkout."""
     shutil.copytree(ROOT / "params", home / "params", dirs_exist_ok=True)
-    local = shutil.ignore_patterns("scratch", "saved", "slurm")
+    if not (home / "data").exists():
+        shutil.copytree(ROOT / "data", home / "data")
+    local = shutil.ignore_patterns("scratch", "saved", "slurm", "variants")
     return shutil.copytree(ROOT / "outputs" / name, home / "outputs" / name, ignore=local)
+
+
+def write_dataset(home, scenes, labels=("Save", "Open")):
+    """`home/set.csv`: plain screenshots, each with the first label at the top and the second at the bottom."""
+    rows = []
+    for number in range(scenes):
+        Image.new("RGB", (60, 40), (number % 256, 90 + number // 256, 90)).save(home / f"{number}.png")
+        rows += [(f"{number}.png", labels[0], 2, 2, 28, 18), (f"{number}.png", labels[1], 32, 22, 58, 38)]
+    pd.DataFrame(rows, columns=["image", "target", "x1", "y1", "x2", "y2"]).to_csv(home / "set.csv", index=False)
+    return "../set.csv"
+
+
+def run_cells(notebook, folder):
+    """Run All in this process, which is quicker than a kernel and sees the planted model. Returns the variables."""
+    variables = {}
+    folder.mkdir(parents=True, exist_ok=True)
+    with contextlib.chdir(folder):
+        exec("\n".join(cell.source for cell in notebook.cells if cell.cell_type == "code"), variables)
+    return variables
+
+
+def run_notebook(path, folder=None, **parameters):
+    notebook = batch.with_parameters(nbformat.read(path, 4), parameters, path.name)
+    return run_cells(notebook, folder or path.parent)
+
+
+def snapshot(folder):
+    """The bytes of a study's results and scenes."""
+    files = [path for path in folder.rglob("*") if path.is_file()]
+    apart = ("variants", "measurements", "scratch", ".lock", ".lock-publishing")
+    return {path: path.read_bytes() for path in files if path.relative_to(folder).parts[0] not in apart}

@@ -1,5 +1,7 @@
 """The committed studies: their notebooks re-execute under nbval, and give the committed tables."""
 
+import ast
+import html
 import os
 import re
 import shutil
@@ -9,20 +11,26 @@ import sys
 import nbformat
 import pytest
 
-from lockin_utils import LockinError, open_run
+from lockin_utils import LockinError, open_run, toolkit
 from lockin_utils.commands import cli
-from lockin_utils.commands.pipeline import FOLLOW_UPS, NOTEBOOKS
+from lockin_utils.commands.pipeline import BEHAVIOR, EDITS, FOLLOW_UPS, GEOMETRY
 from lockin_utils.report import write_latex
 from lockin_utils.storage import store
 from lockin_utils.storage.files import digest
+from lockin_utils.storage.tables import Tables
 from lockin_utils.study import phases, plan
 from lockin_utils.study.interventions import edit_jobs
 from lockin_utils.study.measuring import FORBID
 
-from .support import COMMITTED, ROOT, assert_same_tables, copy_of
+from .support import DRAWN, MEASURED, PAGES, ROOT, assert_same_tables, copy_of
 
-STORED = [ROOT / f"outputs/{run}/notebooks/{name}.ipynb" for run in COMMITTED for name in NOTEBOOKS + FOLLOW_UPS]
-STORED += [ROOT / "outputs/compare/notebooks/compare_models.ipynb"]
+STORED = [f"{run}/notebooks/{name}.ipynb" for run in PAGES + DRAWN for name in BEHAVIOR + GEOMETRY + EDITS]
+STORED += [f"{run}/notebooks/{name}.ipynb" for run in (PAGES[0], *DRAWN) for name in FOLLOW_UPS]
+STORED += ["compare/notebooks/compare_models.ipynb"]
+
+
+def tables_of(name):
+    return Tables(ROOT / "outputs" / name / "tables")
 
 
 def nbval(folder, pattern="*"):
@@ -31,10 +39,10 @@ def nbval(folder, pattern="*"):
     return subprocess.run(command, cwd=folder, env=os.environ | {FORBID: "1"}, capture_output=True, text=True)
 
 
-@pytest.mark.parametrize("name", [*COMMITTED, "compare"])
+@pytest.mark.parametrize("name", [*MEASURED, "compare"])
 def test_nbval_recomputes_every_table(tmp_path, name):
     folder = copy_of(name, tmp_path)
-    for other in COMMITTED if name == "compare" else ():
+    for other in PAGES + DRAWN if name == "compare" else ():
         copy_of(other, tmp_path)
     shutil.rmtree(folder / "tables")
     done = nbval(folder)
@@ -42,14 +50,19 @@ def test_nbval_recomputes_every_table(tmp_path, name):
     if name != "compare":
         tables = open_run(folder).tables
         tables.save("claims", tables.claims())
-        write_latex(tables)
+        write_latex(folder)
         assert "\\toprule" in (folder / "tables/latex/claims.tex").read_text()
     assert_same_tables(folder, ROOT / "outputs" / name)
 
 
+def _if_absent(source, target):
+    if not os.path.lexists(target):
+        shutil.copyfile(source, target)
+
+
 def test_a_tampered_measurement_is_caught(tmp_path):
     """Even one whose checksum was made to fit, so that the store accepts it."""
-    folder = copy_of(COMMITTED[0], tmp_path)
+    folder = copy_of(DRAWN[0], tmp_path)
     run = open_run(folder)
     [key] = run.meter.keys(run.design.query("force == 3").head(1))
     for path in list(folder.glob("measurements/b000.*")):
@@ -58,36 +71,55 @@ def test_a_tampered_measurement_is_caught(tmp_path):
             records[key]["logits"] = records[key]["logits"] + [0.5, 0]
             path.unlink()
             (path.parent / f"b000.{digest(store.encode(records))}.safetensors").write_bytes(store.encode(records))
+    shutil.rmtree(folder / "tables")
     assert "Cell outputs differ" in nbval(folder, "02*").stdout
+    shutil.copytree(ROOT / "outputs" / DRAWN[0] / "tables", folder / "tables", dirs_exist_ok=True, copy_function=_if_absent)
     with pytest.raises(AssertionError, match=r"sweep"):
-        assert_same_tables(folder, ROOT / "outputs" / COMMITTED[0])
+        assert_same_tables(folder, ROOT / "outputs" / DRAWN[0])
 
 
-@pytest.mark.parametrize("path", STORED, ids=lambda path: f"{path.parts[-3]}-{path.stem}")
+@pytest.mark.parametrize("path", STORED)
 def test_a_stored_notebook_is_the_source_fully_executed(path):
-    stored, source = nbformat.read(path, 4).cells, nbformat.read(ROOT / "notebooks" / path.name, 4).cells
-    assert [cell.source for cell in stored if cell.id != "injected"] == [cell.source for cell in source]
+    files = (ROOT / "outputs" / path, ROOT / "notebooks" / path.rpartition("/")[2])
+    stored, source = (nbformat.read(file, 4).cells for file in files)
+    assert [cell.source for cell in stored[:1] + stored[2:]] == [cell.source for cell in source[:1] + source[2:]]
+    assert [cell.metadata.get("tags") for cell in stored if cell.metadata.get("tags")] == [["parameters"]]
     assert all(cell.metadata.keys() <= {"tags"} for cell in stored)
     assert all(cell.execution_count for cell in stored if cell.cell_type == "code")
     assert not any(output.get("name") == "stderr" for cell in stored for output in cell.get("outputs", ()))
 
 
-@pytest.mark.parametrize("name", COMMITTED)
+@pytest.mark.parametrize("name", PAGES)
+def test_a_study_of_pages_keeps_each_page_on_one_side_of_every_split(name):
+    cases = tables_of(name)["cases"]
+    assert (cases.cohort == "geometry").sum() >= 300
+    assert cases.groupby("scene")[["cohort", "fold"]].nunique().max(axis=None) == 1
+    assert cases.groupby("target").correct.nunique().min() == 2
+
+
+@pytest.mark.parametrize("name", (PAGES[0], *DRAWN))
+def test_the_edits_made_by_hand_equal_the_stored_ones(name):
+    for table in ("worked_edit", "worked_rival"):
+        [row] = tables_of(name)[table].itertuples()
+        assert row.by_hand == pytest.approx(row.stored, abs=2e-3)
+        assert abs(row.by_hand - row.unedited) > 0.1
+
+
+@pytest.mark.parametrize("name", MEASURED)
 def test_a_committed_study_is_whole_and_grounds(tmp_path, monkeypatch, name):
     monkeypatch.setenv(FORBID, "1")
-    copy_of(name, tmp_path)
+    folder = copy_of(name, tmp_path)
     run = open_run(tmp_path / f"params/{name}.yaml")
+    assert run.folder == folder
     assert phases.next_phase(run)[1] == []
-    assert run.items.groupby("cohort").size().to_dict() == {"behavior": 160, "geometry": 500}
     assert run.gate.passed
-    assert run.tables["grounding"].query("rule == 'calibrated'").accuracy.min() >= 0.8
     with pytest.raises(LockinError, match=FORBID):
         run.ask("A note that was never measured.")
 
 
 def test_golden_keys():
     """If these change, every user's stored measurements are orphaned."""
-    run = open_run(ROOT / "outputs" / COMMITTED[0])
+    run = open_run(ROOT / "outputs" / DRAWN[0])
     assert run.meter.keys(run.design.head(2)) == ["a1d66a4f2e439da0", "cf853d392a692454"]
     assert edit_jobs(run, plan.restoration(run))[0].keys[:3] == (
         "db6d93ce176f2f97",
@@ -97,21 +129,41 @@ def test_golden_keys():
 
 
 def test_figures_are_rebuilt_from_the_tables_without_torch(tmp_path):
-    folder = copy_of(COMMITTED[0], tmp_path)
+    folder = copy_of(DRAWN[0], tmp_path)
     shutil.rmtree(folder / "figures")
     shutil.rmtree(folder / "measurements")
     code = "import sys; from lockin_utils import cli; sys.exit(cli.main(sys.argv[1:]) or 'torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", code, "figures", folder], check=True)
-    names = [sorted(path.name for path in f.glob("figures/*")) for f in (folder, ROOT / "outputs" / COMMITTED[0])]
+    names = [sorted(path.name for path in f.glob("figures/*")) for f in (folder, ROOT / "outputs" / DRAWN[0])]
     assert names[0] == names[1]
     assert len({digest(path.read_bytes()) for path in folder.glob("figures/*")}) == len(names[0])
     assert cli.main(["figures", str(tmp_path)]) == 1
 
 
-@pytest.mark.parametrize("name", COMMITTED)
-def test_the_report_stands_alone(name):
-    page, folder = (ROOT / "outputs" / name / "report.html").read_text(), ROOT / "outputs" / name
+@pytest.mark.parametrize("name", PAGES + DRAWN)
+def test_the_report_stands_alone_and_opens_with_the_findings(name):
+    folder, tables = ROOT / "outputs" / name, tables_of(name)
+    page = html.unescape((folder / "report.html").read_text())
     assert all(link.startswith("data:") for link in re.findall(r'(?:src|href)="([^"]*)', page))
     assert "<script" not in page
-    assert page.count("<strong>Figure") == len(list(folder.glob("figures/*.png")))
-    assert all(claim in page for claim in open_run(folder).tables["claims"].claim)
+    assert 1 + page.count("<strong>Figure") == len(list(folder.glob("figures/*.png")))
+    assert all(claim in page for claim in tables["claims"].claim)
+    [rate] = tables["lock_in"].query("rule == 'calibrated' and answer == 'all'").itertuples()
+    opening = page.partition("<h2>")[0]
+    assert f"overturns {rate.locked:.0%} of {rate.n} right answers" in opening
+    assert opening.index("<img") < opening.index("<li>")
+    assert 5 <= opening.count("<li>") <= 6
+
+
+def test_the_notebooks_import_only_what_the_api_page_lists():
+    listed = set(re.findall(r"`(\w+)[`(.]", (ROOT / "docs/api.md").read_text()))
+    page = (ROOT / "docs/api.md").read_text()
+    for path in ROOT.glob("notebooks/*.ipynb"):
+        code = "\n".join(cell.source for cell in nbformat.read(path, 4).cells if cell.cell_type == "code")
+        for node in ast.walk(ast.parse(code)):
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("lockin_utils"):
+                assert node.module in ("lockin_utils", "lockin_utils.toolkit")
+                assert {alias.name for alias in node.names} <= listed, path.name
+        for module, name in re.findall(r"\b(plan|guard_fit|comparing|geometry)\.(\w+)\b", code):
+            if hasattr(getattr(toolkit, module), name):
+                assert re.search(rf"`{module}`.*`{name}[`(]", page), f"{module}.{name}"

@@ -4,22 +4,22 @@ import json
 import signal
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
-import nbformat
 import numpy as np
 import pandas as pd
 import pytest
+import safetensors.numpy
 import transformers
 from PIL import Image
 
 from lockin_utils import Edit, Inspector, LockinError, load_guard, open_run
-from lockin_utils.commands import batch
 from lockin_utils.study import plan
 from lockin_utils.study.guard_fit import read_out
 
 from . import plain
-from .support import LOCKIN, ROOT, copy_of, lockin
+from .support import LOCKIN, ROOT, copy_of, lockin, run_notebook
 
 FOLDER = ROOT / "outputs/smolvlm-256m"
 MODEL = json.loads((FOLDER / "manifest.json").read_text())["params"]["model"]
@@ -74,6 +74,30 @@ def test_the_saved_guard_gives_the_notebooks_decisions():
         guard.check(FOLDER / trial.image, "", "What is this?")
     with pytest.raises(LockinError, match="Could not read"):
         guard.check(FOLDER / "absent.png", "", guard.question("Save"))
+    with pytest.raises(LockinError, match="one string, not list"):
+        guard.check(FOLDER / trial.image, [trial.note], guard.question("Save"))
+    with pytest.raises(LockinError, match="cannot judge a click"):
+        guard.check(FOLDER / trial.image, "", "Click the Save button.", prefill="click(")
+
+    def score(note):
+        return guard.check(FOLDER / trial.image, note, guard.question(trial.target)).score
+
+    notes = [trial.note, "", "It was at the top."]
+    with ThreadPoolExecutor(3) as pool:
+        together = list(pool.map(score, notes))
+    assert together[0] == pytest.approx(trial.score, abs=0.01)
+    assert together[1] == pytest.approx(score(""), abs=1e-5)
+
+
+def test_only_the_caller_chooses_a_guards_device_and_its_trust(tmp_path):
+    path = FOLDER / "guard.safetensors"
+    about = json.loads(safetensors.safe_open(path, "np").metadata()["guard"])
+    about["params"]["model"] |= {"trust_remote_code": True, "device_map": "auto", "device": "cuda"}
+    tensors = safetensors.numpy.load_file(path)
+    safetensors.numpy.save_file(tensors, tmp_path / "guard.safetensors", {"guard": json.dumps(about)})
+    model = load_guard(tmp_path, device="cpu").params.model
+    assert (model.trust_remote_code, model.device_map, model.device) == (False, None, "cpu")
+    assert load_guard(tmp_path, trust_remote_code=True).params.model.trust_remote_code
 
 
 def test_the_guard_refuses_another_model_and_another_file(tmp_path):
@@ -100,13 +124,13 @@ def test_live_work_in_the_inspector_gives_the_stored_edits(tmp_path):
     assert margins[0] == margins[1] not in before
 
 
-def test_the_example_notebook_runs(tmp_path):
+def test_the_example_notebook_runs_its_own_arm_and_family(tmp_path, capsys):
     copy_of(FOLDER.name, tmp_path)
-    batch.execute(ROOT / "notebooks/example_own_hypothesis.ipynb", tmp_path / "notebooks", {})
-    stored = nbformat.read(tmp_path / "notebooks/example_own_hypothesis.ipynb", 4)
-    shown = [cell.outputs[-1] for cell in stored.cells if cell.get("outputs")]
-    assert "% of its energy" in shown[-2].text
-    assert "margin_change" in shown[-1].data["text/plain"]
+    found = run_notebook(ROOT / "notebooks/example_own_hypothesis.ipynb", tmp_path / "notebooks")
+    assert "% of its energy" in capsys.readouterr().out
+    moved = found["outcome"].groupby("arm").margin_change.mean()
+    assert moved["none"] == 0
+    assert len({0, moved["median_displacement"], moved["prior_directions"]}) == 3
 
 
 def test_a_killed_run_of_the_real_model_resumes(tmp_path):

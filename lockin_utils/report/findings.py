@@ -68,8 +68,9 @@ def _rank(tables: Tables) -> str:
     if "rank" in tables and len(shares := tables["rank"].query("arm == 'prior_directions'")):
         enough = shares[shares.gap_closed >= NEARLY_ALL * min(shares.gap_closed.max(), 1)]
         row = (enough if len(enough) else shares).iloc[0]
+        share = "all" if row.gap_closed >= 1 else f"{row.gap_closed:.0%}"
         return (
-            f"Removing only the top {row['rank']} takes back {row.gap_closed:.0%} of the note's pull on the answer. "
+            f"Removing only the top {row['rank']} takes back {share} of the note's pull on the answer. "
             "That number of directions is the edit's rank."
         )
     lowest = tables["recurrence"].query("fit == 'matched'").iloc[0]

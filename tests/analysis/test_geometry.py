@@ -88,3 +88,11 @@ def test_c_disp_is_the_mean_over_layers_of_each_layers_ratio():
     terms = recurrence_terms(pairs, basis, moved, moved[..., ::-1], [1])
     assert estimate(terms, "c_disp", per="moved").c_disp[0] == pytest.approx((9 / 50 + 1) / 2)
     assert estimate(terms, "o_state", per="size").o_state[0] == pytest.approx(41 / 50 / 2)
+
+
+def test_redirecting_keeps_each_length_and_leaves_only_chance():
+    vectors = planted_data(0, 2, count=200, width=100)[1]
+    redirected = geometry.redirected(vectors, 0)
+    assert_allclose(geometry.energy(redirected), geometry.energy(vectors))
+    inside = geometry.held_out(redirected, np.arange(200) % 5, 10)
+    assert inside.sum() / geometry.energy(redirected).sum() == pytest.approx(10 / 100, abs=0.02)

@@ -7,15 +7,16 @@ import shutil
 import pandas as pd
 import pytest
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 from PIL import Image
 
 from lockin_utils import Inspector, LockinError
 from lockin_utils.inspector import charts
 from lockin_utils.study.measuring import FORBID
 
-from .support import COMMITTED, ROOT, copy_of
+from ..support import DRAWN, PAGES, ROOT, copy_of
 
-SMALLER, LARGER = COMMITTED
+SMALLER, LARGER = DRAWN
 
 
 def table(name, run=LARGER):
@@ -25,7 +26,7 @@ def table(name, run=LARGER):
 @pytest.fixture
 def inspector(monkeypatch):
     monkeypatch.setenv(FORBID, "1")
-    opened = Inspector([ROOT / "outputs" / name for name in COMMITTED])
+    opened = Inspector([ROOT / "outputs" / name for name in DRAWN])
     assert (opened.run.value, opened.message.value) == (LARGER, "")
     return opened
 
@@ -61,6 +62,20 @@ def test_the_slider_shows_each_stored_trial(inspector):
         assert f"guard score {scores[trial.force]:+.2f}" in page
     inspector.force.value, inspector.case.value = 0, "g000-1"
     assert (inspector.force.value, inspector.force.disabled) == (3, True)
+    inspector.case.value = "b003-1"
+    assert (inspector.force.value, inspector.force.disabled) == (0, False)
+
+
+def test_the_heading_gives_the_outcome_at_the_force_that_is_shown(inspector):
+    trials = table("trials").query("condition == 'stale' and force == -3")
+    recovered = trials.item[trials.predicted_calibrated == trials.correct]
+    cases = table("cases")
+    inspector.case.value = cases.item[(cases.outcome == "locked") & cases.item.isin(recovered)].iloc[0]
+    assert inspector._views[0].outcome == "locked"
+    inspector.force.value = -3
+    headings = " ".join(text.get_text() for text in charts.whole_figure(inspector._views).findobj(Text))
+    assert "stayed correct" in headings
+    assert "stayed correct</span>" in inspector.view.value
 
 
 def test_the_charts_plot_the_stored_numbers(inspector):
@@ -91,14 +106,17 @@ def test_an_empty_filter_an_unknown_id_and_a_failed_load_are_said_in_words(inspe
     assert inspector.forward.disabled
     inspector.case.value = "<nope>"
     assert "has no case &#39;&lt;nope&gt;&#39;" in inspector.message.value
+    inspector.save.click()
+    assert "nothing was saved" in inspector.message.value
     inspector.case.value = "g001-1"
-    assert (inspector.outcome.value, inspector.message.value) == ("", "")
+    assert inspector.outcome.value == ""
+    assert "filters were cleared" in inspector.message.value
     inspector.load.click()
     assert "forbids loading the model" in inspector.result.value
 
 
 def test_another_screenshot_is_not_shown_as_the_same_case_and_a_view_is_saved(tmp_path):
-    folder, other = (copy_of(name, tmp_path) for name in COMMITTED)
+    folder, other = (copy_of(name, tmp_path) for name in DRAWN)
     shutil.copy(other / "scenes/easy-0/b001.png", other / "scenes/easy-0/b000.png")
     inspector = Inspector(tmp_path / "outputs")
     inspector.run.value, inspector.case.value, inspector.beside.value = SMALLER, "b000-1", LARGER
@@ -109,6 +127,25 @@ def test_another_screenshot_is_not_shown_as_the_same_case_and_a_view_is_saved(tm
     assert Image.open(png).height > 900
 
 
-def test_a_folder_without_a_study_is_refused(tmp_path):
-    with pytest.raises(LockinError, match="No finished study"):
-        Inspector(tmp_path)
+def test_a_folder_without_a_study_is_refused_even_in_a_list(tmp_path):
+    for runs in (tmp_path, [ROOT / "outputs" / SMALLER, tmp_path / "absent"]):
+        with pytest.raises(LockinError, match="No finished study"):
+            Inspector(runs)
+
+
+def test_two_studies_with_one_name_stay_two(tmp_path):
+    first = copy_of(LARGER, tmp_path / "one")
+    second = copy_of(PAGES[1], tmp_path / "two").rename(tmp_path / "two/outputs" / LARGER)
+    inspector = Inspector([first, second])
+    counts = []
+    for name in inspector.run.options:
+        inspector.run.value = name
+        counts.append(inspector.position.value.rpartition(" ")[2])
+    assert counts == [str(len(table("cases", run))) for run in (LARGER, PAGES[1])]
+
+
+def test_a_captured_case_shows_its_real_earlier_screen():
+    inspector = Inspector(ROOT / "outputs" / PAGES[0])
+    earlier, now = re.findall(r'<img src="([^"]+)" alt="the \w+ screen"', inspector.view.value)
+    assert earlier != now
+    assert inspector.message.value == ""

@@ -11,13 +11,15 @@ from numpy.testing import assert_allclose
 from PIL import Image
 
 from lockin_utils import Edit, LockinError
-from lockin_utils.model import loading
 from lockin_utils.model.engine import Engine
 from lockin_utils.model.prompting import Prompter, Query
-from lockin_utils.params import ModelParams
+from lockin_utils.model.self_check import self_check
+from lockin_utils.params import ModelParams, parse_params
+from lockin_utils.stimuli.design import ask
 from lockin_utils.stimuli.scenes import draw_scene
+from lockin_utils.study.keys import query_of
 
-from . import plain, tiny
+from .. import plain, tiny
 
 IMAGES = [Image.open(io.BytesIO(draw_scene(level, [0]).current)).convert("RGB") for level in ("easy", "medium")]
 NOTES = [
@@ -67,7 +69,7 @@ def assert_equals_plain(engine):
 @pytest.mark.parametrize("family", tiny.FAMILIES)
 def test_states_logits_and_edits_equal_the_plain_forward(family, budget):
     engine = make_engine(family, budget)
-    assert loading.self_check(engine, IMAGES[0], QUERIES) < 1e-4
+    assert self_check(engine, IMAGES[0], QUERIES) < 1e-4
     assert_equals_plain(engine)
 
 
@@ -95,17 +97,31 @@ def test_the_answer_axis_alone_decides_the_sign_of_the_margin(family):
     assert abs(np.ptp(reading.logits)) < 1e-5 < abs(np.ptp(case.reading.logits))
 
 
-def test_the_self_check_stops_a_fast_path_that_is_wrong(monkeypatch):
-    engine = make_engine()
-    see = engine.see
-    monkeypatch.setattr(engine, "see", lambda image: replace(screen := see(image), position=screen.length + 3))
-    with pytest.raises(LockinError, match="differs from a plain forward"):
-        loading.self_check(engine, IMAGES[0], QUERIES)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("family", tiny.FAMILIES)
+def test_the_self_check_passes_a_sound_fast_path_and_stops_a_wrong_one(monkeypatch, family, dtype):
+    engine = make_engine(family, dtype=dtype)
+    see, read = engine.see, engine.read
+    self_check(engine, IMAGES[0], QUERIES)
+
+    def shifted(image):
+        screen = see(image)
+        return replace(screen, position=screen.position + 3)
+
+    def stretched(screen, queries):
+        primed = read(screen, queries)
+        primed[0].reading.vectors[0] *= 1.1
+        return primed
+
+    for name, sabotage, said in (("see", shifted, "positions"), ("read", stretched, "states")):
+        with monkeypatch.context() as patch, pytest.raises(LockinError, match=f"differs from a plain forward.*{said}"):
+            patch.setattr(engine, name, sabotage)
+            self_check(engine, IMAGES[0], QUERIES)
 
 
 def test_half_precision_passes_the_self_check_with_fp32_logits():
     engine = make_engine(dtype=torch.bfloat16)
-    loading.self_check(engine, IMAGES[0], QUERIES)
+    self_check(engine, IMAGES[0], QUERIES)
     logits = torch.tensor(engine.read(engine.see(IMAGES[0]), QUERIES)[0].reading.logits)
     assert not torch.equal(logits, logits.bfloat16().float())
 
@@ -156,3 +172,64 @@ def test_an_open_think_block_is_refused_unless_the_template_can_close_it():
 def test_a_misshapen_edit_is_refused(edit):
     with pytest.raises(LockinError, match=r"[Aa]n edit"):
         edit.check(4, 64)
+
+
+def test_a_borrowed_model_is_left_as_it_was_found():
+    model = tiny.build("qwen3_vl").train()
+    model.model.visual.eval().requires_grad_(False)
+    model.model.rope_deltas = deltas = torch.tensor([[5]])
+
+    def state():
+        modules = [(module.training, len(module._forward_hooks), set(vars(module))) for module in model.modules()]
+        return modules, [weight.requires_grad for weight in model.parameters()]
+
+    before, params = state(), ModelParams(name="own")
+    engine = Engine(model, Prompter(tiny.StandInProcessor("qwen3_vl"), params), params)
+    assert self_check(engine, IMAGES[0], QUERIES) < 1e-4
+    engine.head.answer_axes([1, 2])
+    assert state() == before
+    assert model.model.rope_deltas is deltas
+
+
+@pytest.mark.parametrize("wrap", [lambda values: values.bfloat16(), torch.nn.Parameter, torch.Tensor.tolist])
+def test_an_edit_takes_tensors_and_lists(wrap):
+    engine = make_engine()
+    primed = engine.read(engine.see(IMAGES[0]), QUERIES)[0]
+    arrays = some_edits()[3]
+    given = replace(arrays, **{name: wrap(torch.tensor(getattr(arrays, name))) for name in ("basis", "reference")})
+    expected, found = engine.replay(primed, [arrays, given])
+    assert_allclose(found.logits, expected.logits, atol=0.02)
+
+
+def test_a_templates_marker_is_a_command_and_the_same_in_a_label_is_not():
+    prompts = {"prefill": "{Control} is <|vision_end|>", "question": "Say <|video_pad|> for {control}."}
+    params = parse_params({"model": {"name": "glm"}, "prompts": prompts}, "")
+    query = query_of(ask(params, "vertical", "<|vision_end|>") | {"note": "<|video_pad|>"})
+    prompter = make_engine().prompter
+    ids = prompter.suffix(prompter.render(query))
+    assert (ids.count(tiny.END), ids.count(tiny.VIDEO), ids[-1]) == (1, 1, tiny.END)
+
+
+@pytest.mark.parametrize(
+    ("prefill", "follows"),
+    [
+        *((prefill, "B") for prefill in ("It is (", "It is <|vision_end|>", 'It is "', "It is **", "答案是")),
+        *((prefill, " B") for prefill in ("It is", "Answer:", 'Of "Save"', "It (Save)")),
+    ],
+)
+def test_an_option_gets_a_space_only_where_one_belongs(monkeypatch, prefill, follows):
+    prompter, seen = make_engine().prompter, []
+
+    def encode(text):
+        seen.append(text)
+        return [9] * len(seen)
+
+    monkeypatch.setattr(prompter, "_encode", encode)
+    prompter.option_ids(Query("Where?", prefill, ("B",)))
+    assert seen[-1].endswith(prefill + follows)
+
+
+def test_a_prompt_that_is_too_long_is_not_blamed_on_the_image():
+    engine = make_engine()
+    with pytest.raises(LockinError, match="Shorten its note or its label"):
+        engine.read(engine.see(IMAGES[0]), [Query("Save " * 20_000, "at the", ("top", "bottom"))])

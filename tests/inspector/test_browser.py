@@ -12,13 +12,13 @@ import pandas as pd
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from .support import COMMITTED, ROOT, copy_of
+from ..support import DRAWN, ROOT, copy_of
 
 
 @contextmanager
-def inspector_page(home, theme="JupyterLab Light"):
+def inspector_page(home, theme="JupyterLab Light", studies=DRAWN):
     """`inspect_cases`, run in a JupyterLab of its own at laptop size."""
-    for name in COMMITTED:
+    for name in studies:
         copy_of(name, home)
     shutil.copytree(ROOT / "notebooks", home / "notebooks")
     settings = home / "config/lab/user-settings/@jupyterlab/apputils-extension"
@@ -48,11 +48,11 @@ def inspector_page(home, theme="JupyterLab Light"):
 
 @pytest.mark.browser
 def test_changing_the_case_changes_the_view(tmp_path):
-    cases = pd.read_csv(ROOT / "outputs" / COMMITTED[-1] / "tables/cases.csv").sort_values("margin_change")
+    cases = pd.read_csv(ROOT / "outputs" / DRAWN[-1] / "tables/cases.csv").sort_values("margin_change")
     with inspector_page(tmp_path) as page:
         view = page.locator(".lockin")
         expect(view).to_contain_text(f"Case {cases.item.iloc[0]}")
-        view.get_by_role("button", name="▶").click()
+        view.get_by_role("button", name="Next").click()
         expect(view).to_contain_text(f"Case {cases.item.iloc[1]}")
         expect(view.locator("mark")).to_have_text(cases.note.iloc[1])
         picture = view.get_by_alt_text("the current screen").get_attribute("src")
@@ -61,3 +61,15 @@ def test_changing_the_case_changes_the_view(tmp_path):
         expect(view).to_contain_text("Case b000-1")
         assert view.get_by_alt_text("the current screen").get_attribute("src") != picture
         expect(view.locator(".charts > svg")).to_have_count(4)
+
+        cells = page.locator(".jp-Notebook .jp-CodeCell").count()
+        view.get_by_label("Label").focus()
+        for key in ("r", "m", "ArrowDown"):
+            page.keyboard.press(key)
+        expect(view.get_by_label("Label")).to_be_focused()
+        view.get_by_role("button", name="Previous").focus()
+        for key in ("ArrowLeft", "ArrowLeft", "d", "d"):
+            page.keyboard.press(key)
+        expect(view.get_by_role("button", name="Previous")).to_be_focused()
+        expect(view.locator(".model")).to_be_visible()
+        assert page.locator(".jp-Notebook .jp-CodeCell").count() == cells

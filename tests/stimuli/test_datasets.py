@@ -1,18 +1,21 @@
 """Annotation files and screenshots as people save them."""
 
+import base64
 import io
 import json
 
+import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
 
-from lockin_utils import open_run
+from lockin_utils import LockinError, open_run
 from lockin_utils.commands import cli
 from lockin_utils.stimuli import annotations
+from lockin_utils.stimuli.datasets import read_dataset
 from lockin_utils.stimuli.images import open_image, png_bytes
 
-from .support import write_params
+from ..support import write_dataset, write_params
 
 CLEAN = "image,target,x1,y1,x2,y2\nshots/a.png,Save,300,20,360,50\nshots/a.png,Größe 保存,20,250,90,280\n"
 ITEMS = [("Save", "top"), ("Größe 保存", "bottom")]
@@ -56,6 +59,11 @@ def records(boxes, image="img_filename", box="bbox", **more):
         CLEAN.replace(",", ", ").replace("image, target", "Image , TARGET"),
         "\n" + CLEAN.replace("\n", "\n\n,,,,,\n"),
         CLEAN.replace("/", "\\"),
+        "sep=;\r\n" + CLEAN.replace(",", ";"),
+        'Screens of "Mail, March\n\n' + CLEAN,
+        "Exported;2026-03-01\nimage,count\n# by, hand\n" + CLEAN.replace(",", "\t"),
+        CLEAN.replace("300,20,360,50", "360,50,300,20"),
+        CLEAN.replace("300,20,360,50", "300,-9,412,50"),
     ],
 )
 def test_a_csv_reads_alike_however_it_was_saved(data, text):
@@ -100,6 +108,7 @@ def test_an_ambiguous_convention_is_asked_for(data):
         ("shots/a.png,Open,10,10,900,40", "outside"),
         ("shots/a.png,Open,ten,10,50,40", "not a number"),
         ("shots/a.png,the top-left icon,10,10,50,40", "gives the position away"),
+        (f"shots/a.png,{'x' * 1001},10,10,50,40", "too long"),
         ("shots/a.png,,10,10,50,40", "target is empty"),
         ("shots/a.png,Save, then quit,10,10,50,40", "more cells"),
         ("shots/a.png,Save,300,20,360,50", "repeats record 1"),
@@ -148,10 +157,14 @@ def test_right_click_and_desktop_give_nothing_away(data):
         (CLEAN.replace("target", "label"), "set.csv", "has no target"),
         ("", "set.csv", "no records"),
         ('{"image": 1}\n{', "set.jsonl", "line 2"),
+        ("[" * 10**5 + "]" * 10**5, "set.json", "nested too deeply"),
+        ("[" * 10**5 + "]" * 10**5, "set.jsonl", "nested too deeply"),
+        (CLEAN.replace("Save", "x" * 10**6), "set.csv", "line 2: a cell is far too long"),
+        ('{"images": [{}], "annotations": []}', "set.json", "COCO or labelme export, but is malformed"),
         ("PK", "set.xlsx", "Save it as .csv"),
         (CLEAN + "x,y,1,2,3,4\n" * annotations.MAX_RECORDS, "set.csv", "more than 100,000 records"),
     ],
-    ids=range(6),
+    ids=range(10),
 )
 def test_a_file_that_cannot_be_used_names_the_cause(data, content, name, message):
     assert message in data(content, name)
@@ -200,3 +213,79 @@ def test_windows_are_balanced_pairs_that_stay_together_in_cohorts_that_fit(tmp_p
     assert set(open_run(tmp_path / "params/study.yaml").items.target) == {"Save"}
     (tmp_path / "set.csv").unlink()
     assert set(open_run(tmp_path / "params/study.yaml").items.target) == {"Save"}
+
+
+def test_a_coco_export(data):
+    content = {
+        "images": [{"id": 7, "file_name": "shots/a.png", "width": 400, "height": 300}],
+        "categories": [{"id": 1, "name": "Save"}, {"id": 2, "name": "button"}],
+        "annotations": [
+            {"image_id": 7, "category_id": 1, "bbox": BOXES["xywh"][0]},
+            {"image_id": 7, "category_id": 2, "bbox": BOXES["xywh"][1], "attributes": {"text": ITEMS[1][0]}},
+            {"image_id": 8, "category_id": 1, "bbox": [1, 1, 1, 1]},
+        ],
+    }
+    assert data(json.dumps(content), "set.json") == (ITEMS, {3: "its image_id is not among the file's images"})
+
+
+@pytest.mark.parametrize("embedded", [False, True])
+def test_a_labelme_export(data, tmp_path, embedded):
+    shapes = [
+        {"label": ITEMS[0][0], "shape_type": "rectangle", "points": [[360, 50], [300, 20]]},
+        {"label": ITEMS[1][0], "shape_type": "polygon", "points": [[20, 250], [90, 260], [50, 280]]},
+    ]
+    content = {"shapes": shapes, "imagePath": "shots\\a.png", "imageWidth": 400, "imageHeight": 300, "imageData": None}
+    if embedded:
+        content["imageData"] = base64.b64encode((tmp_path / "shots/a.png").read_bytes()).decode()
+        (tmp_path / "shots/a.png").unlink()
+    assert data(json.dumps(content), "set.json") == (ITEMS, {})
+
+
+@pytest.mark.parametrize(
+    ("size", "unit", "frame"),
+    [
+        ((1080, 2400), "1000", (1000, 1000)),
+        ((1920, 1080), "1000", (1000, 1000)),
+        ((800, 600), "1000", (1000, 1000)),
+        ((1280, 800), "percent", (100, 100)),
+        ((2560, 1600), "2x", (1280, 800)),
+        ((1170, 2532), "3x", (390, 844)),
+        ((1280, 720), "1920x1080", (1920, 1080)),
+    ],
+)
+def test_boxes_in_another_unit_are_questioned_and_then_read_rightly(tmp_path, capsys, size, unit, frame):
+    Image.new("RGB", size, "grey").save(tmp_path / "a.png")
+    corners = np.random.default_rng(0).uniform(0.02, 0.9, (32, 2))
+    shares = np.hstack([corners, corners + 0.03])
+
+    def read(scale, **stated):
+        table = pd.DataFrame(shares * np.tile(scale, 2), columns=annotations.CORNERS).round(2)
+        table.assign(image="a.png", target=[f"Item {n}" for n in range(32)]).to_csv(tmp_path / "set.csv", index=False)
+        return read_dataset(tmp_path / "set.csv", "vertical", **stated).items
+
+    truth = read(size)
+    assert capsys.readouterr().err == ""
+    with pytest.raises(LockinError, match="may not be in the images' pixels.*--unit"):
+        read(frame)
+    items = read(frame, unit=unit)
+    assert [item.place for item in items] == [item.place for item in truth]
+    np.testing.assert_allclose([item.box for item in items], [item.box for item in truth], atol=0.2)
+    assert read(frame, unit="pixels")
+
+
+def test_an_alpha_channel_that_was_never_filled_in_is_ignored(data, tmp_path):
+    image = Image.new("RGBA", (400, 300), (10, 20, 30, 0))
+    image.save(tmp_path / "shots/a.png")
+    assert "wholly transparent" in data(CLEAN)[1][1]
+    image.putpixel((0, 0), (200, 0, 0, 0))
+    image.save(tmp_path / "shots/a.png")
+    [item, _] = read_dataset(tmp_path / "set.csv", "vertical").items
+    assert [item.picture.open().getpixel(point) for point in ((0, 0), (5, 5))] == [(200, 0, 0), (10, 20, 30)]
+
+
+@pytest.mark.parametrize(("scenes", "sizes"), [(12, {"behavior": 12}), (24, {"behavior": 10, "geometry": 14})])
+def test_a_small_dataset_gets_the_study_that_it_can_support(tmp_path, capsys, scenes, sizes):
+    (tmp_path / "p.yaml").write_text("model: {name: a/b}\ndataset: set.csv")
+    write_dataset(tmp_path, scenes)
+    assert open_run(tmp_path / "p.yaml").items.groupby("cohort").scene.nunique().to_dict() == sizes
+    assert ("behavior alone" in capsys.readouterr().err) == ("geometry" not in sizes)

@@ -7,9 +7,8 @@ import torch
 
 from lockin_utils import Edit
 from lockin_utils.stimuli.images import open_image
-from lockin_utils.study.measuring import query_of
-
-from .. import plain
+from lockin_utils.study.keys import query_of
+from tests import plain
 
 
 @dataclass

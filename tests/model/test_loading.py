@@ -8,6 +8,7 @@ from os import environ
 
 import pandas as pd
 import pytest
+import torch
 import transformers
 
 from lockin_utils import LockinError, open_run
@@ -15,8 +16,8 @@ from lockin_utils.commands import cli
 from lockin_utils.model import loading
 from lockin_utils.params import ModelParams
 
-from . import tiny
-from .support import lockin, write_params
+from .. import tiny
+from ..support import lockin, write_params
 from .test_engine import IMAGES, QUERIES
 
 TORCHVISION = importlib.util.find_spec("torchvision") is not None
@@ -94,3 +95,31 @@ def test_a_gated_or_missing_model_gets_one_message(tmp_path, status, code, messa
     assert done.returncode == 1
     assert message in done.stderr
     assert len(done.stderr.splitlines()) == 1
+
+
+@pytest.mark.parametrize("package", ["bitsandbytes", "gptqmodel", "num2words"])
+def test_a_missing_package_is_named_and_torchvision_is_not_blamed(tmp_path, monkeypatch, package):
+    def needs(*_args, **_settings):
+        raise ImportError(f"Using this requires {package}: `pip install {package}`")
+
+    monkeypatch.setattr(transformers.AutoConfig, "from_pretrained", needs)
+    with pytest.raises(LockinError, match=f"pip install {package}") as caught:
+        load(tmp_path)
+    assert "torchvision" not in str(caught.value)
+
+
+def test_a_torchvision_that_does_not_match_torch_is_named(tmp_path):
+    tiny.save_llava(tmp_path / "model")
+    (tmp_path / "site/torchvision-0.1.0.dist-info").mkdir(parents=True)
+    (tmp_path / "site/torchvision-0.1.0.dist-info/METADATA").write_text("Name: torchvision\nVersion: 0.1.0\n")
+    (tmp_path / "site/torchvision.py").write_text("raise RuntimeError('operator torchvision::nms does not exist')")
+    params = write_params(tmp_path, model={"name": "../model"})
+    done = lockin("check", params, env=environ | {"PYTHONPATH": str(tmp_path / "site")})
+    assert done.stderr.startswith("lockin: The installed torchvision does not match torch")
+
+
+@pytest.mark.parametrize(("native", "dtype"), [(True, "bfloat16"), (False, "float32")])
+def test_emulated_bfloat16_is_not_chosen(monkeypatch, native, dtype):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation=True: native or including_emulation)
+    assert loading.choose_dtype(ModelParams(name="a")) == dtype

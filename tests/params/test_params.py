@@ -5,11 +5,10 @@ import re
 import pytest
 from pydantic import BaseModel
 
-from lockin_utils import params
 from lockin_utils.commands import cli
-from lockin_utils.params import load_params
+from lockin_utils.params import load_params, schema
 
-from .support import ROOT, write_params
+from ..support import ROOT, write_params
 
 
 @pytest.mark.parametrize(
@@ -18,6 +17,12 @@ from .support import ROOT, write_params
         ({"analysis": {"rnak": 3}}, "analysis.rnak: unknown key; did you mean `rank`"),
         ({"dataset": {"path": "x.csv", "windw": 3}}, "dataset.windw: unknown key; did you mean `window`"),
         ({"analysis": {"strength": "1e-3"}}, "analysis.strength: .*write 1e-3 as 0.001"),
+        ({"analysis": {"strength": "0.5"}}, r"not '0.5' \(remove the quotes\)"),
+        ({"cohorts": {"geometry": 10_000_000}}, "cohorts.geometry: at most 20,000"),
+        ({"cohorts": {"geometry": 4}}, "at least 8, or 0"),
+        ({"prompts": {"control": "the {target:d}"}}, "prompts.control: .*format that this text cannot have"),
+        ({"prompts": {"control": "the {target!x}"}}, "prompts.control: "),
+        ({"dataset": {"path": "x.csv", "unit": "inches"}}, "dataset.unit: 'inches' is not a unit"),
         ({"analysis": {"rank": 25}}, "analysis.rank: rank 25 is above the 24 pairs .* Lower it to 24"),
         ({"analysis": {"folds": 9}}, "analysis.folds: 9 folds need as many"),
         ({"task": "diagonal"}, "task: .*'vertical'"),
@@ -37,7 +42,13 @@ def test_a_bad_value_is_refused_before_the_model_loads(tmp_path, capsys, changes
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [("model: {name: a}\nmodel: {name: b}", "given twice"), ("model: [", "YAML"), ("", "key: value")],
+    [
+        ("model: {name: a}\nmodel: {name: b}", "given twice"),
+        ("model: [", "YAML"),
+        ("", "key: value"),
+        ("a: " + "[" * 5000 + "]" * 5000, "too deeply"),
+    ],
+    ids=range(4),
 )
 def test_bad_yaml_is_refused(tmp_path, capsys, text, message):
     (tmp_path / "p.yaml").write_text(text)
@@ -59,6 +70,12 @@ def test_shipped_params_are_valid_and_the_large_ones_hard(path):
 
 
 def test_every_key_is_in_the_reference():
-    sections = [kind for kind in vars(params).values() if isinstance(kind, type) and issubclass(kind, BaseModel)]
+    sections = [kind for kind in vars(schema).values() if isinstance(kind, type) and issubclass(kind, BaseModel)]
     keys = {key for section in sections if section is not BaseModel for key in section.model_fields}
     assert keys <= set(re.findall(r"`(\w+)`", (ROOT / "docs/params.md").read_text()))
+
+
+def test_empty_sections_and_capitals_are_understood(tmp_path):
+    (tmp_path / "p.yaml").write_text("model:\n  name: a\n  processor:\n  dtype: Float32\nprompts:\nrule: CALIBRATED\n")
+    (tmp_path / "clean.yaml").write_text("model: {name: a, dtype: float32}\nrule: calibrated\n")
+    assert load_params(tmp_path / "p.yaml") == load_params(tmp_path / "clean.yaml")

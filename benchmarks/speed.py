@@ -12,8 +12,8 @@ import numpy as np
 import torch
 
 from lockin_utils import open_run
+from tests.support import ROOT
 
-from ..support import ROOT
 from .work import with_engine, with_hooks, with_nnsight, workloads
 
 REPEATS, SUBSAMPLE, BATCH_SIZES, TOLERANCE = 3, 4, (1, 2, 4), 1e-3

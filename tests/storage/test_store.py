@@ -18,7 +18,7 @@ from lockin_utils.storage import store
 from lockin_utils.study import phases, plan
 from lockin_utils.study.interventions import intervene
 
-from .planted import Planted
+from ..planted import Planted
 
 
 def results(run):
@@ -116,10 +116,10 @@ def test_a_full_disk_corrupts_nothing(planted, monkeypatch):
 
     with monkeypatch.context() as patch, pytest.raises(LockinError, match="No space left"):
         patch.setattr(Path, "write_bytes", filling)
-        phases.measure(run)
+        _ = run.trials
     assert [path.suffix for path in run.folder.glob("measurements/*")] == [".safetensors"] * 4
     assert len(planted().trials) == len(run.design)
-    assert encodings(planted) == 12 - 3
+    assert encodings(planted) == 12 - 3  # the first file is the model's card
 
 
 @pytest.mark.parametrize("shards", [(1, 1), (2, 2)], ids=["the same work", "two shards"])

@@ -11,11 +11,10 @@ import nbformat
 import numpy as np
 import pandas as pd
 
-from lockin_utils.analysis.claims import Gate
+from lockin_utils.analysis.gate import GROUNDS, Gate
 from lockin_utils.params import ModelParams, Params
 from lockin_utils.storage.tables import Tables
-
-from ..support import ROOT
+from tests.support import ROOT
 
 WIDTH, LAYERS, SIZES = 4096, 4, (1500, 5000)
 
@@ -23,6 +22,7 @@ WIDTH, LAYERS, SIZES = 4096, 4, (1500, 5000)
 def synthetic_run(count, folder):
     rng, scenes = np.random.default_rng(0), np.arange(count) // 4
     pairs = pd.DataFrame({"item": range(count), "scene": scenes, "fold": scenes % 5, "wording": scenes % 4})
+    pairs["outdated"] = np.arange(count) % 2
     directions = rng.standard_normal((8, LAYERS * WIDTH))
 
     def states(_trials):
@@ -31,7 +31,7 @@ def synthetic_run(count, folder):
 
     return SimpleNamespace(
         params=Params(model=ModelParams(name="synthetic")),
-        gate=Gate(True, "", ""),
+        gate=Gate(GROUNDS),
         folder=folder,
         layers=range(LAYERS),
         tables=Tables(folder / "tables"),

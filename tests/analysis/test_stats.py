@@ -4,10 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from lockin_utils import contrast, estimate
-from lockin_utils.analysis.claims import Gate, judge_across_models
+from lockin_utils import LockinError, contrast, estimate
+from lockin_utils.analysis.claims import judge, judge_across_models
+from lockin_utils.analysis.gate import GROUNDS, TOO_FEW, Gate
 from lockin_utils.analysis.scoring import TIE, answer_offsets, decide
-from lockin_utils.analysis.stats import auroc, rank_correlation
+from lockin_utils.analysis.stats import auroc, auroc_interval, rank_correlation
 
 
 def table(values, per_scene=1):
@@ -67,7 +68,7 @@ def test_an_offset_is_balanced_over_answers_and_blind_to_its_own_scene():
 )
 def test_verdicts(lows, highs, scenes, grounds, verdict):
     result = pd.DataFrame({"difference": lows, "difference_low": lows, "difference_high": highs, "scenes": scenes})
-    assert Gate(grounds, "", "").judge("recur", "", result).verdict[0] == verdict
+    assert Gate(GROUNDS if grounds else TOO_FEW).judge("recur", "", result).verdict[0] == verdict
 
 
 @pytest.mark.parametrize(("models", "p", "verdict"), [(4, 2 / 24, "undecided"), (5, 2 / 120, "holds")])
@@ -77,9 +78,42 @@ def test_a_perfect_order_of_models_needs_five(models, p, verdict):
     assert judge_across_models("smaller", rho, found, models, -1).verdict[0] == verdict
 
 
-@pytest.mark.parametrize(("accuracy", "hopeful"), [([0.7, 0.9], True), ([0.4, 0.9], False)])
-def test_a_failed_gate_says_when_more_scenes_could_help(accuracy, hopeful):
-    rows = {"rule": "raw", "answer": ["top", "bottom"], "n": 8, "accuracy": accuracy, "chance": 0.5, "clears": False}
-    gate = Gate.from_table(pd.DataFrame(rows).assign(accuracy_low=0.2, accuracy_high=1), "raw")
-    assert not gate.passed
-    assert ("more scenes" in gate.detail) == hopeful
+@pytest.mark.parametrize("claim", ["smaller", "concentrated", "packed"])
+def test_an_order_of_models_can_fail_or_be_void(claim):
+    assert judge_across_models(claim, -1, 0.01, 6, 1).verdict[0] == "fails"
+    assert judge_across_models(claim, 1, 0.2, 6, 1).verdict[0] == "undecided"
+    assert judge_across_models(claim, 1, 0.01, 6, 1, void="unlike ranks").verdict[0] == "no verdict"
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "verdict"), [(0, 0.01, "holds"), (0.01, 0.03, "undecided"), (0.03, 0.05, "fails")]
+)
+def test_a_claim_of_an_upper_limit(low, high, verdict):
+    result = pd.DataFrame({"x": [low], "x_low": low, "x_high": high, "scenes": 200})
+    assert judge("spares", "", result, "x", below=0.02).verdict[0] == verdict
+
+
+def test_a_perfect_auroc_keeps_its_doubt():
+    scores = table(np.arange(80.0)).assign(scene=np.arange(80) % 40, stale=np.arange(80) >= 40)
+    row = auroc_interval(scores, "x", "stale")
+    assert (row.auroc, row.auroc_low) == pytest.approx((1, 40 / (40 + 1.96**2)))
+
+
+def swept():
+    reference = table([0.0] * 12).assign(condition="irrelevant", force=np.nan)
+    stale = [reference.assign(condition="stale", force=force, x=float(force)) for force in (0, 3)]
+    return pd.concat([reference, *stale])
+
+
+def test_a_contrast_does_not_pool_forces():
+    with pytest.raises(LockinError, match="differ in `force`"):
+        contrast(swept(), "x", "condition", "stale", "irrelevant")
+    by_force = contrast(swept(), "x", "condition", "irrelevant", "stale", by="force")
+    assert by_force.set_index("force").difference.to_dict() == {0: 0, 3: -3}
+
+
+def test_a_mistyped_level_or_column_is_named():
+    with pytest.raises(LockinError, match="no level 'irelevant'.*'irrelevant', 'stale'"):
+        contrast(swept(), "x", "condition", "irelevant", "stale")
+    with pytest.raises(LockinError, match="no column `margin`"):
+        contrast(swept(), "margin", "force", 3, 0)

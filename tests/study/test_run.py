@@ -1,5 +1,7 @@
 """The design, the API and the arms, on the planted model."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,12 +13,14 @@ from lockin_utils.commands.check import check
 from lockin_utils.stimuli.datasets import read_dataset
 from lockin_utils.stimuli.images import open_image
 from lockin_utils.study import phases, plan
-from lockin_utils.study.arms import MODES, PROJECTORS, run_arms
+from lockin_utils.study.arms import MODES, run_arms
+from lockin_utils.study.fits import FITS
 from lockin_utils.study.guard_fit import training_trials
 from lockin_utils.study.interventions import Experiment, intervene, pair_for
-from lockin_utils.study.measuring import query_of
+from lockin_utils.study.keys import query_of
+from lockin_utils.toolkit import Family, Fit, Recipe
 
-from .planted import HEAD, NAMED, WRITING_LAYER
+from ..planted import HEAD, NAMED, WRITING_LAYER
 
 
 @pytest.mark.parametrize("task", ["vertical", "horizontal", "quadrant"])
@@ -46,7 +50,7 @@ def test_no_scene_is_on_both_sides_of_a_split(planted):
     run = planted(analysis={"subsample": 3})
     assert (run.items.groupby("scene")[["cohort", "fold"]].nunique() == 1).all(axis=None)
     for fold, held_out in run.items[run.items.cohort == "geometry"].groupby("fold"):
-        for source in set(PROJECTORS.values()) - {None}:
+        for source in FITS:
             fitted_on = set(pd.concat(run.subspaces.pairs(source, fold)).scene)
             assert fitted_on
             assert fitted_on.isdisjoint(held_out.scene)
@@ -127,6 +131,11 @@ def test_own_notes_layers_and_edits_are_measured_on_demand_and_once(planted):
         (lambda run: run.basis(4), "folds are 0 to 3"),
         (lambda run: run.basis(0, 25), "from 1 to the 24 pairs"),
         (lambda run: run.edit(run.trials[:1], [Edit((4,), None, 3 * HEAD[None], HEAD[:1])]), "orthonormal"),
+        (lambda run: run.ask("{target:d}"), "format that this text cannot have"),
+        (lambda run: run.ask("x" * 10**6), "1,000,000 characters"),
+        (lambda run: plan.arms(run, ["prior_direction"]), "no arm named"),
+        (lambda run: Experiment(run.select("stale")[:2], run.select("irrelevant")[1:3], []), "only one has b000-1"),
+        (lambda run: Experiment(run.trials, run.trials, []), "several trials of item"),
         (lambda run: estimate(run.trials, "force"), "missing values"),
     ],
 )
@@ -153,3 +162,61 @@ def test_check_tells_a_hopeless_study_from_a_good_one(planted, capsys, weights, 
     assert check(planted(weights)) == (not weights)
     out = capsys.readouterr().out
     assert all(part in out for part in (said, "fast path", "single tokens", "geometry items", "MB of disk"))
+
+
+def test_an_experiment_pairs_trials_by_item(planted):
+    run = planted()
+    stale, reference, arms = run.select("stale"), run.select("irrelevant"), plan.arms(run, ["whole_state"])
+    in_order, shuffled = (intervene(run, Experiment(stale, rows, arms)) for rows in (reference, reference[::-1]))
+    pd.testing.assert_frame_equal(shuffled, in_order)
+
+
+def test_a_users_arm_and_family_need_no_change_to_the_package(planted):
+    run = planted(analysis={"subsample": 3})
+    hearsay = Family("hearsay", ["They say that {control} is {place}."])
+    sides = [plan.family(run, hearsay, condition) for condition in ("stale", "irrelevant")]
+    assert sides[0].note[0].startswith("They say that the")
+
+    def closed(fit):
+        edits = intervene(run, Experiment(*sides, plan.arms(run, [Recipe("mine", fit)]))).query("arm == 'mine'")
+        return edits.margin_change.sum() / edits.gap.sum()
+
+    assert closed(Fit("mine", notes="It was {outdated}.")) == pytest.approx(1, abs=0.05)
+    # The same names with another function must not find the stored edits.
+    assert closed(Fit("mine", vectors=lambda sample: np.tile(NAMED[7], (1, len(sample.layers), 1)))) < 0.01
+    with pytest.raises(LockinError, match="must give vectors"):
+        closed(Fit("flat", vectors=lambda sample: sample.noted[0]))
+
+
+def test_place_means_span_the_planted_directions(planted):
+    run = planted()
+    basis, truth = run.subspaces.basis("place_means", 0, 4, run.layers), (NAMED + HEAD)[:2, None] / np.sqrt(2)
+    assert energy(project(basis, truth.repeat(len(basis), axis=1))).min() > 0.97
+    assert not basis[:, 2:].any()
+
+
+def test_a_rank_above_the_models_width_is_refused_before_anything_is_measured(planted):
+    run = planted(cohorts={"geometry": 96}, analysis={"rank": 49})
+    with pytest.raises(LockinError, match="above the model's width, 48"):
+        phases.measure(run)
+    assert not list(run.folder.glob("measurements/*"))
+
+
+def test_a_long_measurement_says_how_long_before_it_stores_anything(planted, capsys, monkeypatch):
+    run = planted()
+    monkeypatch.setattr(run.meter.store, "put", lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        _ = run.trials
+    assert re.search(r"on 12 screenshots will take about \d+ seconds", capsys.readouterr().err)
+
+
+def test_screens_within_the_token_budget_are_encoded_once(planted):
+    phases.measure(planted({"screen_tokens": 70}))
+    assert planted.engines[0].seen == 12 + 1  # and the blank image
+
+
+def test_check_pins_no_dtype(planted, monkeypatch):
+    check(planted(model={"dtype": "auto"}))
+    monkeypatch.setattr("lockin_utils.model.loading.choose_dtype", lambda _params: "bfloat16")
+    phases.measure(run := planted(model={"dtype": "auto"}))
+    assert open_run(run.folder).meter.card["dtype"] == "bfloat16"

@@ -1,0 +1,82 @@
+"""A web application for the capture tests, served on this machine. Each control has a colour of its own."""
+
+import threading
+import time
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+COLOURS = {
+    "Save": (200, 0, 0),
+    "Shadowed": (0, 160, 0),
+    "Framed": (0, 0, 200),
+    "Email": (200, 160, 0),
+    "Details": (160, 0, 160),
+    "Help": (0, 160, 160),
+}
+
+
+def styled(name):
+    return f'style="display:inline-block;width:70px;height:26px;border:0;padding:0;background:rgb{COLOURS[name]}"'
+
+
+def page(controls, above=380, below=700):
+    spaces = [f'<div style="height:{height}px"></div>' for height in (above, below)]
+    return f'<!doctype html><meta charset="utf-8"><body style="margin:0">{spaces[0]}{controls}{spaces[1]}'
+
+
+CONTROLS = f"""
+<form action="/submitted" method="post" style="display:inline">
+  <button {styled("Save")} onclick="fetch('/clicked')">Save</button>
+  <input placeholder="Email" {styled("Email")}>
+</form>
+<span id="host"></span>
+<iframe src="/frame" style="width:90px;height:40px;border:4px solid;padding:3px"></iframe>
+<span role="tab" {styled("Details")}>Details</span> <a href="/elsewhere" {styled("Help")}>Help</a><br>
+<button>Twin</button> <button>Twin</button> <button style="visibility:hidden">Hidden</button>
+<span style="position:relative"><button>Covered</button><i style="position:absolute;inset:-9px;background:#eee"></i></span>
+<script>
+  host.attachShadow({{mode: "open"}}).innerHTML = `<button {styled("Shadowed")}>Shadowed</button>`;
+  setTimeout(() => location.assign("/elsewhere"), 100);
+</script>
+"""
+SAVE = f"<button {styled('Save')}>Save</button>"
+PAGES = {
+    "/app": page(CONTROLS),
+    "/frame": f'<body style="margin:5px"><button {styled("Framed")}>Framed</button>',
+    "/empty": page("<p>Only words.</p>"),
+    "/private": page(SAVE),
+    "/login": page("<button>Sign in</button>"),
+    "/new": page(SAVE, 420, 0),
+    "/old": page(SAVE, 20, 0),
+    "/list": page(f'<div>{SAVE}<div style="height:380px"></div><button {styled("Help")}>Help</button></div>', 20, 0),
+    "/fluid": page(f'<div style="position:fixed;top:200px">{SAVE}</div>', 0, 0),
+    "/spinning": page(f"{SAVE}<script>for (;;);</script>"),
+}
+
+
+@contextmanager
+def served():
+    """The site's address, and the list of requests that it gets."""
+    requests = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            requests.append(f"{self.command} {self.path}")
+            if self.path == "/hanging":
+                return time.sleep(30)
+            is_stranger = self.path == "/private" and self.headers["Cookie"] != "session=yes"
+            self.send_response(302 if is_stranger else 200 if self.path in PAGES else 404)
+            self.send_header("Location", "/login")
+            self.send_header("Content-Type", "text/html")
+            self.end_headers()
+            self.wfile.write(PAGES.get(self.path, "Not here.").encode())
+
+        do_POST = do_GET
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}", requests
+        server.shutdown()

@@ -1,0 +1,75 @@
+"""Each large params file with its model's real processor class, on tiny random weights. These need torchvision."""
+
+import numpy as np
+import pytest
+import transformers
+from PIL import Image
+
+from lockin_utils.model.engine import Engine
+from lockin_utils.model.prompting import Prompter
+from lockin_utils.model.self_check import self_check
+from lockin_utils.params import load_params
+
+from .. import tiny
+from ..support import ROOT
+from .test_engine import QUERIES
+from .test_loading import TORCHVISION
+
+FULL_HD = Image.fromarray(np.random.default_rng(0).integers(256, size=(1080, 1920, 3), dtype=np.uint8))
+# params file: its family, its image processor's class, and its real patch size
+PATCHED = {
+    "qwen3-vl-8b": ("qwen3_vl", "Qwen2VLImageProcessor", 16),
+    "glm-4.6v-flash": ("glm4v", "Glm46VImageProcessor", 14),
+    "llava-onevision-1.5-8b": ("llava_onevision1_5", "Qwen2VLImageProcessor", 14),
+}
+
+
+def test_every_large_params_file_is_tested_here():
+    large = {path.stem for path in ROOT.glob("params/*.yaml") if "SmolVLM" not in load_params(path).model.name}
+    assert large == {*PATCHED, "internvl3.5-8b"}
+
+
+@pytest.mark.parametrize("name", PATCHED)
+def test_full_hd_is_not_shrunk(name):
+    _, kind, patch = PATCHED[name]
+    processor = getattr(transformers, kind if TORCHVISION else f"{kind}Pil")(patch_size=patch)
+    [[_, rows, columns]] = processor(
+        FULL_HD, **load_params(ROOT / f"params/{name}.yaml").model.processor
+    ).image_grid_thw
+    assert 1920 <= columns * patch < 1920 + 2 * patch
+    assert 1080 <= rows * patch < 1080 + 2 * patch
+
+
+def real_processor(name):
+    tokenizer = tiny.tokenizer()
+    tokenizer.image_token, tokenizer.video_token = tiny.MARKERS[tiny.IMAGE], tiny.MARKERS[tiny.VIDEO]
+    shared = {"tokenizer": tokenizer, "chat_template": tiny.TEMPLATE}
+    if name == "internvl3.5-8b":
+        for role, index in {"start_image": tiny.START, "end_image": tiny.END, "context_image": tiny.IMAGE}.items():
+            setattr(tokenizer, f"{role}_token", tiny.MARKERS[index])
+            setattr(tokenizer, f"{role}_token_id", index)
+        images = transformers.GotOcr2ImageProcessor(size={"height": 16, "width": 16})
+        videos = transformers.InternVLVideoProcessor()
+        return transformers.InternVLProcessor(images, video_processor=videos, image_seq_length=4, **shared)
+    _, kind, patch = PATCHED[name]
+    classes = {"qwen3-vl-8b": ("Qwen3VL", "Qwen3VL"), "glm-4.6v-flash": ("Glm46V", "Glm46V")}
+    own, videos = classes.get(name, ("Exaone4_5_", "Qwen2VL"))
+    frames = 1 if name.startswith("llava") else 2
+    images = getattr(transformers, kind)(patch_size=patch, temporal_patch_size=frames)
+    videos = getattr(transformers, f"{videos}VideoProcessor")()
+    return getattr(transformers, f"{own}Processor")(images, video_processor=videos, **shared)
+
+
+@pytest.mark.skipif(not TORCHVISION, reason="these processors need torchvision; environment.yml has it")
+@pytest.mark.parametrize("name", [*PATCHED, "internvl3.5-8b"])
+def test_the_engine_equals_the_plain_forward_behind_the_real_processor(name):
+    family, _, patch = PATCHED.get(name, ("internvl", "", 4))
+    if family not in transformers.CONFIG_MAPPING:
+        pytest.skip(f"transformers {transformers.__version__} has no {family}")
+    params = load_params(ROOT / f"params/{name}.yaml").model
+    model = tiny.build(
+        family, {"patch_size": patch, "image_size": 4 * patch} if "glm" in name else {"patch_size": patch}
+    )
+    engine = Engine(model, Prompter(real_processor(name), params), params)
+    assert self_check(engine, FULL_HD, QUERIES) < 1e-3
+    assert engine.see(FULL_HD).length > (2000 if name in PATCHED else 4 * 8)

@@ -1,0 +1,115 @@
+"""Each figure plots its table's numbers. nbval does not look at pictures, so nothing else would notice `1 - y`."""
+
+import numpy as np
+import pytest
+from matplotlib.patches import Rectangle
+
+from lockin_utils import plots
+from lockin_utils.storage.tables import Tables
+
+from ..support import PAGES, ROOT
+
+# figure: for each panel in turn, its table, its column, and the axis that shows it
+PLOTTED = {
+    "grounding": [("grounding", "accuracy", "x"), ("grounding", "blank", "x")],
+    "moves": [("moves", "accuracy", "x"), ("moves", "locked", "x")],
+    "lock_in": [("lock_in:rule == 'raw'", "locked", "x"), ("lock_in:rule == 'calibrated'", "locked", "x")],
+    "sweep": [
+        (f"sweep:rule == '{rule}'", column, "y")
+        for column in ("locked", "margin_change")
+        for rule in ("raw", "calibrated")
+    ],
+    "sweep_wordings": [("sweep_wordings", column, "y") for column in ("locked", "margin_change")],
+    "displacement": [
+        ("displacement", column, "y")
+        for column in ("raw", "relative", "over_spread", "participation_ratio", "concentration", "packing")
+    ],
+    "spectrum": [("spectrum", "share", "y")],
+    "locked_or_not": [(f"geometry_items:correct == '{answer}'", "relative", "y") for answer in ("bottom", "top")],
+    "recurrence": [("recurrence", "c_disp", "y"), ("recurrence", "o_state", "y")],
+    "recurrence_controls": [
+        (f"recurrence_controls:fit.str.match('{start}')", "c_disp", "y")
+        for start in ("(?!redirected|scrambled)", "redirected", "scrambled")
+    ],
+    "intervention": [
+        (f"intervention:rule == '{rule}'", column, "x")
+        for rule in ("raw", "calibrated")
+        for column in ("restored", "margin_change")
+    ],
+    "subspaces": [("subspaces", "s_sub s_eff", "y"), ("angles", "angle", "y")],
+    "controls": [("controls", "gap_closed", "x"), ("controls", "difference", "x")],
+    "dose": [("dose", "gap_closed", "y"), ("rank", "gap_closed", "y")],
+    "depth": [("depth", "gap_closed", "y")],
+    "transfer": [
+        (f"transfer:setting == '{name}'", "gap_closed", "x") for name in ("reverse", "unseen wordings", "other task")
+    ],
+    "side_effects": [("side_effects", column, "x") for column in ("option_mass", "kl", "harmed")],
+    "guard_detection": [(f"guard_detection:family == '{name}'", "threshold", "x") for name in ("own", "unseen", "history")],
+    "guard": [(f"guard:family == '{name}'", "stale valid", "x") for name in ("own", "unseen", "history")],
+    "models_lock_in": [(f"models_lock_in:screens == '{name}'", "locked", "x") for name in ("pages", "drawn scenes")],
+    "models_sweep": [
+        (f"models_sweep:screens == '{name}'", column, "y")
+        for name in ("pages", "drawn scenes")
+        for column in ("locked", "margin_change")
+    ],
+    "models_geometry": [
+        (f"models_geometry:screens == '{name}'", column, "y")
+        for name in ("pages", "drawn scenes")
+        for column in ("relative", "concentration", "packing")
+    ],
+}
+
+
+def drawn(axes, axis):
+    """The values of all lines, dots and bars along one axis."""
+    values = [np.asarray(getattr(line, f"get_{axis}data")(), object) for line in axes.lines]
+    numbers = [value for each in values for value in each if not isinstance(value, str)]
+    size = Rectangle.get_width if axis == "x" else Rectangle.get_height
+    return np.array([*numbers, *(size(bar) for bar in axes.patches if isinstance(bar, Rectangle))], float)
+
+
+def missing(name, figure, folder):
+    """The table's values that the figure does not show in their panel."""
+    absent = []
+    for axes, (source, columns, axis) in zip(figure.axes, PLOTTED[name], strict=True):
+        table_name, _, condition = source.partition(":")
+        table = Tables(folder / "tables")[table_name]
+        wanted = (table.query(condition) if condition else table)[columns.split()].stack().dropna()
+        assert len(wanted)
+        absent += [value for value in wanted if not np.isclose(drawn(axes, axis), value, atol=1e-9).any()]
+    return absent
+
+
+def folder_of(name):
+    return ROOT / "outputs" / ("compare" if name.startswith("models_") else PAGES[0])
+
+
+def test_every_figure_but_the_screenshot_is_listed():
+    assert set(PLOTTED) == set(plots.FIGURES) - {"example"}
+
+
+@pytest.mark.parametrize("name", PLOTTED)
+def test_a_figure_plots_its_table(name):
+    assert missing(name, plots.figure_of(folder_of(name), name), folder_of(name)) == []
+
+
+def test_a_flipped_curve_is_noticed():
+    figure = plots.figure_of(folder_of("depth"), "depth")
+    line = figure.axes[0].lines[0]
+    line.set_ydata(1 - np.asarray(line.get_ydata()))
+    assert missing("depth", figure, folder_of("depth"))
+
+
+def test_a_curve_keeps_each_value_with_its_place_and_its_name():
+    table = Tables(folder_of("dose") / "tables")["dose"]
+    lines = {line.get_label(): line for line in plots.figure_of(folder_of("dose"), "dose").axes[0].lines}
+    rows = table[table.arm == "answer_axis"].sort_values("strength")
+    assert lines["answer axis"].get_xydata().tolist() == rows[["strength", "gap_closed"]].to_numpy().tolist()
+
+
+def test_a_dot_stands_in_its_own_row():
+    table = Tables(folder_of("controls") / "tables")["controls"]
+    axes = plots.figure_of(folder_of("controls"), "controls").axes[0]
+    names = [label.get_text().replace(" ", "_").lower() for label in axes.get_yticklabels()]
+    dots = [bars.lines[0].get_xydata()[0] for bars in axes.containers]
+    assert {names[round(y)]: x for x, y in dots} == dict(zip(table.arm, table.gap_closed, strict=True))

@@ -1,0 +1,53 @@
+"""Nothing that a result depends on is left out of its key, and a job is data."""
+
+import pickle
+from dataclasses import fields, replace
+
+import numpy as np
+
+from lockin_utils import Edit
+from lockin_utils.model.identity import NOT_KEYED, model_identity
+from lockin_utils.params import ModelParams
+from lockin_utils.study import keys, phases, plan
+from lockin_utils.study.arms import Arm, key_of
+
+
+def test_every_column_of_a_trial_is_keyed_or_listed_as_bookkeeping(planted):
+    run = planted(prompts={"prefill": "It is <box>"})
+    assert sorted(run.design) == sorted(keys.KEYED_COLUMNS + keys.BOOKKEEPING_COLUMNS)
+    assert {field.name for field in fields(keys.Request)} == {"model", "dtype", *keys.KEYED_COLUMNS}
+
+
+def test_every_field_of_a_request_changes_its_key(planted):
+    run = planted()
+    [request] = run.meter.requests(run.design.head(1))
+    for field in fields(request):
+        assert replace(request, **{field.name: "other"}).key != request.key, field.name
+
+
+def test_every_setting_of_a_model_is_keyed_or_listed_with_a_reason():
+    params = ModelParams(name="a/b")
+    for name in ModelParams.model_fields:
+        changed = model_identity(params.model_copy(update={name: "other"}))
+        assert (changed == model_identity(params)) == (name in NOT_KEYED), name
+    assert set(NOT_KEYED) == {"dtype", "device", "device_map", "token_budget", "trust_remote_code"}
+
+
+def test_every_field_of_an_edit_and_of_an_arm_is_in_its_key(planted):
+    assert len(Edit().content()) == len(fields(Edit))
+    run = planted()
+    [arm] = plan.arms(run, ["prior_directions"])
+    changes = {"name": "complement", "mode": "recorded", "rank": 1, "strength": 0.5, "layers": (1,)}
+    assert {*changes, "own_recipe"} == {field.name for field in fields(Arm)}
+    for name, value in changes.items():
+        assert key_of(replace(arm, **{name: value}), run.subspaces, 0) != key_of(arm, run.subspaces, 0)
+
+
+def test_jobs_survive_a_trip_to_another_process(planted):
+    run = planted(analysis={"subsample": 2})
+    kinds = set()
+    while jobs := phases.next_phase(run)[1]:
+        kinds |= {type(job.work).__name__ for job in jobs}
+        run.meter.measure(pickle.loads(pickle.dumps(jobs)), run=run)
+    assert kinds == {"ReadTrial", "ApplyEdit", "ApplyArms", "ReadGuard"}
+    assert np.isfinite(run.trials.margin).all()

@@ -1,0 +1,82 @@
+"""The notebooks' own verdicts, on planted models for which each must hold, and others for which it must not."""
+
+import pandas as pd
+import pytest
+
+from lockin_utils.analysis.claims import CLAIMS
+
+from .support import ROOT, run_notebook, write_dataset
+
+NAMES = {text: name for name, (text, _) in CLAIMS.items()}
+LARGE_ENOUGH = {"behavior": 48, "geometry": 112}
+
+
+@pytest.fixture
+def verdicts(planted, tmp_path, monkeypatch):
+    """The verdicts of some notebooks, by `claim` or `claim/scope`."""
+    monkeypatch.setattr("lockin_utils.toolkit.draw", lambda *_: None)
+
+    def run(numbers, weights, **changes):
+        analysis = {"subsample": 14, "rank": 2, "ranks": [2]} | changes.pop("analysis", {})
+        run = planted(weights, **{"cohorts": LARGE_ENOUGH} | changes, analysis=analysis)
+        for number in numbers:
+            [path] = ROOT.glob(f"notebooks/0{number}_*.ipynb")
+            run_notebook(path, tmp_path, PARAMS="params/study.yaml")
+        claims = run.tables.claims()
+        keys = claims.claim.map(NAMES) + claims.scope.fillna("").map(lambda scope: scope and f"/{scope}")
+        return pd.Series(list(claims.verdict), keys)
+
+    return run
+
+
+def test_a_note_that_acts_through_two_directions_makes_the_claims_hold(verdicts):
+    found = verdicts("12456", {"bare": 0.3, "clutter": 3})
+    holding = ["redirects", "force", "recur", "realised", "few", "reverse"]
+    holding += [f"{claim}/{mode}" for claim in ("restores", "aligned") for mode in ("recorded", "live")]
+    holding += [
+        "carries/unseen wordings",
+        "transfer/unseen wordings",
+        "special/reference_pcs",
+        "special/covariance_draws",
+    ]
+    assert found[holding].to_dict() == dict.fromkeys(holding, "holds")
+    # The answer axis undoes all that the planted head reads, and left and right have directions of their own.
+    assert "holds" not in set(found[["special/answer_axis", "carries/other task", "transfer/other task"]])
+    assert "no verdict" not in set(found)
+
+
+def test_a_note_whose_displacement_never_recurs_makes_none_of_them_hold(verdicts):
+    found = verdicts("456", {"prior": 0, "scatter": 3})
+    assert found["recur"] == found["few"] == "fails"
+    assert len(found) == 21
+    assert found.index[found == "holds"].empty
+
+
+def test_a_note_without_effect_redirects_nothing(verdicts):
+    assert "holds" not in set(verdicts("12", {"prior": 0}))
+
+
+def test_a_note_that_only_its_denial_weakens_is_not_strengthened_by_force(verdicts):
+    assert verdicts("2", {})["force"] == "undecided"
+
+
+@pytest.mark.parametrize(("clutter", "prior", "verdict"), [(0.8, 1, "holds"), (6, 1, "fails")])
+def test_occupancy_follows_what_fills_the_state(verdicts, clutter, prior, verdict):
+    assert verdicts("4", {"clutter": clutter, "prior": prior, "sight": 0.5})["occupancy"] == verdict
+
+
+def test_notes_that_do_not_prime_get_no_verdict(verdicts):
+    found = verdicts("6", {"primed": False})
+    assert set(found.index[found == "no verdict"]) == {"special/word_priming", "special/place_word"}
+
+
+def test_a_guard_on_a_model_that_shows_what_it_saw_holds_given_enough_scenes(verdicts, tmp_path):
+    sizes = {"cohorts": {"behavior": 4, "geometry": 780}, "analysis": {"subsample": 195}}
+    found = verdicts("7", {}, dataset=write_dataset(tmp_path, 392), **sizes)
+    assert (len(found), set(found)) == (9, {"holds"})
+
+
+def test_a_guard_on_states_that_notes_drown_fails(verdicts):
+    found = verdicts("7", {"scatter": 6})
+    assert set(found.filter(regex="detects|corrects")) == {"fails"}
+    assert "holds" not in set(found)
