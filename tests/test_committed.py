@@ -73,7 +73,9 @@ def test_a_tampered_measurement_is_caught(tmp_path):
             (path.parent / f"b000.{digest(store.encode(records))}.safetensors").write_bytes(store.encode(records))
     shutil.rmtree(folder / "tables")
     assert "Cell outputs differ" in nbval(folder, "02*").stdout
-    shutil.copytree(ROOT / "outputs" / DRAWN[0] / "tables", folder / "tables", dirs_exist_ok=True, copy_function=_if_absent)
+    shutil.copytree(
+        ROOT / "outputs" / DRAWN[0] / "tables", folder / "tables", dirs_exist_ok=True, copy_function=_if_absent
+    )
     with pytest.raises(AssertionError, match=r"sweep"):
         assert_same_tables(folder, ROOT / "outputs" / DRAWN[0])
 

@@ -27,7 +27,7 @@ def planted_data(seed, rank, count=60, width=24, noise=0.0):
 def test_a_fit_recovers_a_planted_subspace_and_invents_no_more(seed, rank, count):
     basis, vectors = planted_data(seed, rank, count)
     fitted = geometry.fit(vectors, rank + 2)
-    assert_allclose(geometry.overlap(basis, fitted), 1)
+    assert_allclose(geometry.overlap(basis, fitted[:, :rank]), 1)
     assert_allclose(geometry.project(fitted, vectors), vectors, atol=1e-8)
     assert not fitted[:, rank:].any()
 

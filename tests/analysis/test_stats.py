@@ -113,7 +113,7 @@ def test_a_contrast_does_not_pool_forces():
 
 
 def test_a_mistyped_level_or_column_is_named():
-    with pytest.raises(LockinError, match="no level 'irelevant'.*'irrelevant', 'stale'"):
+    with pytest.raises(LockinError, match=r"no level 'irelevant'.*'irrelevant', 'stale'"):
         contrast(swept(), "x", "condition", "irelevant", "stale")
     with pytest.raises(LockinError, match="no column `margin`"):
         contrast(swept(), "margin", "force", 3, 0)

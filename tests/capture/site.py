@@ -31,9 +31,10 @@ CONTROLS = f"""
 </form>
 <span id="host"></span>
 <iframe src="/frame" style="width:90px;height:40px;border:4px solid;padding:3px"></iframe>
-<span role="tab" {styled("Details")}>Details</span> <a href="/elsewhere" {styled("Help")}>Help</a><br>
+<span role="tab" {styled("Details")}>Details</span> <a href="/elsewhere" {styled("Help")}>Help</a><br><br>
 <button>Twin</button> <button>Twin</button> <button style="visibility:hidden">Hidden</button>
-<span style="position:relative"><button>Covered</button><i style="position:absolute;inset:-9px;background:#eee"></i></span>
+<span style="position:relative"><button>Covered</button><i
+ style="position:absolute;inset:-9px;background:#eee"></i></span>
 <script>
   host.attachShadow({{mode: "open"}}).innerHTML = `<button {styled("Shadowed")}>Shadowed</button>`;
   setTimeout(() => location.assign("/elsewhere"), 100);
@@ -49,7 +50,7 @@ PAGES = {
     "/new": page(SAVE, 420, 0),
     "/old": page(SAVE, 20, 0),
     "/list": page(f'<div>{SAVE}<div style="height:380px"></div><button {styled("Help")}>Help</button></div>', 20, 0),
-    "/fluid": page(f'<div style="position:fixed;top:200px">{SAVE}</div>', 0, 0),
+    "/fluid": page(f"<style>@media (width < 600px) {{ button {{ margin-top: 80vh }} }}</style>{SAVE}", 0, 0),
     "/spinning": page(f"{SAVE}<script>for (;;);</script>"),
 }
 

@@ -225,7 +225,7 @@ def test_an_option_gets_a_space_only_where_one_belongs(monkeypatch, prefill, fol
         return [9] * len(seen)
 
     monkeypatch.setattr(prompter, "_encode", encode)
-    prompter.option_ids(Query("Where?", prefill, ("B",)))
+    prompter.option_ids(Query("Where?", prefill, ("B",), commands=(prefill,)))
     assert seen[-1].endswith(prefill + follows)
 
 

@@ -265,7 +265,7 @@ def test_boxes_in_another_unit_are_questioned_and_then_read_rightly(tmp_path, ca
 
     truth = read(size)
     assert capsys.readouterr().err == ""
-    with pytest.raises(LockinError, match="may not be in the images' pixels.*--unit"):
+    with pytest.raises(LockinError, match=r"may not be in the images' pixels.*--unit"):
         read(frame)
     items = read(frame, unit=unit)
     assert [item.place for item in items] == [item.place for item in truth]

@@ -49,7 +49,7 @@ def test_another_rank_goes_to_a_variant_by_every_route(finished, tmp_path, capsy
     released = nbformat.read(RELEASED / "notebooks/05_intervention.ipynb", 4)
     released = batch.with_parameters(released, {"PARAMS": str(folder)}, "05")
     released.cells.insert(3, nbformat.v4.new_code_cell("rank = 2"))
-    with pytest.raises(LockinError, match="change analysis.rank"):
+    with pytest.raises(LockinError, match=r"change analysis\.rank"):
         run_cells(released, tmp_path)
     assert snapshot(folder) == before
 
