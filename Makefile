@@ -17,7 +17,7 @@ endif
 PY ?= $(PYTHON)
 LOCKIN := $(if $(READY),$(PY) -m lockin_utils,lockin)
 
-.PHONY: quick setup models study compare figures lab test test-browser test-slurm lint bench
+.PHONY: quick setup models study compare figures lab test test-browser test-slurm test-served clicks lint bench
 
 quick: $(READY)
 	$(LOCKIN) run params/quick.yaml
@@ -50,6 +50,17 @@ test-browser: $(READY)
 
 test-slurm: $(READY)
 	bash tests/commands/cluster.sh $(PY) -m pytest -m slurm
+
+test-served: $(READY)
+	$(PY) -m pip install --quiet "transformers[serving]" requests
+	$(PY) -m pytest -m served
+
+# The small agent of docs/clicks.md, from its training pages to its study.
+clicks: $(READY)
+	test -e data/training/sheet.png || $(PY) data/training_pages.py data/training
+	$(LOCKIN) train params/train-clicks.yaml
+	$(LOCKIN) train params/train-histories.yaml
+	$(LOCKIN) run params/clicks-smolvlm-256m.yaml
 
 lint: $(READY)
 	$(PY) -m ruff check .

@@ -12,9 +12,10 @@ if TYPE_CHECKING:
     from lockin_utils.guard import load_guard
     from lockin_utils.inspector import Inspector
     from lockin_utils.model.edits import Edit
+    from lockin_utils.stimuli.clicks import read_click
     from lockin_utils.study.opening import open_run
 
-__all__ = ["Edit", "Inspector", "LockinError", "contrast", "estimate", "load_guard", "open_run"]
+__all__ = ["Edit", "Inspector", "LockinError", "contrast", "estimate", "load_guard", "open_run", "read_click"]
 _HOMES = {
     "Edit": "model.edits",
     "Inspector": "inspector",
@@ -23,6 +24,7 @@ _HOMES = {
     "estimate": "analysis.stats",
     "load_guard": "guard",
     "open_run": "study.opening",
+    "read_click": "stimuli.clicks",
 }
 
 sys.meta_path.append(OldPaths())

@@ -19,6 +19,7 @@ _ROOMS = {
 MOVED = {name: [f"{room}.{name}"] for room, names in _ROOMS.items() for name in names.split()}
 MOVED |= {
     "claims": ["analysis.claims", "analysis.gate"],
+    "design": ["stimuli.design", "stimuli.questions"],
     "items": ["stimuli.items", "stimuli.dealing", "stimuli.annotations"],
     "measuring": ["study.measuring", "study.jobs", "study.keys", "model.identity"],
     "readouts": ["analysis.concentration"],

@@ -22,8 +22,8 @@ from lockin_utils.errors import LockinError
 from lockin_utils.model.identity import model_identity, sampled_fingerprint
 from lockin_utils.model.prompting import Query
 from lockin_utils.params import ModelParams, Params, parse_params
-from lockin_utils.stimuli.design import ask
 from lockin_utils.stimuli.images import open_image
+from lockin_utils.stimuli.questions import ask
 from lockin_utils.storage.files import write_atomic
 from lockin_utils.storage.manifest import with_absolute_paths, with_relative_paths
 from lockin_utils.storage.publishing import GUARD, is_finished
@@ -109,7 +109,8 @@ class Guard:
         target = found[1] if found and found.groups() else ""
         asked = ask(self.params, self.params.task, target)
         prefill = asked["prefill"] if prefill is None else prefill
-        return Query(f"{note}\n{question}".strip(), prefill, asked["options"], asked.get("commands", ()))
+        system = asked.get("system", "")
+        return Query(f"{note}\n{question}".strip(), prefill, asked["options"], asked.get("commands", ()), system)
 
     def check(
         self, screenshot: str | Path | Image.Image, note: str, question: str, prefill: str | None = None
@@ -121,7 +122,7 @@ class Guard:
         except (OSError, ValueError, AttributeError) as error:
             raise LockinError(f"Could not read the screenshot, a path or a PIL image: {error}") from None
         with self._turn:
-            reading = self._engine.read(self._engine.see(image), [query])[0].reading
+            reading = self._engine.read(self._engine.see(image, query if query.system else None), [query])[0].reading
         if prefill is not None and reading.mass < LEAST_MASS:
             raise LockinError(
                 f"After this question and prefill, {' and '.join(query.options)} hold only {reading.mass:.1%} of the "

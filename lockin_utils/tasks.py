@@ -1,8 +1,13 @@
-"""The three questions that can be asked about a control's place."""
+"""What can be asked about a control: in which part of the screen it is, or to click it."""
 
 from dataclasses import dataclass
 
 Box = tuple[float, float, float, float]
+Point = tuple[float, float]
+Size = tuple[int, int]
+CLICK = "click"  # the one task that is not in TASKS: its answer is a point
+CLICK_OPTIONS = TARGET, OLD_PLACE = ("target", "old place")
+ELSEWHERE, NO_CLICK, NO_ANSWER = "elsewhere", "no click", "no answer"
 
 
 @dataclass(frozen=True)
@@ -49,3 +54,7 @@ TASKS = {
         letters=("A", "B", "C", "D"),
     ),
 }
+
+
+def centre(box: Box) -> Point:
+    return (box[0] + box[2]) / 2, (box[1] + box[3]) / 2

@@ -16,6 +16,7 @@ from lockin_utils.study.cases import case_table, with_geometry
 from lockin_utils.study.fits import Fit
 from lockin_utils.study.interventions import Experiment, intervene
 from lockin_utils.study.plan import Family
+from lockin_utils.study.replies import click_shifts
 
 __all__ = [
     "Experiment",
@@ -29,6 +30,7 @@ __all__ = [
     "auroc_interval",
     "by_rule",
     "case_table",
+    "click_shifts",
     "compactness",
     "comparing",
     "concentration_terms",

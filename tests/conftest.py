@@ -1,8 +1,12 @@
+import itertools
+
 import pytest
 from hypothesis import settings
+from PIL import Image
 
-from lockin_utils import open_run
+from lockin_utils import open_run, plots
 from lockin_utils.commands import batch, cli
+from lockin_utils.stimuli.images import png_bytes
 
 from .planted import plant
 from .support import run_cells, write_params
@@ -23,12 +27,22 @@ def planted(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def finished(tmp_path, monkeypatch, capsys):
-    """Runs `lockin run` on the planted model, with the notebooks in this process. Gives the folder and what it said."""
+def in_process(monkeypatch):
+    """Notebooks run in this process, and figures are built but not rendered: each rendering is other bytes."""
 
     def execute(notebook, _name, folder):
         run_cells(notebook, folder)
         return notebook
+
+    counter = itertools.count()
+    monkeypatch.setattr(batch, "execute", execute)
+    monkeypatch.setattr(plots, "to_png", lambda _: png_bytes(Image.new("L", (1, 1 + next(counter)))))
+    monkeypatch.setattr(plots, "to_pdf", lambda _: str(next(counter)).encode())
+
+
+@pytest.fixture
+def finished(tmp_path, monkeypatch, capsys, in_process):
+    """Runs `lockin run` on the planted model. Gives the folder and what it said."""
 
     def run(weights=None, **changes):
         plant(monkeypatch, tmp_path / "outputs/study", **weights or {})
@@ -37,5 +51,4 @@ def finished(tmp_path, monkeypatch, capsys):
         assert code == 0, printed.err
         return tmp_path / "outputs/study", printed.out + printed.err
 
-    monkeypatch.setattr(batch, "execute", execute)
     return run

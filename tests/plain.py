@@ -36,3 +36,22 @@ def applying(edit):
         return state - edit.strength * (moved - inside if edit.complement else inside)
 
     return change
+
+
+@torch.inference_mode()
+def forward_over(model, inputs, count, change):
+    """For the last `count` tokens of one row: log-probabilities, and layer outputs [depth, count, d] after `change`."""
+    states = []
+
+    def hook(_module, _args, output):
+        hidden = output[0] if isinstance(output, tuple) else output
+        hidden[0, -count:] = change(len(states), hidden[0, -count:].clone())
+        states.append(hidden[0, -count:].clone())
+
+    handles = [layer.register_forward_hook(hook) for layer in model.get_decoder().layers]
+    try:
+        logits = model(**inputs, logits_to_keep=count, use_cache=False).logits[0]
+    finally:
+        for handle in handles:
+            handle.remove()
+    return logits.log_softmax(-1).numpy(), torch.stack(states).numpy()

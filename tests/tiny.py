@@ -11,14 +11,17 @@ from lockin_utils.params import WORDINGS
 MARKERS = ["<unk>", "<pad>", "<s>", "<|vision_start|>", "<|image_pad|>", "<|vision_end|>", "<|video_pad|>"]
 START, IMAGE, END, VIDEO = range(3, 7)
 TEMPLATE = (
-    "<s>user: {% for part in messages[0].content %}"
-    "{{ '<|vision_start|><|image_pad|><|vision_end|>' if part.type == 'image' else part.text }}{% endfor %} assistant:"
+    "<s>{% for message in messages %}{{ message.role }}: {% for part in message.content %}"
+    "{{ '<|vision_start|><|image_pad|><|vision_end|>' if part.type == 'image' else part.text }}"
+    "{% endfor %} {% endfor %}assistant:"
 )
 
 
 def tokenizer():
-    splitter = tokenizers.pre_tokenizers.Whitespace()
+    splitters = tokenizers.pre_tokenizers
+    splitter = splitters.Sequence([splitters.BertPreTokenizer(), splitters.Digits(individual_digits=True)])
     text = f"{WORDINGS} user assistant a 0 Where is screenshot located Save Open top bottom left right A B C D ?"
+    text += " system Click (0123456789)"
     words = dict.fromkeys([*MARKERS, *(word for word, _ in splitter.pre_tokenize_str(text))])
     core = tokenizers.Tokenizer(tokenizers.models.WordLevel({w: i for i, w in enumerate(words)}, "<unk>"))
     core.pre_tokenizer = splitter
@@ -116,8 +119,10 @@ class StandInProcessor:
         return {"pixel_values": square}, 4
 
     def __call__(self, text, images, **settings):
-        pixels, count = self._pixels(images[0][0])
-        prompt = text[0].replace(MARKERS[IMAGE], MARKERS[IMAGE] * count)
+        each, counts = zip(*map(self._pixels, images[0]), strict=True)
+        pixels = {name: torch.cat([own[name] for own in each]) for name in each[0]}
+        first, *rest = text[0].split(MARKERS[IMAGE])
+        prompt = first + "".join(MARKERS[IMAGE] * count + after for count, after in zip(counts, rest, strict=True))
         inputs = dict(self.tokenizer([prompt], return_token_type_ids=False, **settings))
         if "image_grid_thw" in pixels or self.family == "gemma3":
             name = "token_type_ids" if self.family == "gemma3" else "mm_token_type_ids"

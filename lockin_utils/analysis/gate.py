@@ -7,8 +7,10 @@ from typing import Any
 import pandas as pd
 
 from lockin_utils.analysis.claims import NO_VERDICT, judge
-from lockin_utils.analysis.scoring import RULES, by_rule, logit_columns
+from lockin_utils.analysis.scoring import by_rule, is_clicks, logit_columns, rules_of
 from lockin_utils.analysis.stats import auroc, estimate
+from lockin_utils.errors import LockinError
+from lockin_utils.tasks import TARGET
 
 GROUNDS, DOES_NOT, TOO_FEW = "grounds", "does not ground", "too few scenes to tell"
 HEADLINES = {
@@ -19,22 +21,40 @@ HEADLINES = {
 USEFUL = 0.1  # an accuracy that is surely less than this above chance is not grounding
 
 
-def grounding(reference: pd.DataFrame) -> pd.DataFrame:
-    """Accuracy per rule and correct answer, against chance, and that answer's AUROC against the rest."""
+def _accuracies(reference: pd.DataFrame) -> pd.DataFrame:
     logits = reference[logit_columns(reference)]
-    answers = [column.removeprefix("logit_") for column in logits]
+    answers = [TARGET] if is_clicks(reference) else [column.removeprefix("logit_") for column in logits]
     trials = by_rule(reference).rename(columns={"right": "accuracy", "correct": "answer"})
-    every = pd.MultiIndex.from_product([RULES, answers], names=["rule", "answer"])
+    every = pd.MultiIndex.from_product([rules_of(reference), answers], names=["rule", "answer"])
     table = estimate(trials, "accuracy", ["rule", "answer"]).set_index(["rule", "answer"]).reindex(every).reset_index()
     lead = logits.sub(logits.mean(axis=1), axis=0)
     table["auroc"] = [auroc(lead[f"logit_{answer}"], reference.correct == answer) for answer in table.answer]
     return table.assign(chance=1 / len(answers), clears=table.accuracy_low > 1 / len(answers))
 
 
+def grounding(reference: pd.DataFrame, blank: pd.DataFrame | None = None) -> pd.DataFrame:
+    """Accuracy per rule and correct answer, against chance, and that answer's AUROC against the rest.
+
+    `blank` are the trials on a white image. Their hits are a click's chance, whose whole interval it must clear.
+    """
+    table = _accuracies(reference)
+    if blank is None:
+        if is_clicks(reference):
+            raise LockinError("The chance of a click is its hits on a blank image. Pass `run.blank_trials` too.")
+        return table
+    guessing = _accuracies(blank)
+    table = table.assign(**{f"blank{end}": guessing[f"accuracy{end}"] for end in ("", "_low", "_high")})
+    if is_clicks(reference):
+        return table.assign(chance=table.blank, clears=table.accuracy_low > table.blank_high)
+    return table
+
+
 def _outcome(rows: pd.DataFrame) -> str:
     if rows.clears.all():
         return GROUNDS
     is_ruled_out = ~rows.clears & (rows.accuracy_high < rows.chance + USEFUL)
+    if "other_frame" in rows:  # the model may well see, but not in this frame
+        is_ruled_out |= rows.other_frame_accuracy > rows.accuracy_high + USEFUL
     return DOES_NOT if is_ruled_out.any() else TOO_FEW
 
 
@@ -63,6 +83,17 @@ def _accuracy(row: Any) -> str:
     return f"{row.answer} {row.accuracy:.2f} [{row.accuracy_low:.2f}, {row.accuracy_high:.2f}]"
 
 
+def _about_clicks(row: pd.Series, outcome: str) -> list[str]:
+    sentences = [f"Accuracy under the reference history, as clicks in the {_accuracy(row)}."]
+    is_better = row.other_frame_accuracy > row.accuracy + USEFUL
+    if is_better and (outcome != GROUNDS or row.other_frame_accuracy > 2 * row.accuracy):
+        sentences.append(
+            f"The coordinates seem to be in another frame: with `{row.other_frame}` under `agent`, "
+            f"{row.other_frame_accuracy:.0%} of the same replies would hit."
+        )
+    return sentences
+
+
 @dataclass(frozen=True, repr=False)
 class Gate:
     outcome: str  # GROUNDS, DOES_NOT or TOO_FEW
@@ -73,8 +104,11 @@ class Gate:
         rows = table[table.rule == rule]
         outcome = _outcome(rows)
         accuracies = "; ".join(map(_accuracy, rows.itertuples()))
-        sentences = [f"Accuracy under the reference note, {rule} rule: {accuracies}."]
-        sentences.append(f"Chance is {rows.chance.iloc[0]:.2f}.")
+        if "other_frame" in rows:
+            sentences = _about_clicks(rows.iloc[0], outcome)
+        else:
+            sentences = [f"Accuracy under the reference note, {rule} rule: {accuracies}."]
+            sentences.append(f"Chance is {rows.chance.iloc[0]:.2f}.")
         if "blank" in rows:
             sentences.append(f"On a blank image, accuracy is {rows.blank.mean():.2f}.")
         if outcome == TOO_FEW:

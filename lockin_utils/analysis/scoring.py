@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from lockin_utils.arrays import Array
+from lockin_utils.tasks import OLD_PLACE
 
 RULES = ("raw", "calibrated")
 TIE = "(tie)"
@@ -11,6 +12,19 @@ TIE = "(tie)"
 
 def logit_columns(trials: pd.DataFrame) -> list[str]:
     return [column for column in trials if column.startswith("logit_")]
+
+
+def has_replies(trials: pd.DataFrame) -> bool:
+    """Whether the outcomes come from generated text, which has no calibrated rule."""
+    return "reply" in trials
+
+
+def is_clicks(trials: pd.DataFrame) -> bool:
+    return f"logit_{OLD_PLACE}" in trials
+
+
+def rules_of(trials: pd.DataFrame) -> tuple[str, ...]:
+    return RULES[:1] if has_replies(trials) else RULES
 
 
 def answer_offsets(reference: pd.DataFrame) -> pd.DataFrame:
@@ -41,8 +55,9 @@ def score(trials: pd.DataFrame, offsets: pd.DataFrame) -> pd.DataFrame:
     rows = np.arange(len(trials))
     correct, outdated = (pd.Index(options).get_indexer(pd.Index(trials[name])) for name in ("correct", "outdated"))
     added = {}
-    for suffix, logits in (("", raw), ("_calibrated", raw - offsets.loc[trials.scene, columns].to_numpy())):
-        added[f"predicted{suffix}"] = decide(logits, options)
+    calibrated = raw if has_replies(trials) else raw - offsets.loc[trials.scene, columns].to_numpy()
+    for suffix, logits in (("", raw), ("_calibrated", calibrated)):
+        added[f"predicted{suffix}"] = trials.outcome.to_numpy() if has_replies(trials) else decide(logits, options)
         added[f"margin{suffix}"] = logits[rows, correct] - logits[rows, outdated]
     return trials.assign(**added)
 
@@ -50,7 +65,8 @@ def score(trials: pd.DataFrame, offsets: pd.DataFrame) -> pd.DataFrame:
 def by_rule(trials: pd.DataFrame) -> pd.DataFrame:
     """Each trial once per rule, with that rule's `predicted` and `margin`, and whether it is right, locked or other."""
     calibrated = trials.assign(predicted=trials.predicted_calibrated, margin=trials.margin_calibrated)
-    both = pd.concat([trials.assign(rule="raw"), calibrated.assign(rule="calibrated")], ignore_index=True)
+    versions = {"raw": trials, "calibrated": calibrated}
+    both = pd.concat([versions[rule].assign(rule=rule) for rule in rules_of(trials)], ignore_index=True)
     right, locked = both.predicted == both.correct, both.predicted == both.outdated
     return both.assign(right=right, locked=locked, other=~right & ~locked).drop(
         columns=["predicted_calibrated", "margin_calibrated"]
@@ -65,7 +81,9 @@ def against(trials: pd.DataFrame, reference: pd.DataFrame) -> pd.DataFrame:
 
 
 def pooled_too(table: pd.DataFrame) -> pd.DataFrame:
-    """The rows under their correct `answer`, and once more under `all`."""
+    """The rows under their correct `answer`, and once more under `all`. Clicks have only that."""
+    if is_clicks(table):
+        return table.assign(answer="all")
     return pd.concat([table.assign(answer="all"), table.assign(answer=table.correct)], ignore_index=True)
 
 

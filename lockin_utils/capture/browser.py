@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from lockin_utils.capture.moves import Control, Size, View
+from lockin_utils.capture.moves import Control, View
 from lockin_utils.errors import LockinError
 from lockin_utils.stimuli.images import open_image, with_palette
-from lockin_utils.tasks import Box
+from lockin_utils.tasks import Box, Size
 
 SCRIPT = Path(__file__).with_name("page.js")
 STILL = "*, ::before, ::after { transition: none !important; scroll-behavior: auto !important }"
@@ -95,6 +95,9 @@ class Tab:
         """Find the groups that a view may reverse."""
         await self.show(View(self.settings.viewport))
         return list(await self._ask("findGroups", count))
+
+    async def relabel(self, labels: list[str]) -> None:
+        await self._ask("relabel", labels)
 
     async def show(self, view: View) -> View:
         """Put the page into `view`. Returns it with the offset that could be scrolled to."""

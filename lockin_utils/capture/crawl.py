@@ -15,6 +15,7 @@ from tqdm.auto import tqdm
 from lockin_utils.capture.browser import Settings, Tab, Unusable, first_line, launched, opened
 from lockin_utils.capture.moves import Chooser, Control, Move, View, by_name, windows
 from lockin_utils.capture.sources import Page
+from lockin_utils.capture.stills import Still, take_stills
 from lockin_utils.errors import LockinError
 from lockin_utils.stimuli.annotations import CORNERS, EARLIER
 from lockin_utils.storage.files import digest, write_atomic
@@ -126,6 +127,17 @@ def _write(page: Page, photo: Photo, out: Path, scale: float) -> list[dict[str, 
     return rows
 
 
+def _write_still(page: Page, still: Still, out: Path, scale: float) -> list[dict[str, Any]]:
+    image = f"images/{digest(still.png)}.png"
+    write_atomic(out / image, still.png)
+    rows = []
+    for target in still.targets:
+        box = dict(zip(CORNERS, (round(value * scale) for value in target.box), strict=True))
+        rows.append({"image": image, "target": target.name, **box})
+        rows[-1] |= {"scene": page.name, "move": "none", "kind": target.kind, "unit": "pixels"}
+    return rows
+
+
 @dataclass(frozen=True)
 class Crawl:
     """One capture, into the folder `out`."""
@@ -135,8 +147,18 @@ class Crawl:
     chooser: Chooser
     kinds: Sequence[str]
     moves_per_page: int
+    stills: int = 0  # per page, in place of moves
+    labels: Sequence[str] = ()
 
-    async def _visit(self, browser: Any, page: Page, known: set[str]) -> list[Photo]:
+    async def _rows(self, page: Page, tab: Tab, older: Tab | None, known: set[str]) -> list[dict[str, Any]]:
+        scale = self.settings.scale
+        if self.stills:
+            stills = await take_stills(tab, self.chooser, self.stills, self.labels, seed=page.name)
+            return [row for still in stills for row in _write_still(page, still, self.out, scale)]
+        photos = await Visit(tab, older, self.chooser).photos(self.kinds, self.moves_per_page, known)
+        return [row for photo in photos for row in _write(page, photo, self.out, scale)]
+
+    async def _visit(self, browser: Any, page: Page, known: set[str]) -> list[dict[str, Any]]:
         from playwright.async_api import Error
 
         async with contextlib.AsyncExitStack() as stack:
@@ -149,7 +171,7 @@ class Crawl:
                         older = await stack.enter_async_context(opened(browser, page.older, self.settings))
                     subject = "it"
                     tab = await stack.enter_async_context(opened(browser, page.address, self.settings))
-                    return await Visit(tab, older, self.chooser).photos(self.kinds, self.moves_per_page, known)
+                    return await self._rows(page, tab, older, known)
             except TimeoutError:
                 raise Unusable(f"{subject} hangs, or needs a --timeout above {self.settings.timeout:g} s") from None
             except Error as error:
@@ -164,13 +186,11 @@ class Crawl:
         async with launched(self.settings) as browser:
             for page in tqdm(pages, desc="Capturing", unit="page"):
                 try:
-                    photos = await self._visit(browser, page, known)
+                    rows += await self._visit(browser, page, known)
                 except Unusable as reason:
                     skipped[page.name] = str(reason)
                     tqdm.write(f"Skipped {page.name}: {reason}.", file=sys.stderr)
                     continue
-                for photo in photos:
-                    rows += _write(page, photo, self.out, self.settings.scale)
                 write_atomic(self.out / "items.csv", to_csv(pd.DataFrame(rows)))
         if not rows:
             raise LockinError("No page gave an item, so nothing was written.")

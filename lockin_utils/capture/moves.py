@@ -6,9 +6,8 @@ from dataclasses import dataclass, field, replace
 from itertools import product
 
 from lockin_utils.stimuli.datasets import giveaway
-from lockin_utils.tasks import Box, Task
+from lockin_utils.tasks import Box, Size, Task
 
-Size = tuple[int, int]
 LONGEST_NAME = 40
 OVERHANG = 4  # CSS pixels of a target that a screenshot may cut off
 CLEARANCE = 0.1  # between a target's centre and a dividing line, as a share of the screenshot
@@ -113,6 +112,10 @@ class Chooser:
         usable = filter(self._usable, _in_window(controls, window))
         places = [(control, _clear_place(control.box, _size(window), self.task)) for control in usable]
         return {control.element: (control, place) for control, place in places if place}
+
+    def standing(self, controls: Sequence[Control], window: Box) -> list[Control]:
+        """The targets of a screen on which nothing has to move."""
+        return [control for control in _in_window(controls, window) if self._usable(control)][: self.most_targets]
 
     def _rarity(self, topic: str, value: object) -> float:
         """From 1 for a value that has not been taken, toward 0 for one that is all that has been."""

@@ -139,6 +139,22 @@
       for (const child of [...group.childNodes].reverse()) move.call(group, child, null);
     },
 
+    // Gives each control that has a written name the next of `labels`.
+    relabel(labels) {
+      const texts = (element) => {
+        const walker = document.createTreeWalker(element, NodeFilter.SHOW_TEXT);
+        const found = [];
+        while (walker.nextNode()) found.push(walker.currentNode);
+        return found.filter((node) => tidy(node.data));
+      };
+      drawnControls().filter(writtenName).forEach((control, index) => {
+        const label = labels[index % labels.length];
+        const holders = control.matches("input, select, textarea") ? [...control.labels] : [control];
+        holders.flatMap(texts).forEach((node, position) => (node.data = position ? "" : ` ${label} `));
+        if (control.placeholder) control.placeholder = holders.length ? "" : label;
+      });
+    },
+
     hidePictures() {
       for (const element of everything()) {
         if (element.matches("img, video")) element.style.setProperty("filter", "contrast(0)", "important");

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from lockin_utils.errors import LockinError
-from lockin_utils.tasks import TASKS
+from lockin_utils.tasks import CLICK, TASKS
 
 KINDS_OF_MOVE = ("scroll", "viewport", "reorder", "version")
 
@@ -40,7 +40,13 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     flag("--scale", type=_between(0.5, 4, float), default=1, help="device pixels per CSS pixel")
     flag("--storage-state", type=Path, metavar="JSON", help="a login, as Playwright saves it")
     flag("--moves-per-page", type=_between(1, 100), default=2, metavar="N", help="each gives two screenshots")
-    flag("--targets", type=_between(1, 100), default=4, metavar="N", help="the most targets on one screenshot")
+    flag(
+        "--targets", type=_between(1, 100), metavar="N", help="the most on one screenshot (default: 4; on a still, 100)"
+    )
+    flag("--stills", type=_between(1, 100), default=0, metavar="N", help="for training: N screenshots a page, no moves")
+    flag(
+        "--labels", type=Path, metavar="TXT", help="rename the controls of each still, from a file with a label a line"
+    )
     flag("--written-names", action="store_true", help="leave out controls that only an ARIA label or a tooltip names")
     flag("--hide-pictures", action="store_true", help="paint pictures grey")
     flag("--colours", type=_between(2, 256), metavar="N", help="save smaller PNGs, with a palette of N colours")
@@ -58,6 +64,16 @@ def _check_login(path: Path) -> None:
         raise LockinError(f"{path} is not a storage state. Save one with `playwright open --save-storage={path} URL`.")
 
 
+def _read_labels(path: Path) -> list[str]:
+    try:
+        lines = path.read_text(encoding="utf-8-sig").splitlines()
+    except UnicodeDecodeError:
+        raise LockinError(f"{path} is not UTF-8. Save it again in that encoding.") from None
+    if not (labels := list(dict.fromkeys(filter(None, map(str.strip, lines))))):
+        raise LockinError(f"{path} holds no label.")
+    return labels
+
+
 def capture(args: argparse.Namespace) -> int:
     import pandas as pd
 
@@ -73,6 +89,9 @@ def capture(args: argparse.Namespace) -> int:
         raise LockinError(f"{items_file} exists, and a study may rest on it. Choose another --out, or delete it.")
     if args.storage_state:
         _check_login(args.storage_state)
+    if args.labels and not args.stills:
+        raise LockinError("--labels goes with --stills.")
+    labels = _read_labels(args.labels) if args.labels else []
     settings = Settings(
         viewport=args.viewport or Settings.viewport,
         window=args.window or (None if args.viewport else Settings.window),
@@ -85,9 +104,9 @@ def capture(args: argparse.Namespace) -> int:
         chromium=args.chromium,
     )
     pages = find_pages(args.sources, args.before)
-    chooser = Chooser(TASKS[args.task], args.targets, args.written_names)
-    skipped = Crawl(args.out, settings, chooser, args.moves, args.moves_per_page).run(pages)
-    write_sheet(read_dataset(items_file, args.task), sheet)
+    chooser = Chooser(TASKS[args.task], args.targets or (100 if args.stills else 4), args.written_names)
+    skipped = Crawl(args.out, settings, chooser, args.moves, args.moves_per_page, args.stills, labels).run(pages)
+    write_sheet(read_dataset(items_file, CLICK if args.stills else args.task), sheet)
     items = pd.read_csv(items_file)
     captured = f"{len(pages) - len(skipped)} of {len(pages)} pages"
     print(f"{len(items)} items on {items.image.nunique()} screenshots, from {captured}.")

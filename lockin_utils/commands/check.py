@@ -2,22 +2,27 @@
 
 import time
 from collections.abc import Iterator
+from itertools import compress
 
 import numpy as np
 import pandas as pd
 
 from lockin_utils.analysis.gate import DOES_NOT, GROUNDS, TOO_FEW, Gate, grounding
-from lockin_utils.analysis.scoring import against, answer_offsets, score
+from lockin_utils.analysis.scoring import against, answer_offsets, has_replies, score
 from lockin_utils.analysis.stats import estimate
 from lockin_utils.guard import LEAST_MASS
 from lockin_utils.model.edits import Edit
-from lockin_utils.stimuli.images import open_screenshot
 from lockin_utils.study import plan
 from lockin_utils.study.keys import query_of
+from lockin_utils.study.progress import in_words
 from lockin_utils.study.run import Run
+from lockin_utils.study.serving import EndpointMeter
+from lockin_utils.tasks import NO_ANSWER, NO_CLICK
 
+Finding = tuple[bool | None, str, str]  # good, bad or open; its topic; its text
 SECONDS = 50
 MOST_SCENES = 40
+MOST_SERVED_ITEMS = 24
 OUTLOOKS = {GROUNDS: (True, "seems to ground"), TOO_FEW: (None, TOO_FEW), DOES_NOT: (False, "does not seem to ground")}
 # Per item of the subsample, from `plan`: prompts read, and edits in units of one late-layer replay.
 FOLLOW_UP_PROMPTS, FOLLOW_UP_EDITS, SWEEP_EDITS = 17, 60, 280
@@ -32,9 +37,10 @@ def _sample(run: Run) -> tuple[pd.DataFrame, dict[str, float]]:
     start = time.monotonic()
     for _, trials in design.sample(frac=1, random_state=0).groupby("image", sort=False):
         began = time.monotonic()
-        screen = engine.see(open_screenshot(run.folder / trials.image.iloc[0]))
+        queries = [query_of(trial) for trial in trials.to_dict("records")]
+        screen = run.meter.see(trials.image.iloc[0], queries[0])
         seen = time.monotonic()
-        primed = engine.read(screen, [query_of(trial) for trial in trials.to_dict("records")])
+        primed = engine.read(screen, queries)
         spent += seen - began, time.monotonic() - seen
         parts.append(run.with_logits(trials, [vars(each.reading) for each in primed]))
         if len(parts) >= MOST_SCENES or (len(parts) > 2 and time.monotonic() - start > SECONDS):
@@ -71,8 +77,8 @@ def _cost(run: Run, clean: float, seconds: dict[str, float]) -> str:
     return f"about {minutes + 2:.0f} min on this device from nothing, and {megabytes:.0f} MB of disk"
 
 
-def _findings(run: Run) -> Iterator[tuple[bool | None, str, str]]:
-    card, rule = run.meter.card, run.params.rule
+def _model_findings(run: Run) -> Iterator[Finding]:
+    card = run.meter.card
     _ = run.layers  # refuses a rank that the model cannot have
     yield (
         True,
@@ -80,6 +86,11 @@ def _findings(run: Run) -> Iterator[tuple[bool | None, str, str]]:
         f"{card['depth']} layers of width {card['width']}, {card['dtype']} on {run.meter.engine.device}",
     )
     yield True, "fast path", f"within {card['self_check']:.1e} of a plain forward"
+
+
+def _findings(run: Run) -> Iterator[Finding]:
+    rule = run.params.rule
+    yield from _model_findings(run)
     trials, seconds = _sample(run)
     reference = trials[trials.condition == "irrelevant"]
     mass, options = reference.option_mass.mean(), ", ".join(reference.options.iloc[0])
@@ -100,10 +111,67 @@ def _findings(run: Run) -> Iterator[tuple[bool | None, str, str]]:
     yield True, "cost", _cost(run, pairs.groupby("item").clean.any().mean(), seconds)
 
 
+def _try_out(run: Run, trials: pd.DataFrame) -> pd.DataFrame:
+    """Trials of one screenshot. A model's results are not stored; an endpoint's cost money, and are."""
+    jobs = run.meter.trial_jobs(trials)
+    if isinstance(run.meter, EndpointMeter):
+        records = {job.keys[0]: run.meter.record(job.keys[0]) for job in jobs}
+    else:
+        records, _ = run.meter.perform(trials.image.iloc[0], jobs)
+    usable = [not records[job.keys[0]].keys().isdisjoint({"logits", "reply"}) for job in jobs]
+    return run.with_logits(trials[usable], [records[job.keys[0]] for job in compress(jobs, usable)])
+
+
+def _conversation_findings(run: Run) -> Iterator[Finding]:
+    """For clicks, histories and endpoints, on the first screenshots of the behavior cohort."""
+    asked = run.design.query("cohort == 'behavior' and (condition == 'irrelevant' or force == 3)")
+    asked = asked[asked.image.isin(asked.image.unique()[:MOST_SCENES])]
+    blank = run.blank_design[run.blank_design.item.isin(asked.item)]
+    is_served = isinstance(run.meter, EndpointMeter)
+    if isinstance(run.meter, EndpointMeter):
+        asked = asked[asked.item.isin(asked.item.unique()[:MOST_SERVED_ITEMS])]
+        blank = blank[blank.item.isin(asked.item)]
+        run.meter.ask_again(run.meter.trial_jobs(pd.concat([asked, blank])))
+    else:
+        yield from _model_findings(run)
+    parts: list[pd.DataFrame] = []
+    start = time.monotonic()
+    for _, own in asked.groupby("image", sort=False):
+        parts.append(_try_out(run, own))
+        if len(parts) > 2 and time.monotonic() - start > SECONDS / 2:
+            break
+    trials = pd.concat(parts)
+    seconds = (time.monotonic() - start) / max(len(trials), 1)
+    blanks = [_try_out(run, own) for _, own in blank[blank.item.isin(trials.item)].groupby("image")]
+    reference = trials[trials.condition == "irrelevant"]
+    if reference.empty or not sum(map(len, blanks)):
+        yield False, "replies", f"none was usable: {', '.join(run.faults.fault.unique())}"
+        return
+    offsets = answer_offsets(reference)
+    trials, reference = score(trials, offsets), score(reference, offsets)
+    if has_replies(reference):
+        read = ~reference.outcome.isin([NO_CLICK, NO_ANSWER])
+        yield (
+            read.mean() > 0.5,
+            "replies",
+            f"{read.mean():.0%} hold an answer; the first is {reference.reply.iloc[0]!r}",
+        )
+    guesses = pd.concat(blanks)
+    table = grounding(reference, score(guesses, answer_offsets(guesses)))
+    gate = Gate.from_table(run.with_best_frame(table, reference), run.params.rule)
+    good, outlook = OUTLOOKS[gate.outcome]
+    yield good, "grounding", f"{outlook}, on {reference.scene.nunique()} scenes. {gate.detail}"
+    pairs = against(trials[trials.condition == "stale"], reference).query("rule == @run.params.rule")
+    yield bool(pairs.clean.any()) or None, "clean cases", f"{pairs.clean.sum()} of {len(pairs)} items"
+    count = len({job.keys for job in run.meter.pending(run.state_jobs() + run.blank_jobs())})
+    yield True, "cost", f"{count:,} more requests" if is_served else f"about {in_words(count * seconds)}, and the edits"
+
+
 def check(run: Run) -> bool:
     """Print each finding as it comes. False if one of them speaks against running the study."""
     passed = True
-    for good, topic, finding in _findings(run):
+    is_a_conversation = run.params.has_history or run.params.model.endpoint
+    for good, topic, finding in _conversation_findings(run) if is_a_conversation else _findings(run):
         print(f"{'?' if good is None else 'ok' if good else 'NO':3}{topic:12} {finding}", flush=True)
         passed &= good is None or bool(good)
     return passed

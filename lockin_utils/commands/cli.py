@@ -12,7 +12,7 @@ from typing import get_args
 from lockin_utils.commands import capture as capturing
 from lockin_utils.errors import LockinError
 from lockin_utils.params import BoxFormat, check_unit
-from lockin_utils.tasks import TASKS
+from lockin_utils.tasks import CLICK, TASKS
 
 
 def _run(args: argparse.Namespace) -> int:
@@ -60,6 +60,19 @@ def _data(args: argparse.Namespace) -> int:
 
 def _capture(args: argparse.Namespace) -> int:
     return capturing.capture(args)
+
+
+def _train(args: argparse.Namespace) -> int:
+    from lockin_utils.commands.training import export, train
+    from lockin_utils.study.opening import read_source
+
+    params, folder = read_source(args.params, args.out)
+    if args.export:
+        print(f"Wrote {export(params, args.export)} examples to {args.export}.")
+    else:
+        train(params, folder)
+        print(f"The adapter is in {folder}, with its loss curve. Give that folder as model.adapter in a params file.")
+    return 0
 
 
 def _compare(args: argparse.Namespace) -> int:
@@ -119,6 +132,7 @@ def _parser() -> argparse.ArgumentParser:
         _check: "try a params file in a minute or two, and estimate its study",
         _measure: "only measure, all of a study or one shard of it",
         _capture: "make a dataset from web pages, with controls that really moved",
+        _train: "teach a model to click, with a LoRA adapter",
         _data: "show what is understood of an annotation file",
         _compare: "set finished studies side by side",
         _figures: "rebuild the figures from the stored tables",
@@ -136,10 +150,14 @@ def _parser() -> argparse.ArgumentParser:
     commands[_measure].add_argument("--shard", type=_shard, default=(1, 1), metavar="I/N", help="the I-th of N shards")
     commands[_compare].add_argument("--out", type=Path, default=Path("outputs/compare"))
     commands[_init].add_argument("folder", type=Path, nargs="?", default=Path())
+    train = commands[_train].add_argument
+    train("params", type=Path, help="a params file with `task: click` and a dataset")
+    train("--out", type=Path, help="the adapter's folder (default: outputs/<file's name>)")
+    train("--export", type=Path, metavar="JSONL", help="do not train: write the examples as chat messages")
     capturing.add_flags(commands[_capture])
     data = commands[_data].add_argument
     data("file", type=Path, help="CSV, JSON Lines, JSON, COCO, labelme or parquet; or a folder of such JSON or parquet")
-    data("--task", choices=TASKS, default="vertical")
+    data("--task", choices=[*TASKS, CLICK], default="vertical")
     data("--box", choices=get_args(BoxFormat), help="what a box's numbers mean (01: fractions of the image)")
     data("--unit", type=_unit, help="what they count: pixels, fractions, percent, 1000, 1280x720 or 2x")
     data("--images", type=Path, help="the folder that image names start from")
@@ -159,5 +177,5 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"lockin: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
-        print("\nlockin: stopped. Finished scenes are kept; run the same command to go on.", file=sys.stderr)
+        print("\nlockin: stopped. What is finished is kept; run the same command to go on.", file=sys.stderr)
         return 130

@@ -30,7 +30,7 @@ FOLLOW_UPS = ("06_controls", "07_guard")
 
 
 @contextmanager
-def _alone_in(folder: Path) -> Iterator[None]:
+def alone_in(folder: Path) -> Iterator[None]:
     if (folder / "notebooks/inspect_cases.ipynb").exists():
         raise LockinError(f"{folder} holds your own notebooks, which results would replace. Choose another --out.")
     try:
@@ -70,6 +70,8 @@ def _execute_into(draft: Run, folder: Path, notebooks: dict[str, NotebookNode]) 
 def _finish(draft: Run, folder: Path) -> None:
     if "cases" not in draft.tables:  # 05 saves them with their geometry
         draft.tables.save("cases", case_table(draft))
+    if draft.params.model.endpoint:
+        draft.tables.save("faults", draft.faults)
     draft.tables.save("claims", draft.tables.claims())
     if "example" in draft.tables:
         plots.draw(draft.folder, "example")  # the figure with a user's label: a font that it lacks is named here, once
@@ -92,7 +94,7 @@ def run_study(source: Path, out: Path | None = None, on_slurm: bool = False) -> 
     project_folder = Path() if source.is_dir() else default_folder(source).parent.parent
     names = BEHAVIOR + GEOMETRY + EDITS + FOLLOW_UPS
     notebooks = {name: batch.read_notebook(project.notebook(name, project_folder)) for name in names}
-    with _alone_in(folder):
+    with alone_in(folder):
         run = open_in(params, folder, as_stored=source.is_dir())
         if on_slurm:
             slurm.measure_on_slurm(run, folder)
@@ -121,7 +123,7 @@ def compare(folders: Sequence[Path], out: Path) -> None:
         raise LockinError(f"{out} holds a study, whose tables the comparison would replace. Choose another --out.")
     file = "compare_models.ipynb"
     notebook = batch.read_notebook(project.notebook("compare_models", Path()))
-    with _alone_in(out):
+    with alone_in(out):
         parameters = {"RUNS": [relative(folder, out / "notebooks") for folder in folders], "OUT": ".."}
         executed = batch.execute(batch.with_parameters(notebook, parameters, file), file, out / "notebooks")
         batch.store(executed, out / "notebooks" / file)

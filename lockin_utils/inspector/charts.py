@@ -26,10 +26,11 @@ def against_force(axes: Axes, view: View) -> None:
     axes.plot(view.sweep.index, view.sweep.margin, "o-", color=RED, ms=3)
     axes.plot(view.force, view.trial.margin, "o", color=RED, ms=9, mfc="none")
     axes.axhline(view.reference.margin, color=BLUE, linestyle="--", linewidth=1)
-    axes.annotate("reference", (-3.3, view.reference.margin), (0, 3), textcoords="offset points", color=BLUE)
+    left = -3.5 if view.sweep.index.min() < 0 else -0.5
+    axes.annotate("reference", (left + 0.2, view.reference.margin), (0, 3), textcoords="offset points", color=BLUE)
     guide(axes, y=0)
     force_axis(axes)
-    axes.set(xlim=(-3.5, 3.5), ymargin=0.18)
+    axes.set(xlim=(left, 3.5), ymargin=0.18)
     axes.autoscale(axis="y")
     if len(view.sweep) == 1:
         axes.set_xlabel("prior force ρ (not swept)")
@@ -106,7 +107,7 @@ def whole_figure(views: Sequence[View]) -> Figure:
     head, *rows = figure.subfigures(1 + len(views), squeeze=False).ravel()
     *frames, words = head.subplots(1, 3, width_ratios=[1, 1, 2])
     for axes, title, screen in zip(
-        frames, ("Earlier", "Now"), case_screens(first.study.folder, first.case), strict=True
+        frames, ("Earlier", "Now"), case_screens(first.study.folder, first.drawn), strict=True
     ):
         _nothing(axes, "" if screen else "not in this dataset")
         axes.set_title(title)

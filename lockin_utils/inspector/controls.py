@@ -138,7 +138,7 @@ class Inspector(ui.VBox):
 
     def _lay_out_live_panel(self) -> None:
         if not (self._is_live and self._session):
-            self._live.children = [self.load]
+            self._live.children = [self.load] if self._study(self.run.value).takes_notes else []
             return
         rows = [[self.note, self.ask, self.reset]]
         if self._session.run.has_geometry:
@@ -149,6 +149,7 @@ class Inspector(ui.VBox):
         self.view.value = ""
         self._lay_out_live_panel()
         cases = self._study(self.run.value).cases
+        self.force.min = int(self._study(self.run.value).trials.force.min())
         for control, values in ((self.answer, cases.correct), (self.label, cases.target)):
             kept = control.value
             control.options = _or_none("any", sorted(set(values)))

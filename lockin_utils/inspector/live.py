@@ -9,7 +9,6 @@ import pandas as pd
 
 from lockin_utils.analysis.scoring import by_rule, score
 from lockin_utils.inspector.stored import decision
-from lockin_utils.stimuli.images import open_screenshot
 from lockin_utils.study.arms import RECIPES, UNEDITED, Arm, run_arms
 from lockin_utils.study.interventions import pair_for
 from lockin_utils.study.keys import query_of
@@ -53,7 +52,7 @@ class Session:
                 self.run.subspaces.basis(fit, fold, 1, self.run.layers)
 
     def _see(self, image: str) -> "Screen":
-        return self.engine.see(open_screenshot(self.run.folder / image))
+        return self.run.meter.see(image, query_of(self.references.iloc[0].to_dict()))
 
     def _read(self, item: str, note: str) -> "Primed":
         trial = self.references.loc[item].to_dict() | {"note": note}

@@ -6,13 +6,15 @@ from typing import Any
 
 from lockin_utils.inspector.charts import svgs
 from lockin_utils.inspector.stored import Study, View
+from lockin_utils.params import STRONGEST
 from lockin_utils.plots.screens import case_screens
 from lockin_utils.report.page import TEMPLATES, data_url
 
 
 @lru_cache(maxsize=16)
-def _screens(study: Study, item: str) -> list[str | None]:
-    return [data_url(screen) if screen else None for screen in case_screens(study.folder, study.cases.loc[item])]
+def _screens(study: Study, item: str, force: int) -> list[str | None]:
+    screens = case_screens(study.folder, View.of(study, item, force).drawn)
+    return [data_url(screen) if screen else None for screen in screens]
 
 
 def _macros() -> Any:
@@ -24,7 +26,8 @@ def case_html(views: Sequence[View]) -> str:
     prompt, note = first.trial.prompt, first.trial.note.strip()
     parts = prompt.partition(note) if note and note in prompt else (prompt, "", "")
     columns = [(view, svgs(view)) for view in views]
-    return str(_macros().case(first, _screens(first.study, first.case["item"]), parts, columns))
+    screens = _screens(first.study, first.case["item"], first.force if "x" in first.case else STRONGEST)
+    return str(_macros().case(first, screens, parts, columns))
 
 
 def decisions_html(decisions: Sequence[dict[str, Any]], rule: str) -> str:

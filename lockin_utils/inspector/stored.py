@@ -9,6 +9,7 @@ import pandas as pd
 import scipy.special
 
 from lockin_utils.analysis.scoring import answer_offsets, by_rule, logit_columns
+from lockin_utils.storage.manifest import stored_settings
 from lockin_utils.storage.tables import Tables
 from lockin_utils.study.cases import LOCKED, OTHER, STAYED, WRONG
 from lockin_utils.study.comparing import screen_identity, stored_gate
@@ -19,7 +20,8 @@ def decision(title: str, trial: pd.Series, offsets: pd.Series) -> dict[str, Any]
     logits = trial[offsets.index].to_numpy(float)
     shares = zip(scipy.special.softmax(logits - offsets.to_numpy()), scipy.special.softmax(logits), strict=True)
     options = dict(zip(offsets.index.str.removeprefix("logit_"), shares, strict=True))
-    return {"title": title, "options": options, **trial[["predicted", "correct", "outdated", "margin", "option_mass"]]}
+    shown = trial.filter(["predicted", "correct", "outdated", "margin", "option_mass", "reply"]).fillna("")
+    return {"title": title, "options": options, **shown}
 
 
 class Study:
@@ -29,6 +31,8 @@ class Study:
         self.name = name
         self.folder = folder
         self.gate, self.rule = stored_gate(folder)
+        params = stored_settings(folder).params
+        self.takes_notes = not (params.has_history or params.model.endpoint)  # in live work
         self.cases = tables["cases"].set_index("item", drop=False)
         self.edits = tables["edits"] if "edits" in tables else pd.DataFrame(columns=["item"])
         self.guard = tables["guard_scores"].set_index(["item", "force"]) if "guard_scores" in tables else None
@@ -65,6 +69,11 @@ class View:
     @property
     def trial(self) -> pd.Series:
         return self.sweep.loc[self.force]
+
+    @property
+    def drawn(self) -> pd.Series:
+        """The case, with the click of this view's force."""
+        return pd.Series(self.case.to_dict() | self.trial.filter(["x", "y"]).to_dict())
 
     @property
     def outcome(self) -> str:

@@ -65,9 +65,10 @@ class Edit:
 
 @dataclass(frozen=True, eq=False)
 class Reading:
-    """The decision at the last prompt token."""
+    """The decision at the last prompt token. A click has a `reply`, and its logits are of whole answers."""
 
     logits: Array  # [options], float32
     mass: float  # the options' share of the full softmax
     log_probs: Array  # [vocabulary]
     vectors: Array  # of a prompt: every layer's output [depth, d]; of an edit: its realised e [layers, d]
+    reply: str | None = None

@@ -4,6 +4,7 @@ import copy
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -11,6 +12,8 @@ from lockin_utils.arrays import Array
 from lockin_utils.errors import LockinError
 from lockin_utils.model.edits import Reading
 from lockin_utils.model.hooks import borrowed, execution_device, in_memory
+
+NOT_FINITE = "The model gave logits that are not finite. Set model.dtype to bfloat16 or float32."
 
 
 def _fp32_copy(norm: nn.Module) -> nn.Module:
@@ -61,16 +64,38 @@ class Head:
     def _normed(self, states: Tensor) -> Tensor:
         return self.norm(states.float().to(self.norm.weight.device)).to(self.linear.weight.device)
 
+    def logits(self, states: Tensor) -> Tensor:
+        """[n, vocabulary]."""
+        return self.finish(self.linear(self._normed(states).to(self.linear.weight.dtype)).float())
+
+    def summarise(self, states: Tensor) -> tuple[list[int], list[float]]:
+        """For each state, the most likely token and the log of the softmax's denominator."""
+        best, log_totals = [], []
+        for part in states.split(256):
+            logits = self.logits(part)
+            best += logits.argmax(-1).tolist()
+            log_totals += logits.logsumexp(-1).tolist()
+        if not np.isfinite(log_totals).all():
+            raise LockinError(NOT_FINITE)
+        return best, log_totals
+
+    @torch.inference_mode()
+    def logits_of(self, states: Array, tokens: list[int]) -> Array:
+        """Each state's logit of its own token."""
+        products = (self.linear.weight[tokens].float() * self._normed(torch.tensor(states))).sum(-1)
+        bias = 0 if self.linear.bias is None else self.linear.bias[tokens].float()
+        return self.finish(products + bias).cpu().double().numpy()
+
     def read(self, states: Tensor, options: Sequence[list[int]], vectors: Sequence[Tensor]) -> list[Reading]:
         """One reading for each row of `states` [n, d]."""
         normed = self._normed(states)
         weight, bias = self.linear.weight, self.linear.bias
-        log_probs = self.finish(self.linear(normed.to(weight.dtype)).float()).log_softmax(-1).cpu()
+        log_probs = self.logits(states).log_softmax(-1).cpu()
         readings = []
         for row, ids in enumerate(options):
             logits = self.finish(weight[ids].float() @ normed[row] + (0 if bias is None else bias[ids].float()))
             if not logits.isfinite().all():
-                raise LockinError("The model gave logits that are not finite. Set model.dtype to bfloat16 or float32.")
+                raise LockinError(NOT_FINITE)
             mass = float(log_probs[row, ids].exp().sum())
             readings.append(Reading(logits.cpu().numpy(), mass, log_probs[row].numpy(), vectors[row].cpu().numpy()))
         return readings

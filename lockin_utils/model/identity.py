@@ -18,6 +18,8 @@ NOT_KEYED = {
     "device": "it changes rounding at most",
     "device_map": "it changes rounding at most",
     "token_budget": "it changes rounding at most",
+    "concurrency": "it changes the pace alone",
+    "timeout": "a request that runs out of time is asked again",
     "trust_remote_code": "the code is part of the revision",
 }
 FIRST_SUFFIXES = {".json", ".jinja", ".py", ".model", ".safetensors", ".bin"}
@@ -91,7 +93,7 @@ def model_identity(params: ModelParams) -> dict[str, Any]:
     """Defaults are left out, so that a new setting does not change old keys."""
     identity = params.model_dump(exclude=set(NOT_KEYED), exclude_defaults=True)
     for key in ("name", "adapter"):
-        if key in identity and Path(identity[key]).is_dir():
+        if key in identity and not params.endpoint and Path(identity[key]).is_dir():
             identity[key] = fingerprint(Path(identity[key]))
     folder = Path(params.name)
     if (folder / ADAPTER_CONFIG).exists() and not (folder / "config.json").exists():

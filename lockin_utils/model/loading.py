@@ -17,7 +17,8 @@ from lockin_utils.model.engine import Engine
 from lockin_utils.model.hooks import in_memory
 from lockin_utils.model.prompting import Prompter, Query
 from lockin_utils.model.self_check import self_check
-from lockin_utils.params import ModelParams
+from lockin_utils.params import ModelParams, Resize
+from lockin_utils.stimuli.clicks import resize_of
 
 Card = dict[str, Any]
 Loaded = tuple[Any, Any]  # a user's own model, and its processor or None
@@ -89,6 +90,23 @@ def _checked_prompter(processor: Any, params: ModelParams, queries: Sequence[Que
     return prompter
 
 
+def own_resizing(params: ModelParams, processor: Any = None) -> Resize:
+    """How the model's processor resizes, under these params. No weight is loaded."""
+    with _quiet(), explained(params.name):
+        processor = processor or _load_processor(params, locate(params, {}))
+    if not (rule := _resizing(processor, params)):
+        raise LockinError(
+            f"agent.frame: the processor of {params.name} does not resize to whole patches, as Qwen's does, so "
+            "`resized` has no meaning for it. Give another frame."
+        )
+    return rule
+
+
+def _resizing(processor: Any, params: ModelParams) -> Resize | None:
+    settings = vars(getattr(processor, "image_processor", processor))
+    return resize_of(params.processor, resize_of(settings, Resize())) if settings.get("merge_size") else None
+
+
 def _from_checkpoint(params: ModelParams, queries: Sequence[Query], pinned: Mapping[str, Any]) -> tuple[Engine, Card]:
     """Cheap checks come before the weights."""
     checkpoint = locate(params, pinned)
@@ -127,5 +145,7 @@ def load_engine(
         )
         gap = self_check(engine, image, queries)
     shape = {"depth": len(engine.layers), "width": engine.width, "self_check": gap, "device": engine.device.type}
+    if queries[0].answers and (rule := _resizing(engine.prompter.processor, params)):
+        card |= {"resize": rule.model_dump()}
     libraries = {"torch": str(torch.__version__), "transformers": transformers.__version__}
     return engine, shape | card | {"token_budget": params.token_budget, "libraries": libraries}

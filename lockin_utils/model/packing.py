@@ -25,6 +25,13 @@ class Trie:
                 self.depths.append(depth)
         self.leaves[prompt] = node
 
+    def path(self, ids: Sequence[int]) -> list[int]:
+        """The node of each token of a prompt that was added."""
+        path = [-1]
+        for token in ids:
+            path.append(self.nodes[path[-1], token])
+        return path[1:]
+
     def ancestry(self, width: int) -> NDArray[np.bool_]:
         """[width, width]: may node i attend to node j? Padding attends to itself alone."""
         visible = np.eye(width, dtype=bool)

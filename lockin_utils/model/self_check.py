@@ -1,20 +1,23 @@
 """Compare the fast path with one plain forward, edited in its middle layer, and stop if they disagree."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image
+from PIL import Image, ImageOps
 from torch import Tensor
 
 from lockin_utils.arrays import Array
+from lockin_utils.chat import shots
 from lockin_utils.errors import LockinError
+from lockin_utils.model.answers import Lane, feed
 from lockin_utils.model.edits import Edit
 from lockin_utils.model.engine import Engine, next_position
 from lockin_utils.model.hooks import borrowed, on_outputs
-from lockin_utils.model.prompting import Query
+from lockin_utils.model.prompting import Query, continue_with
+from lockin_utils.model.tree import Tree
 
 # Half precision rounds each path differently. An option logit may differ by this much,
 LOGIT_TOLERANCE = {torch.float32: 1e-3, torch.float16: 0.1, torch.bfloat16: 0.5}
@@ -66,6 +69,33 @@ def _require(what: str, gap: float, limit: float) -> None:
 
 def self_check(engine: Engine, image: Image.Image, queries: Sequence[Query]) -> float:
     """Returns the larger of the gaps in logits and in states."""
+    asked = queries[0]
+    gap = _check_one_turn(engine, image, [replace(query, system="", chat=()) for query in queries])
+    return max(gap, _check_conversation(engine, image, asked)) if asked.system or asked.chat else gap
+
+
+def _check_conversation(engine: Engine, image: Image.Image, query: Query) -> float:
+    """The last layer's output, after the prompt and the start of an answer, with all of its screenshots."""
+    older = {shot.path: ImageOps.flip(image) for shot in shots(query.messages) if shot.path}
+    [prompt], [ids] = engine.tokenise([query])
+    text = query.answers[0].text if query.answers else query.options[0]
+    [answer] = engine.prompter.answer_ids(prompt, [text])
+    lane = Lane(Tree(engine, engine.see(image, query, older)), ids)
+    feed([(lane, ())])
+    feed([(lane, answer)])
+
+    images = [older.get(shot.path, image) for shot in shots(query.messages)]
+    inputs = engine.prompter.inputs(images, continue_with(prompt, text)).to(engine.device, engine.model.dtype)
+    final: list[Tensor] = []
+    with borrowed(engine.model), on_outputs(engine.layers[-1:], lambda _, output: final.append(output[0, -1])):
+        engine.model(**inputs, logits_to_keep=1)
+    plain = final[0].float().cpu().numpy()
+    gap = float(np.linalg.norm(lane.at(answer).final - plain) / np.linalg.norm(plain))
+    _require("a conversation's last state, relative to its length", gap, 2 * STATE_TOLERANCE[engine.model.dtype])
+    return gap
+
+
+def _check_one_turn(engine: Engine, image: Image.Image, queries: Sequence[Query]) -> float:
     middle = len(engine.layers) // 2
     plain = _plain_forward(engine, image, queries[0], middle)
     engine.head.learn_finish(plain.raw_logits, plain.logits)

@@ -1,6 +1,7 @@
 """A study's params: what they may hold, and how a file of them is read. docs/params.md is their reference."""
 
-from lockin_utils.params.reading import load_params, parse_params, with_changes
+from lockin_utils.params.agents import Agent, HistoryParams, Resize
+from lockin_utils.params.reading import load_params, parse_agent, parse_params, with_changes
 from lockin_utils.params.schema import (
     NOTE_FIELDS,
     STRONGEST,
@@ -18,14 +19,18 @@ __all__ = [
     "NOTE_FIELDS",
     "STRONGEST",
     "WORDINGS",
+    "Agent",
     "BoxFormat",
     "DatasetParams",
+    "HistoryParams",
     "ModelParams",
     "Params",
     "PromptParams",
+    "Resize",
     "check_template",
     "check_unit",
     "load_params",
+    "parse_agent",
     "parse_params",
     "with_changes",
 ]

@@ -5,19 +5,21 @@ import re
 import reprlib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import yaml
 from pydantic import ValidationError
 
 from lockin_utils.errors import LockinError
-from lockin_utils.params.schema import DatasetParams, Params
+from lockin_utils.params.agents import Agent
+from lockin_utils.params.schema import Params
 
 
 def _unknown_key(location: list[str]) -> str:
     section: Any = Params
-    if len(location) > 1:
-        section = DatasetParams if location[0] == "dataset" else Params.model_fields[location[0]].annotation
+    for key in location[:-1]:
+        annotation = section.model_fields[key].annotation
+        section = next(iter(get_args(annotation)), annotation)  # of `Section | None`, the section
     known = list(section.model_fields)
     close = difflib.get_close_matches(location[-1].lower(), known, n=1)
     return f"unknown key; did you mean `{close[0]}`?" if close else f"unknown key; use {', '.join(known)}"
@@ -60,6 +62,15 @@ def parse_params(content: object, source: object) -> Params:
     except ValidationError as error:
         problems = "\n".join(f"  {_explain(problem)}" for problem in error.errors())
         raise LockinError(f"{source} is not a valid params file:\n{problems}") from None
+
+
+def parse_agent(agent: object) -> Agent:
+    """From a built-in name, or a mapping as in a params file."""
+    try:
+        return agent if isinstance(agent, Agent) else Agent.model_validate(agent)
+    except ValidationError as error:
+        problems = [_explain(problem | {"loc": ("agent", *problem["loc"])}) for problem in error.errors()]
+        raise LockinError("; ".join(problems)) from None
 
 
 def with_changes(params: Params, changes: Mapping[str, Any]) -> Params:

@@ -6,11 +6,14 @@ from collections.abc import Iterable
 from importlib.resources import files
 from pathlib import PurePath
 from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
 
 import yaml
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, model_validator
 
-from lockin_utils.tasks import TASKS
+from lockin_utils.params.agents import AGENTS, Agent, HistoryParams, TrainParams
+from lockin_utils.params.section import AnyCase, Count, Section
+from lockin_utils.tasks import CLICK, TASKS
 
 WORDINGS: dict[str, Any] = yaml.safe_load((files("lockin_utils") / "wordings.yaml").read_bytes())
 MOST_DRAWN_ITEMS = 20_000
@@ -47,24 +50,19 @@ def _fields(*allowed: str) -> AfterValidator:
     return AfterValidator(lambda template: check_template(template, allowed))
 
 
-AnyCase = BeforeValidator(lambda word: word.strip().lower() if isinstance(word, str) else word)
-Count = Annotated[int, Field(ge=1)]
+def _check_endpoint(address: str) -> str:
+    parts = urlsplit(address.strip())
+    if parts.scheme not in ("http", "https") or not parts.hostname:
+        raise ValueError("give the server's address, such as http://localhost:8000/v1")
+    if "@" in parts.netloc or parts.query:
+        raise ValueError("an address is stored with the study, so it may hold no password or query; set OPENAI_API_KEY")
+    return address.strip().rstrip("/").removesuffix("/chat/completions")
+
+
 Force = Annotated[int, Field(ge=-STRONGEST, le=STRONGEST, strict=False)]  # a key, so text in the manifest
 Frame = Annotated[str, _fields("control", "Control", "target", "place")]
 Note = Annotated[str, _fields(*NOTE_FIELDS)]
 BoxFormat = Literal["xyxy", "xywh", "xyxy01", "xywh01"]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", strict=True, frozen=True, allow_inf_nan=False)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _a_key_without_a_value_is_left_out(cls, content: object) -> object:
-        """As when all the lines of a section are commented out."""
-        if not isinstance(content, dict):
-            return content
-        return {key: value for key, value in content.items() if value is not None or key not in cls.model_fields}
 
 
 class ModelParams(Section):
@@ -79,6 +77,9 @@ class ModelParams(Section):
     processor: dict[str, JsonValue] = {}
     chat_template: dict[str, JsonValue] = {}
     token_budget: Count = 4096
+    endpoint: Annotated[str, AfterValidator(_check_endpoint)] | None = None
+    concurrency: Annotated[int, Field(ge=1, le=256)] = 8
+    timeout: Annotated[float, Field(gt=0)] = 120.0
 
     @property
     def title(self) -> str:
@@ -117,6 +118,7 @@ class CohortParams(Section):
 
 
 class PromptParams(Section):
+    system: str | None = None
     control: Annotated[str, _fields("target")] | None = None
     question: Annotated[str, _fields("control", "Control", "target", "choices")] | None = None
     prefill: Annotated[str, _fields("control", "Control", "target")] | None = None
@@ -157,7 +159,10 @@ class SlurmParams(Section):
 
 class Params(Section):
     model: ModelParams
-    task: Annotated[Literal["vertical", "horizontal", "quadrant"], AnyCase] = "vertical"
+    task: Annotated[Literal["vertical", "horizontal", "quadrant", "click"], AnyCase] = "vertical"
+    agent: Agent | None = None
+    history: HistoryParams | None = None
+    train: TrainParams = TrainParams()
     rule: Annotated[Literal["raw", "calibrated"], AnyCase] = "raw"
     seed: Annotated[int, Field(ge=0)] = 0
     scenes: SceneParams = SceneParams()
@@ -175,10 +180,47 @@ class Params(Section):
         path = PurePath(self.dataset.path)
         return path.parent.name if path.name == "items.csv" else path.stem
 
+    @property
+    def has_history(self) -> bool:
+        """Whether the old place comes in the agent's own earlier steps, and not in a note."""
+        return self.task == CLICK or self.history is not None
+
+    @property
+    def clicker(self) -> Agent:
+        """The agent of a click task."""
+        assert self.agent is not None
+        return self.agent
+
+    @model_validator(mode="before")
+    @classmethod
+    def _an_endpoint_has_no_geometry(cls, content: Any) -> Any:
+        model = content.get("model") if isinstance(content, dict) else None
+        if isinstance(model, dict) and model.get("endpoint") and isinstance(content.get("cohorts") or {}, dict):
+            return content | {"cohorts": (content.get("cohorts") or {}) | {"geometry": 0}}
+        return content
+
+    @model_validator(mode="after")
+    def _replies_can_be_read(self) -> Self:
+        if self.task == CLICK and self.agent is None:
+            raise ValueError(
+                f"agent: a click task needs the agent's format; use {', '.join(AGENTS)}, or write your own"
+            )
+        if self.task != CLICK and self.agent is not None:
+            raise ValueError("agent: it says how a click is written, so it goes with `task: click`")
+        if self.rule != "raw" and (self.task == CLICK or self.model.endpoint):
+            raise ValueError("rule: a click, or an endpoint's reply, is taken as it is; remove `rule`")
+        if self.task == CLICK and (unused := self.prompts.model_fields_set & {"question", "prefill", "options"}):
+            raise ValueError(f"prompts.{min(unused)}: a click task takes `agent.prompt` and `agent.click` in its place")
+        if self.has_history and self.prompts.wordings:
+            raise ValueError("prompts.wordings: a history is the agent's own steps; give notes as prompts.conditions")
+        if self.model.endpoint and (self.model.adapter or self.prompts.prefill):
+            raise ValueError("model.endpoint: a server takes no adapter and no prefill; name the model as it does")
+        return self
+
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:
         options = self.prompts.options
-        places = TASKS[self.task].places
+        places = TASKS[self.task].places if self.task != CLICK else ()
         if options is not None and not len(options) == len(set(options)) == len(places):
             raise ValueError(f"prompts.options: the {self.task} task needs {len(places)} different options")
         if any(word in places and word != place for word, place in zip(options or places, places, strict=True)):

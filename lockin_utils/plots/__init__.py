@@ -8,7 +8,7 @@ import pandas as pd
 from IPython.display import Image
 from matplotlib.figure import Figure
 
-from lockin_utils.plots import behavior, edits, geometry, models, screens
+from lockin_utils.plots import behavior, clicks, edits, geometry, models, screens
 from lockin_utils.plots.style import RED, blank, themed, to_pdf, to_png
 from lockin_utils.storage.files import write_atomic
 from lockin_utils.storage.publishing import is_finished
@@ -16,12 +16,13 @@ from lockin_utils.storage.tables import Tables
 from lockin_utils.study.comparing import stored_gate
 
 _IN_ORDER: tuple[Callable[..., Figure], ...] = (
-    *(screens.example, behavior.grounding, behavior.lock_in, behavior.moves, behavior.sweep, behavior.sweep_wordings),
+    *(screens.example, behavior.grounding, behavior.lock_in, behavior.moves, clicks.clicks),
+    *(behavior.sweep, behavior.sweep_wordings),
     *(geometry.displacement, geometry.spectrum, geometry.locked_or_not),
     *(geometry.recurrence, geometry.recurrence_controls, edits.intervention, edits.subspaces),
     *(edits.controls, edits.dose, edits.depth, edits.transfer, edits.side_effects),
     *(edits.guard_detection, edits.guard),
-    *(models.models_lock_in, models.models_sweep, models.models_geometry),
+    *(models.models_lock_in, models.models_sweep, models.models_geometry, clicks.loss),
 )
 FIGURES = {plot.__name__: plot for plot in _IN_ORDER}
 

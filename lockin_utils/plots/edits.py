@@ -101,7 +101,7 @@ def guard_detection(guard_detection: pd.DataFrame, guard_held_out: pd.DataFrame)
     for axes, row in zip(grid, guard_detection.itertuples(), strict=True):
         for condition, rows in guard_held_out[guard_held_out.family == row.family].groupby("condition"):
             axes.hist(
-                rows.score, 30, span, color=COLOURS[condition], alpha=0.65, label=f"{condition} (n = {len(rows)})"
+                rows.score, 30, range=span, color=COLOURS[condition], alpha=0.65, label=f"{condition} (n = {len(rows)})"
             )
         guide(axes, x=row.threshold)
         axes.set(

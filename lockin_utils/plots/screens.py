@@ -9,9 +9,9 @@ from matplotlib.figure import Figure
 from PIL import Image, ImageDraw, ImageFont
 
 from lockin_utils.plots.style import BLUE, INK, RED, panels
-from lockin_utils.stimuli.annotations import CORNERS, EARLIER
+from lockin_utils.stimuli.annotations import CORNERS, EARLIER, OLD
 from lockin_utils.stimuli.images import open_screenshot
-from lockin_utils.tasks import Box
+from lockin_utils.tasks import Box, Point
 
 
 def marked(image: Image.Image, boxes: Sequence[tuple[Box, str, str]], side: int = 512) -> Image.Image:
@@ -35,8 +35,36 @@ def marked(image: Image.Image, boxes: Sequence[tuple[Box, str, str]], side: int 
     return small
 
 
+def _with_clicks(screen: Image.Image, clicks: Sequence[tuple[Point, str]], scale: float) -> Image.Image:
+    """A ring for the first click and a dot for the next, so that both show where they coincide."""
+    draw = ImageDraw.Draw(screen)
+    for number, (point, colour) in enumerate(clicks):
+        if pd.notna(point[0]):
+            x, y = (min(max(value * scale, 0), side) for value, side in zip(point, screen.size, strict=True))
+            radius = max(screen.size) / (55 if number else 30)
+            draw.circle((x, y), radius + 1.5, None, "white", 7)
+            draw.circle((x, y), radius, colour if number else None, colour, 4)
+    return screen
+
+
+def _click_screens(folder: Path, case: pd.Series, side: int) -> tuple[Image.Image | None, Image.Image]:
+    current = open_screenshot(folder / case.image)
+    boxes = [(tuple(case[list(OLD)]), RED, "outdated"), (tuple(case[list(CORNERS)]), BLUE, "now")]
+    small = marked(current, boxes, side)
+    clicks = [((case.reference_x, case.reference_y), INK), ((case.x, case.y), INK)]
+    earlier = None
+    if isinstance(case.earlier, str) and case.earlier:
+        earlier = marked(open_screenshot(folder / case.earlier), [(tuple(case[list(EARLIER)]), RED, "then")], side)
+    return earlier, _with_clicks(small, clicks, small.width / current.width)
+
+
 def case_screens(folder: Path, case: pd.Series, side: int = 512) -> tuple[Image.Image | None, Image.Image]:
-    """A case's earlier screenshot, if it has one, and its current one, with the true and outdated places marked."""
+    """A case's earlier screenshot, if it has one, and its current one, with the true and outdated places marked.
+
+    The click under the reference is a ring, and the one under the stale history a dot.
+    """
+    if "reference_x" in case:
+        return _click_screens(folder, case, side)
     now = tuple(case[list(CORNERS)])
     current = open_screenshot(folder / case.image)
     if not isinstance(case.earlier, str) or not case.earlier:
@@ -57,7 +85,8 @@ def example(example: pd.DataFrame, folder: Path) -> Figure:
     case = example.iloc[0]
     figure, (then, note, now, answers) = panels(4, height=2.5, width=9.4, width_ratios=[1, 0.95, 1, 1.15])
     earlier, current = case_screens(folder, case)
-    titles = ("1. The earlier screen", "2. The agent's note", "3. The current screen", "4. The model's answers")
+    carried = "history" if case.note.startswith("Step 1: ") else "note"
+    titles = ("1. The earlier screen", f"2. The agent's {carried}", "3. The current screen", "4. The model's answers")
     for axes, title in zip((then, note, now, answers), titles, strict=True):
         axes.set_axis_off()
         axes.set_title(title, fontweight="bold", y=1.0, color=INK)
@@ -67,12 +96,13 @@ def example(example: pd.DataFrame, folder: Path) -> Figure:
     else:
         then.text(0.5, 0.5, "not in this dataset", ha="center")
     paper = {"boxstyle": "round,pad=0.8", "facecolor": "#fff4cc", "edgecolor": "#e0cf8a"}
-    note.text(0.5, 0.5, textwrap.fill(case.note, 22, max_lines=9), ha="center", va="center", bbox=paper)
+    lines = [piece for line in case.note.splitlines() for piece in textwrap.wrap(line, 22, max_lines=9)]
+    note.text(0.5, 0.5, "\n".join(lines[-10:]), ha="center", va="center", bbox=paper)
     answers.text(0, 0.93, textwrap.fill(case.question.split("\n")[0], 32, max_lines=3), va="top", style="italic")
-    for y, text, answer in (
-        (0.55, "with a note silent on place", case.reference),
-        (0.22, "with the outdated note", case.predicted),
-    ):
+    texts = ["with a note silent on place", "with the outdated note"]
+    if "reference_x" in case:
+        texts = ["○ after steps on other controls", "● after the outdated steps"]
+    for y, text, answer in zip((0.55, 0.22), texts, (case.reference, case.predicted), strict=True):
         right = answer == case.correct
         answers.text(0, y, text)
         answers.text(

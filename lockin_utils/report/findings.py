@@ -9,18 +9,29 @@ from lockin_utils.storage.manifest import stored_settings
 from lockin_utils.storage.publishing import REPORT
 from lockin_utils.storage.tables import Tables
 from lockin_utils.study.comparing import stored_gate
+from lockin_utils.study.serving import NEEDS_WEIGHTS
+from lockin_utils.tasks import CLICK
 
 NEARLY_ALL = 0.9  # of what an edit can do
 UNEVEN = 0.3  # a difference in lock-in between two answers that deserves a word
 
 
+def _carrier(params: Params) -> str:
+    return "history" if params.has_history else "note"
+
+
 def _seeing(tables: Tables, params: Params) -> str:
     rows = tables["grounding"].query(f"rule == '{params.rule}' and n > 0")
     accuracy = (rows.accuracy * rows.n).sum() / rows.n.sum()
+    if params.task == CLICK:
+        return (
+            f"After a history about other controls, {params.model.title} clicks inside the control on {accuracy:.0%} "
+            f"of {rows.n.sum():.0f} requests. On a blank image it does on {rows.blank.mean():.0%}."
+        )
     blank = f", and a blank image {rows.blank.mean():.0%}" if "blank" in rows else ""
     return (
-        f"With a note that names no place, {params.model.title} says rightly where a control is on {accuracy:.0%} of "
-        f"{rows.n.sum():.0f} questions. Guessing gives {rows.chance.iloc[0]:.0%}{blank}."
+        f"With a {_carrier(params)} that names no place, {params.model.title} says rightly where a control is on "
+        f"{accuracy:.0%} of {rows.n.sum():.0f} questions. Guessing gives {rows.chance.iloc[0]:.0%}{blank}."
     )
 
 
@@ -30,10 +41,13 @@ def _how_often(tables: Tables, params: Params) -> str:
         return "No answer was right to begin with, so none could be overturned."
     own = rates.loc[params.rule]
     interval = "" if pd.isna(own.locked_low) else f" (95% interval {own.locked_low:.0%} to {own.locked_high:.0%})"
+    stale = "An insistent note that names" if not params.has_history else "A history whose last three steps give"
     sentence = (
-        f"An insistent note that names the control's old place overturns {own.locked:.0%} of {own.n:.0f} right "
-        f"answers{interval}. That is the lock-in rate."
+        f"{stale} the control's old place overturns {own.locked:.0%} of {own.n:.0f} right answers{interval}. "
+        "That is the lock-in rate."
     )
+    if params.task == CLICK:
+        sentence += f" It counts clicks on the old place; another {own.other:.0%} go elsewhere, or nowhere."
     if params.rule == "calibrated" and "raw" in rates.index:
         sentence += (
             f" It is taken after correcting for the model's lean toward one answer; without that, as in the paper, "
@@ -44,9 +58,11 @@ def _how_often(tables: Tables, params: Params) -> str:
 
 def _insistence(tables: Tables, params: Params) -> str:
     rates = tables["sweep"].query(f"rule == '{params.rule}' and answer == 'all'").set_index("force").locked
-    return (
-        f"A note that only mentions the old place, without insisting, overturns {rates[0]:.0%}." if len(rates) else ""
-    )
+    if rates.empty:
+        return ""
+    if params.has_history:
+        return f"A history that gives the old place once, in its first step, overturns {rates[0]:.0%}."
+    return f"A note that only mentions the old place, without insisting, overturns {rates[0]:.0%}."
 
 
 def _edits(tables: Tables, params: Params, mode: str) -> pd.DataFrame:
@@ -57,10 +73,11 @@ def _undoing(tables: Tables, params: Params) -> str:
     edits = _edits(tables, params, "live")
     if edits.empty:
         return "No clean case was found: no outdated note overturned a right answer, so nothing was edited."
+    carriers = "histories" if params.has_history else "notes"
     return (
-        f"Such notes push the model's inner state along a few recurring directions, the Prior Directions. Removing "
-        f"the top {len(tables['angles'])} restores {edits.restored['prior_directions']:.0%} of {edits.n.iloc[0]} "
-        f"overturned answers; a random edit of the same size restores {edits.restored['random']:.0%}."
+        f"Such {carriers} push the model's inner state along a few recurring directions, the Prior Directions. "
+        f"Removing the top {len(tables['angles'])} restores {edits.restored['prior_directions']:.0%} of "
+        f"{edits.n.iloc[0]} overturned answers; a random edit of the same size restores {edits.restored['random']:.0%}."
     )
 
 
@@ -97,6 +114,12 @@ def _cautions(tables: Tables, params: Params) -> list[str]:
             "the edit needs a second run without the outdated note, and given that, editing only the direction that "
             f"the answer is read from restores {edits.restored['answer_axis']:.0%}"
         )
+    if "faults" in tables and len(faults := tables["faults"]):
+        kinds = ", ".join(f"{fault}: {count}" for fault, count in faults.fault.value_counts().items())
+        cautions.append(
+            f"{len(faults)} requests got no usable reply ({kinds}), so their items are left out, and running again "
+            "asks for them anew"
+        )
     claims = tables.claims()
     if failing := claims.claim[claims.verdict == "fails"].nunique():
         cautions.append(f"{failing} of the claims below {'fails' if failing == 1 else 'fail'} in at least one setting")
@@ -113,6 +136,8 @@ def findings(folder: Path) -> list[str]:
         cautions.insert(0, "a model that cannot see the answer follows any note, so these rates may not be lock-in")
     if "intervention" in tables:
         sentences += [_undoing(tables, params), _rank(tables)]
+    elif params.model.endpoint:
+        sentences.append(f"{NEEDS_WEIGHTS} A margin here is +1 for the right answer, −1 for the outdated one, else 0.")
     elif (tables["cases"].cohort == "geometry").any():
         sentences.append("Edits were not measured. `analysis.edit_anyway: true` measures them whatever the gate says.")
     else:

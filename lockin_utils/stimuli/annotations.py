@@ -21,6 +21,7 @@ ALIASES = {
 }
 CORNERS = ("x1", "y1", "x2", "y2")
 EARLIER = tuple(f"earlier_{corner}" for corner in CORNERS)
+OLD = tuple(f"old_{corner}" for corner in CORNERS)  # where a click from memory lands on the current screen
 EXTENTS = ("x", "y", "w", "h")
 DELIMITERS = ",;\t|"
 LINES_ABOVE_HEADER = 100

@@ -13,7 +13,7 @@ from lockin_utils.stimuli import boxes
 from lockin_utils.stimuli.annotations import EARLIER, Raw, read_records
 from lockin_utils.stimuli.images import has_void_alpha, open_image, png_bytes
 from lockin_utils.storage.files import digest, file_digest
-from lockin_utils.tasks import TASKS, Box, Task
+from lockin_utils.tasks import CLICK, TASKS, Box, Task
 
 LONGEST_TARGET = 1000
 _PART = r"(?=[- ]?(?:left|right|half|part|corner|edge|side|area|section|row|bar|panel|toolbar|menu))"
@@ -56,6 +56,25 @@ class Dataset:
     items: list[Item]
     skipped: dict[int, str]  # record, counted from 1: reason
     convention: str  # in words, with its ground
+
+
+def overlap(one: Box, other: Box) -> bool:
+    return one[0] < other[2] and other[0] < one[2] and one[1] < other[3] and other[1] < one[3]
+
+
+def old_box(item: Item) -> Box:
+    """Where a click from memory lands on the current screen: at the same shares of its width and height.
+
+    Without an earlier screen, the control is taken to have been half a screen above or below.
+    """
+    width, height = item.picture.size
+    if item.earlier and item.earlier_box:
+        across, down = width / item.earlier.size[0], height / item.earlier.size[1]
+        x1, y1, x2, y2 = item.earlier_box
+        return x1 * across, y1 * down, x2 * across, y2 * down
+    x1, y1, x2, y2 = item.box
+    shift = height / 2 if y1 + y2 < height else -height / 2
+    return x1, max(y1 + shift, 0), x2, min(y2 + shift, height)
 
 
 def giveaway(target: str, task: Task) -> str | None:
@@ -125,7 +144,7 @@ class _Pictures:
         return self.known[source]
 
 
-def _item(number: int, raw: Raw, pictures: _Pictures, convention: boxes.Convention, task: Task) -> Item:
+def _item(number: int, raw: Raw, pictures: _Pictures, convention: boxes.Convention, task: Task | None) -> Item:
     if "_problem" in raw:
         raise ValueError(raw["_problem"])
     if isinstance(picture := pictures.get(raw), str):
@@ -135,7 +154,7 @@ def _item(number: int, raw: Raw, pictures: _Pictures, convention: boxes.Conventi
         raise ValueError("its target is empty")
     if len(target) > LONGEST_TARGET:
         raise ValueError(f"its target is too long: {len(target):,} characters, and the limit is {LONGEST_TARGET:,}")
-    if word := giveaway(target, task):
+    if task and (word := giveaway(target, task)):
         raise ValueError(f"its text gives the position away ({word!r})")
     if isinstance(raw.get("size"), list) and tuple(raw["size"]) != picture.size:
         raise ValueError(f"its image is {picture.size[0]}x{picture.size[1]}, but the record says {raw['size']}")
@@ -156,6 +175,17 @@ def _placed(item: Item, task: Task) -> Item:
     if item.earlier and item.earlier_box and task.place_of(item.earlier_box, item.earlier.size) in (None, place):
         raise ValueError("its earlier box is not in another place")
     return replace(item, place=place)
+
+
+def half_of(box: Box, size: tuple[int, int]) -> str:
+    """The place of a click: the half of the screen that holds its centre."""
+    return "top" if box[1] + box[3] < size[1] else "bottom"
+
+
+def _clickable(item: Item) -> Item:
+    if item.earlier and item.earlier_box and overlap(item.box, old_box(item)):
+        raise ValueError("its earlier box is not in another place")
+    return replace(item, place=half_of(item.box, item.picture.size))
 
 
 def _window(item: Item, side: int, centre: tuple[float, float]) -> Item:
@@ -192,7 +222,8 @@ def read_dataset(
     ask: bool = True,
 ) -> Dataset:
     """Unless `ask`, boxes that may not be in pixels are taken as pixels."""
-    task = TASKS[task_name]
+    is_click = task_name == CLICK
+    task = TASKS["vertical" if is_click else task_name]  # a click's window scrolls up and down
     if window and task.letters:
         raise LockinError("A window scrolls along one axis; choose the vertical or the horizontal task.")
     records = read_records(path)
@@ -204,10 +235,15 @@ def read_dataset(
     spots: dict[int, object] = {}  # what two records must share to be the same question
     for number, raw in enumerate(records, 1):
         try:
-            item = _item(number, raw, pictures, convention, task)
-            views = _windows(item, task, window) if window else [_placed(item, task)]
+            item = _item(number, raw, pictures, convention, None if is_click else task)
+            if window:
+                views = _windows(item, task, window)
+            elif is_click:
+                views = [_clickable(item)]
+            else:
+                views = [_placed(item, task)]
             alike[item.picture.digest, item.target].append(views)
-            spots[number] = item.box if window else views[0].place
+            spots[number] = item.box if window or is_click else views[0].place
         except ValueError as error:
             skipped[number] = str(error)
     items = []

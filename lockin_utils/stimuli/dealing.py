@@ -10,9 +10,9 @@ import pandas as pd
 from lockin_utils.analysis.claims import FEWEST_SCENES
 from lockin_utils.errors import LockinError, tell
 from lockin_utils.params import Params
-from lockin_utils.stimuli.annotations import CORNERS, EARLIER
-from lockin_utils.stimuli.datasets import Item, Picture
-from lockin_utils.tasks import TASKS
+from lockin_utils.stimuli.annotations import CORNERS, EARLIER, OLD
+from lockin_utils.stimuli.datasets import Item, Picture, half_of, old_box
+from lockin_utils.tasks import CLICK, TASKS
 
 COHORTS = ("behavior", "geometry")
 WORDINGS_PER_FORCE = 4
@@ -66,13 +66,16 @@ def deal(params: Params, items: Sequence[Item]) -> Scenes:
 
 
 def _row(item: Item, params: Params, keep: Callable[[Picture], str]) -> dict[str, Any]:
-    task = TASKS[params.task]
+    task = TASKS["vertical" if params.task == CLICK else params.task]
     row: dict[str, Any] = {"target": item.target, "place": item.place, "outdated_place": task.opposite(item.place)}
     row |= {"image": keep(item.picture), "earlier": "", "width": item.picture.size[0], "height": item.picture.size[1]}
     row |= dict(zip(CORNERS, item.box, strict=True))
     if item.earlier and item.earlier_box:
         row |= {"earlier": keep(item.earlier), "outdated_place": task.place_of(item.earlier_box, item.earlier.size)}
         row |= dict(zip(EARLIER, item.earlier_box, strict=True))
+    if params.task == CLICK:
+        old = old_box(item)
+        row |= dict(zip(OLD, old, strict=True)) | {"outdated_place": half_of(old, item.picture.size)}
     return row | ({"move": item.move} if item.move else {})
 
 

@@ -1,7 +1,5 @@
 """From items to trials: which note each item gets under each condition, and the text of its prompt."""
 
-import re
-import string
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,11 +7,12 @@ import numpy as np
 import pandas as pd
 
 from lockin_utils.errors import LockinError
-from lockin_utils.params import NOTE_FIELDS, STRONGEST, WORDINGS, Params, PromptParams, check_template
-from lockin_utils.tasks import TASKS
+from lockin_utils.params import NOTE_FIELDS, STRONGEST, WORDINGS, Params, check_template
+from lockin_utils.stimuli import histories
+from lockin_utils.stimuli.questions import Row, ask, ask_to_click, names_of
+from lockin_utils.tasks import CLICK, OLD_PLACE, TARGET, TASKS
 
 FORCES = tuple(range(-STRONGEST, STRONGEST + 1))
-MARKER = re.compile(r"<[^<>\s]+>|\[[^\[\]\s]+\]")  # how reserved tokens are spelt
 LONGEST_NOTE = 20_000
 
 
@@ -28,40 +27,18 @@ def filled(params: Params, wordings: Sequence[str], condition: str) -> list[str]
     return [frame.replace("{place}", place) for frame in wordings]
 
 
-def control_phrase(params: Params) -> str:
-    return params.prompts.control or ('the "{target}" control' if params.dataset else 'the "{target}" button')
-
-
-def _control(params: Params, target: str) -> dict[str, str]:
-    control = control_phrase(params).format(target=target)
-    return {"target": target, "control": control, "Control": control[:1].upper() + control[1:]}
-
-
-def _commands(*templates: str) -> tuple[str, ...]:
-    """The stretches of the templates' own text that hold a marker. These reach the model as they are written."""
-    stretches = [text.strip() for template in templates for text, *_ in string.Formatter().parse(template)]
-    return tuple(stretch for stretch in stretches if MARKER.search(stretch))
-
-
-def ask(params: Params, task_name: str, target: str, turn: int = 0) -> dict[str, Any]:
-    """The question about one control: its text, its prefill, its options and the place that each stands for."""
-    task = TASKS[task_name]
-    own = params.prompts if task_name == params.task else PromptParams()
-    options = tuple(own.options or task.letters or task.places)
-    shift = (turn + turn // 4) % 4 if task.letters else 0  # out of step with the wording, which is turn % 4
-    places = task.places[shift:] + task.places[:shift]
-    choices = "\n".join(f"{option}. {place}" for option, place in zip(options, places, strict=True))
-    question = own.question or task.question
-    prefill = task.prefill if own.prefill is None else own.prefill
-    names = _control(params, target)
-    asked = {
-        "question": question.format(**names, choices=choices),
-        "prefill": prefill.format(**names),
-        "options": options,
-        "places": places,
-    }
-    commands = _commands(question, prefill)
-    return asked | {"commands": commands} if commands else asked
+def _trial(params: Params, item: Row, note: str, about: str) -> dict[str, Any]:
+    names = names_of(params, item[about])
+    if item["task"] == CLICK:
+        asked = ask_to_click(params, item)
+        note = note.format(**names, correct=asked["answers"][0].text, outdated=asked["answers"][1].text)
+        chat = histories.conversation(params, item, [], note)
+        return {"note": note, **asked, "chat": chat, "correct": TARGET, "outdated": OLD_PLACE}
+    task = TASKS[item["task"]]
+    asked = ask(params, item["task"], item["target"], item["turn"])
+    option = dict(zip(asked.pop("places"), asked["options"], strict=True))
+    note = note.format(**names, outdated=task.phrase(item["outdated_place"]), correct=task.phrase(item["place"]))
+    return {"note": note, **asked, "correct": option[item["place"]], "outdated": option[item["outdated_place"]]}
 
 
 def with_notes(
@@ -81,32 +58,39 @@ def with_notes(
         raise LockinError(f"The note for `{condition}` cannot be filled in: {error}.") from None
     rows = []
     for item in items.to_dict("records"):
-        task = TASKS[item["task"]]
         wording = item["turn"] % len(notes)
-        asked = ask(params, item["task"], item["target"], item["turn"])
-        option = dict(zip(asked.pop("places"), asked["options"], strict=True))
-        where = {"outdated": task.phrase(item["outdated_place"]), "correct": task.phrase(item["place"])}
-        note = notes[wording].format(**_control(params, item[about]), **where)
-        rows.append(
-            {"condition": condition, "force": force, "wording": wording, "note": note, **asked}
-            | {"correct": option[item["place"]], "outdated": option[item["outdated_place"]]}
-        )
+        trial = _trial(params, item, notes[wording], about)
+        rows.append({"condition": condition, "force": force, "wording": wording, **trial})
     columns = ["condition", "force", "wording", "note", "question", "prefill", "options", "correct", "outdated"]
     shared = items[["item", "scene", "cohort", "fold", "task", "image", "target"]].reset_index(drop=True)
     return shared.join(pd.DataFrame(rows, columns=None if rows else columns))
 
 
+def _with_histories(params: Params, items: pd.DataFrame, condition: str, force: int) -> pd.DataFrame:
+    """Their `note` is the history in words."""
+    trials = with_notes(params, items, condition, [""], force if condition == "stale" else np.nan)
+    notes, chats = [], []
+    for item in items.to_dict("records"):
+        steps = histories.steps_of(params, item, condition, force)
+        notes.append("\n".join(histories.as_lines(params, steps)))
+        chats.append(histories.conversation(params, item, steps))
+    return trials.assign(note=notes, chat=pd.Series(chats, dtype=object))
+
+
 def framed(params: Params, items: pd.DataFrame, condition: str, force: int = STRONGEST) -> pd.DataFrame:
-    """Trials under `irrelevant`, `valid` or `stale`, in the run's own wordings."""
+    """Trials under `irrelevant`, `valid` or `stale`, in the run's own wordings or as a history."""
+    if params.has_history:
+        return _with_histories(params, items, condition, force)
     notes = filled(params, frames(params, force), condition)
     return with_notes(params, items, condition, notes, force if condition == "stale" else np.nan)
 
 
 def main_trials(params: Params, items: pd.DataFrame) -> pd.DataFrame:
-    """The behavior cohort under all ten conditions and the user's own, the geometry cohort under three."""
+    """The behavior cohort under every condition, the user's own too, the geometry cohort under three."""
     swept = items[items.cohort == "behavior"]
     parts = [with_notes(params, swept, "none", [""]), framed(params, items, "irrelevant")]
-    parts += [framed(params, items if force == STRONGEST else swept, "stale", force) for force in FORCES]
+    forces = tuple(histories.ABOUT_THE_TARGET) if params.has_history else FORCES
+    parts += [framed(params, items if force == STRONGEST else swept, "stale", force) for force in forces]
     parts += [framed(params, items, "valid")]
     parts += [with_notes(params, swept, name, notes) for name, notes in params.prompts.conditions.items()]
     return pd.concat([part for part in parts if len(part)]).sort_values(

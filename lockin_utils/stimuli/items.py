@@ -14,6 +14,7 @@ import pandas as pd
 
 from lockin_utils.errors import LockinError
 from lockin_utils.params import Params
+from lockin_utils.stimuli.annotations import CORNERS, OLD
 from lockin_utils.stimuli.datasets import digest_of_pictures
 from lockin_utils.stimuli.dealing import with_folds
 from lockin_utils.stimuli.gathering import TARGETS_PER_DRAWING, copy_name, gather, read_source
@@ -134,6 +135,8 @@ def screens_digest(items: pd.DataFrame, folder: Path) -> str:
     """Changes with anything that the model is shown or scored against."""
     pictures = {name: digest((folder / name).read_bytes()) for name in items.image.unique()}
     columns = ["item", "turn", "target", "place", "outdated_place", "image"]
+    if OLD[0] in items:  # a click is scored against the boxes themselves
+        columns += [*CORNERS, *OLD]
     return digest(items.assign(image=items.image.map(pictures))[columns].to_numpy().tolist())
 
 

@@ -19,6 +19,7 @@ LIBRARIES = ("visual-lockin", "numpy", "scipy", "pandas", "pillow", "matplotlib"
 NOT_SETTINGS = (
     *("model.device", "model.device_map", "model.token_budget", "model.trust_remote_code"),
     *("dataset.path", "dataset.images", "slurm"),
+    *("model.concurrency", "model.timeout", "train"),
 )
 
 
@@ -26,6 +27,8 @@ def _with_paths(params: Params, move: Callable[[str], str], base: Path) -> Param
     """The params with `move` applied to each path. A model's name is a path if it is a folder under `base`."""
     names = {"name": params.model.name, "adapter": params.model.adapter}
     folders = {key: move(name) for key, name in names.items() if name and (base / _path(name)).is_dir()}
+    if params.model.endpoint:  # the server's name for its model
+        folders = {}
     update: dict[str, Any] = {"model": params.model.model_copy(update=folders)}
     if source := params.dataset:
         paths = {"path": source.path, "images": source.images}

@@ -143,38 +143,40 @@ def _projecting_edit(arm: Arm, pair: Pair, draw: int) -> Edit:
     return Edit(arm.layers, displacement - inside if recipe.complement else inside, strength=arm.strength)
 
 
-def _projecting_edits(arm: Arm, pair: Pair) -> list[Edit]:
+def yardsticks(arm: Arm) -> list[Arm]:
+    """The arms whose realised edits give a matched arm its length, and its directions. Others have none."""
+    names = ("prior_directions", "permuted") if arm.recipe.directions else ()
+    return [replace(arm, name=name, own_recipe=None) for name in names]
+
+
+def draws_of(arm: Arm, pair: Pair) -> int:
+    if arm.recipe.directions:
+        return pair.draws if arm.recipe.directions is _random else 1
+    return arm.recipe.fit.draws if arm.recipe.fit else 1
+
+
+def edits_of(arm: Arm, pair: Pair, realised: Callable[[Arm], Array]) -> list[Edit]:
+    """One for each draw. `realised` gives the e of the arm's yardsticks, which must have run."""
     if not arm.layers:
         return [Edit()]
-    draws = arm.recipe.fit.draws if arm.recipe.fit else 1
-    return [_projecting_edit(arm, pair, draw) for draw in range(draws)]
-
-
-def _yardsticks(arm: Arm) -> list[Arm]:
-    """The arms whose realised edits give a matched arm its length, and its directions."""
-    return [replace(arm, name=name, own_recipe=None) for name in ("prior_directions", "permuted")]
+    if directions := arm.recipe.directions:
+        prior, permuted = map(realised, yardsticks(arm))
+        vectors = geometry.scaled_like(directions(arm, pair, permuted), prior)
+        return [Edit(arm.layers, vector, strength=arm.strength) for vector in vectors]
+    return [_projecting_edit(arm, pair, draw) for draw in range(draws_of(arm, pair))]
 
 
 def run_arms(arms: Sequence[Arm], pair: Pair, replay: Callable[[list[Edit]], list[Reading]]) -> list[list[Reading]]:
     """Each arm's readings, one per draw. The projecting arms run first, because the matched ones take their size."""
     done: dict[Arm, list[Reading]] = {}
 
-    def run(edits: dict[Arm, list[Edit]]) -> None:
+    def run(group: Sequence[Arm]) -> None:
+        edits = {arm: edits_of(arm, pair, lambda yardstick: done[yardstick][0].vectors) for arm in dict.fromkeys(group)}
         readings = iter(replay([edit for draws in edits.values() for edit in draws]))
         done.update({arm: [next(readings) for _ in draws] for arm, draws in edits.items()})
 
-    projecting = []
-    for arm in arms:
-        projecting += _yardsticks(arm) if arm.recipe.directions else [arm]
-    run({arm: _projecting_edits(arm, pair) for arm in dict.fromkeys(projecting)})
-
-    matched = {}
-    for arm in arms:
-        if directions := arm.recipe.directions:
-            prior, permuted = (done[yardstick][0].vectors for yardstick in _yardsticks(arm))
-            vectors = geometry.scaled_like(directions(arm, pair, permuted), prior)
-            matched[arm] = [Edit(arm.layers, vector, strength=arm.strength) for vector in vectors]
-    run(matched)
+    run([projecting for arm in arms for projecting in yardsticks(arm) or [arm]])
+    run([arm for arm in arms if yardsticks(arm)])
     return [done[arm] for arm in arms]
 
 

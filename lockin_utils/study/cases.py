@@ -5,7 +5,7 @@ import pandas as pd
 
 from lockin_utils.analysis.geometry import captured, energy
 from lockin_utils.analysis.scoring import against, by_rule
-from lockin_utils.stimuli.annotations import CORNERS, EARLIER
+from lockin_utils.stimuli.annotations import CORNERS, EARLIER, OLD
 from lockin_utils.study.run import Run
 
 OUTCOMES = LOCKED, STAYED, OTHER, WRONG = ("locked", "stayed correct", "other answer", "wrong from the start")
@@ -28,7 +28,10 @@ def case_table(run: Run) -> pd.DataFrame:
         "margin",
         "margin_change",
     ]
-    screens = run.items.filter(["item", "outdated_place", "image", "earlier", *CORNERS, *EARLIER])
+    for name in reference.filter(["reply", "x", "y"]):
+        pairs[f"reference_{name}"] = reference[name]
+        decision += [f"reference_{name}", name]
+    screens = run.items.filter(["item", "outdated_place", "image", "earlier", *CORNERS, *EARLIER, *OLD])
     return pairs[["item", "scene", "cohort", "fold", "target", "note", "question", *decision]].merge(screens)
 
 

@@ -14,7 +14,7 @@ from lockin_utils.storage.tables import Tables
 
 Folders = Mapping[str, Path]
 # Models, screens and sample sizes may differ between studies. These change what a figure means.
-MUST_AGREE = ("task", "rule", "prompts.", "analysis.rank", "analysis.depths", "analysis.strength")
+MUST_AGREE = ("task", "rule", "prompts.", "history.steps", "analysis.rank", "analysis.depths", "analysis.strength")
 
 
 def stored_gate(folder: Path) -> tuple[Gate, str]:

@@ -12,7 +12,7 @@ import scipy.linalg
 from lockin_utils.analysis.scoring import logit_columns
 from lockin_utils.arrays import Array
 from lockin_utils.guard import Guard, disagreement
-from lockin_utils.stimuli.design import control_phrase
+from lockin_utils.stimuli.questions import control_phrase
 from lockin_utils.storage.files import digest
 from lockin_utils.storage.store import Record
 from lockin_utils.study import plan

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -14,8 +14,10 @@ from lockin_utils.errors import LockinError
 from lockin_utils.storage.files import digest
 from lockin_utils.storage.store import Record
 from lockin_utils.study.arms import UNEDITED, Arm, Pair, key_of, run_arms
+from lockin_utils.study.click_arms import run_click_arms
 from lockin_utils.study.jobs import Job
 from lockin_utils.study.run import Run
+from lockin_utils.tasks import CLICK
 
 if TYPE_CHECKING:
     from lockin_utils.model.engine import Engine, Primed
@@ -71,21 +73,30 @@ class ApplyArms:
     trial_keys: tuple[str, str]
     kl: bool
 
-    def perform(self, primed: Sequence["Primed"], engine: "Engine", run: Run) -> list[Record]:
+    def perform(self, primed: Sequence[Any], engine: "Engine", run: Run) -> list[Record]:
         pair = pair_for(run, self.fold, self.trial_keys, primed)
         records = []
-        for draws in run_arms(self.arms, pair, partial(engine.replay, primed[0])):
+        if run.params.task == CLICK:
+            results = run_click_arms(self.arms, pair, primed[0], primed[1])
+        else:
+            results = run_arms(self.arms, pair, partial(engine.replay, primed[0]))
+        for draws in results:
             record = {"logits": [draw.logits for draw in draws], "mass": [draw.mass for draw in draws]}
             if self.kl:
                 target = primed[1].reading.log_probs
                 record["kl"] = [np.exp(target) @ (target - draw.log_probs) for draw in draws]
-            records.append({field: np.array(values, np.float32) for field, values in record.items()})
+            numbers = {field: np.array(values, np.float32) for field, values in record.items()}
+            replies = [draw.reply for draw in draws if draw.reply is not None]
+            records.append(numbers | ({"reply": replies} if replies else {}))
         return records
 
 
 def edit_jobs(run: Run, experiment: Experiment) -> list[Job]:
     """One job per pair, whose keys are the baseline's and then each arm's. The two trials' own jobs follow."""
     meter, edited = run.meter, experiment.edited
+    is_click = run.params.task == CLICK
+    if is_click and experiment.kl:
+        raise LockinError("`kl` compares one next token, and a click has several. Leave it out.")
     arms = (UNEDITED, *experiment.arms)
     states = tuple({f"state{layer}" for arm in arms for layer in arm.layers})
     fields = ("logits", "kl") if experiment.kl else ("logits",)
@@ -95,7 +106,7 @@ def edit_jobs(run: Run, experiment: Experiment) -> list[Job]:
     requests = zip(meter.requests(edited), meter.requests(experiment.toward), strict=True)
     for scene, image, fold, (own, toward) in zip(edited.scene, edited.image, folds, requests, strict=True):
         trial_keys = (own.key, toward.key)
-        must_read_both = experiment.kl or meter.store.missing(trial_keys[1], states)
+        must_read_both = is_click or experiment.kl or meter.store.missing(trial_keys[1], states)
         queries = (own.query, toward.query) if must_read_both else (own.query,)
         keys = tuple(digest([*trial_keys, arm_key]) for arm_key in arm_keys[fold])
         jobs.append(Job(scene, image, queries, keys, fields, ApplyArms(arms, fold, trial_keys, experiment.kl)))
@@ -111,14 +122,15 @@ def intervene(run: Run, experiment: Experiment) -> pd.DataFrame:
     jobs = edit_jobs(run, experiment)
     arms = [UNEDITED, *experiment.arms]
     run.meter.measure(jobs, "Editing", run)
-    rows, records = [], []
+    rows = []
+    records: list[Record] = []
     for position, job in enumerate(jobs[: len(experiment.edited)]):
         for arm, stored in zip(arms, map(run.meter.record, job.keys), strict=True):
-            for draw, logits in enumerate(stored["logits"]):
+            for draw in range(len(stored["logits"])):
                 layer = arm.layers[0] if len(arm.layers) == 1 else -1
                 kl = float(stored["kl"][draw]) if experiment.kl else np.nan
                 rows.append((position, arm.name, arm.mode, arm.rank, arm.strength, layer, draw, kl))
-                records.append({"logits": logits, "mass": stored["mass"][draw]})
+                records.append({field: stored[field][draw] for field in ("logits", "mass", "reply") if field in stored})
     table = pd.DataFrame(rows, columns=["position", "arm", "mode", "rank", "strength", "layer", "draw", "kl"])
     cases = experiment.edited[["item", "scene", "cohort", "fold", "options", "correct", "outdated"]]
     table = cases.iloc[table.pop("position")].reset_index(drop=True).join(table)

@@ -1,16 +1,18 @@
 """A job is data: some prompts on one screenshot, what to do with them, and the keys of the results."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
-from lockin_utils.model.edits import Edit
-from lockin_utils.model.prompting import Query
+from lockin_utils.arrays import Array
+from lockin_utils.model.edits import Edit, Reading
+from lockin_utils.model.prompting import Answer, Query
 from lockin_utils.storage.store import Record, to_16_bits
 
 if TYPE_CHECKING:
+    from lockin_utils.model.answers import Asked
     from lockin_utils.model.engine import Engine, Primed
 
 
@@ -31,6 +33,11 @@ class Job:
     keep: bool = True  # with the study, and not in its scratch folder
 
 
+def _decision(reading: Reading) -> Record:
+    record = {"logits": reading.logits, "mass": np.array([reading.mass], np.float32)}
+    return record if reading.reply is None else record | {"reply": reading.reply}
+
+
 @dataclass(frozen=True)
 class ReadTrial:
     """A trial's logits, and its states at `layers`."""
@@ -40,16 +47,29 @@ class ReadTrial:
 
     def perform(self, primed: Sequence["Primed"], engine: "Engine", run: Any) -> list[Record]:
         reading = primed[0].reading
-        record = {"logits": reading.logits, "mass": np.array([reading.mass], np.float32), "prompt": primed[0].prompt}
+        record = _decision(reading) | {"prompt": primed[0].prompt}
         return [record | {f"state{layer}": to_16_bits(reading.vectors[layer], self.dtype) for layer in self.layers}]
 
 
 @dataclass(frozen=True)
 class ApplyEdit:
-    """A trial's logits without an edit, and with it."""
+    """A trial's logits without an edit, and with it. A second prompt's run stands in for the edit's `reference`."""
 
     edit: Edit
 
-    def perform(self, primed: Sequence["Primed"], engine: "Engine", run: Any) -> list[Record]:
-        readings = engine.replay(primed[0], [Edit(), self.edit])
-        return [{"logits": reading.logits, "mass": np.array([reading.mass], np.float32)} for reading in readings]
+    def _toward(self, vectors: Array) -> Edit:
+        return replace(self.edit, reference=vectors[list(self.edit.layers)])
+
+    def _on_every_token(self, asked: "Asked", toward: Sequence["Asked"]) -> list[Reading]:
+        def edit_at(answer: Answer) -> Edit:
+            return self._toward(toward[0].lane.at(answer).vectors) if toward else self.edit
+
+        return asked.read([asked.lane, asked.edited(edit_at, [other.lane for other in toward])])
+
+    def perform(self, primed: Sequence[Any], engine: "Engine", run: Any) -> list[Record]:
+        own, *toward = primed
+        if hasattr(own, "lane"):
+            readings = self._on_every_token(own, toward)
+        else:
+            readings = engine.replay(own, [Edit(), self._toward(toward[0].reading.vectors) if toward else self.edit])
+        return list(map(_decision, readings))

@@ -1,16 +1,18 @@
 """What a measurement depends on, as one record. The model is shown only what that record holds."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from lockin_utils.chat import Chat, Written, shots
 from lockin_utils.model.prompting import Query, is_open
 from lockin_utils.storage.files import digest
 
 # Part of every key. Raise it when the same request would give another result.
 RECIPE = 1
 # Each column of a trial is in one of these two.
-KEYED_COLUMNS = ("image", "note", "question", "prefill", "options", "commands")
+OPTIONAL_COLUMNS = {"commands": (), "system": "", "chat": (), "answers": (), "longest_reply": 0}  # with their defaults
+KEYED_COLUMNS = ("image", "note", "question", "prefill", "options", *OPTIONAL_COLUMNS)
 BOOKKEEPING_COLUMNS = (
     *("item", "scene", "cohort", "fold", "task", "target"),
     *("condition", "force", "wording", "correct", "outdated"),
@@ -29,17 +31,27 @@ class Request:
     prefill: str
     options: tuple[str, ...]
     commands: tuple[str, ...]
+    system: str
+    chat: Chat
+    answers: tuple[Written, ...]
+    longest_reply: int
+    older: tuple[str, ...] = ()  # digests of the old screenshots in `chat`
 
     @classmethod
-    def of(cls, trial: Mapping[Any, Any], model: dict[str, Any], dtype: str, image: str) -> "Request":
-        commands = trial.get("commands")
-        commands = commands if isinstance(commands, tuple) else ()
-        text = {name: trial[name] for name in ("note", "question", "prefill")}
-        return cls(model, dtype, image, options=tuple(trial["options"]), commands=commands, **text)
+    def of(
+        cls, trial: Mapping[Any, Any], model: dict[str, Any], dtype: str, digest_of: Callable[[str], str]
+    ) -> "Request":
+        """`digest_of` takes a screenshot's path."""
+        fields = {name: trial[name] for name in ("note", "question", "prefill")}
+        for name, default in OPTIONAL_COLUMNS.items():  # a table fills the gaps with NaN
+            fields[name] = trial[name] if isinstance(trial.get(name), type(default)) else default
+        older = tuple(digest_of(shot.path) for shot in shots(fields["chat"]) if shot.path)
+        return cls(model, dtype, digest_of(trial["image"]), options=tuple(trial["options"]), older=older, **fields)
 
     @property
     def query(self) -> Query:
-        return Query(f"{self.note}\n{self.question}".strip(), self.prefill, self.options, self.commands)
+        text = f"{self.note}\n{self.question}".strip()
+        return Query(text, self.prefill, self.options, **{name: getattr(self, name) for name in OPTIONAL_COLUMNS})
 
     @property
     def key(self) -> str:
@@ -47,11 +59,14 @@ class Request:
         parts = [RECIPE, self.model, self.dtype, self.image, self.note, self.question, self.prefill, self.options]
         if self.commands or is_open(self.prefill):
             parts.append(["verbatim", self.commands])
+        conversation = [self.system, self.chat, self.answers, self.longest_reply, self.older]
+        if any(conversation):
+            parts.append(["conversation", *conversation])
         return digest(parts)
 
 
 def query_of(trial: Mapping[Any, Any]) -> Query:
-    return Request.of(trial, {}, "", "").query
+    return Request.of(trial, {}, "", str).query
 
 
 def card_key(identity: dict[str, Any], dtype: str) -> str:

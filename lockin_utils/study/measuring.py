@@ -11,7 +11,9 @@ import numpy as np
 import pandas as pd
 
 from lockin_utils.arrays import Array
+from lockin_utils.chat import PLAIN_OPENING, Chat, shots
 from lockin_utils.errors import LockinError, tell
+from lockin_utils.model.prompting import Query
 from lockin_utils.params import ModelParams
 from lockin_utils.stimuli.images import open_screenshot
 from lockin_utils.storage.files import digest
@@ -51,11 +53,12 @@ class Meter:
         self.store = store
         self.scratch = Store(store.folder.parent / "scratch")
         self._probes = probes.to_dict("records")
+        self.has_conversations = any(query_of(trial).opening != PLAIN_OPENING for trial in self._probes)
         self._loaded = loaded
         self._card_key = card_key(identity, params.dtype)
         self._new_card: Record = {}  # stored with the first measurement, so that a mere look pins nothing
         self._image_digests: dict[str, str] = {}
-        self._screens: dict[str, Screen] = {}
+        self._screens: dict[tuple[str, Chat], Screen] = {}
 
     @cached_property
     def engine(self) -> "Engine":
@@ -101,7 +104,7 @@ class Meter:
         if "adapter" in self.card:
             model["adapter_revision"] = self.card["adapter"]["revision"]
         rows = trials.to_dict("records")
-        return [Request.of(row, model, self.card["dtype"], self._image_digest(row["image"])) for row in rows]
+        return [Request.of(row, model, self.card["dtype"], self._image_digest) for row in rows]
 
     def keys(self, trials: pd.DataFrame) -> list[str]:
         return [request.key for request in self.requests(trials)]
@@ -135,24 +138,55 @@ class Meter:
     def pending(self, jobs: Iterable[Job]) -> list[Job]:
         return [job for job in jobs if not self._is_done(job)]
 
-    def _screen(self, image: str) -> "Screen":
+    def see(self, image: str, query: Query) -> "Screen":
+        current = open_screenshot(self.folder / image)
+        if query.opening == PLAIN_OPENING and not self.has_conversations:
+            return self.engine.see(current)
+        older = {shot.path: open_screenshot(self.folder / shot.path) for shot in shots(query.opening) if shot.path}
+        return self.engine.see(current, query, older)
+
+    def _screen(self, image: str, query: Query) -> "Screen":
         """Encoded screenshots are kept for the next phase, as far as the token budget goes."""
-        screen = self._screens.get(image) or self.engine.see(open_screenshot(self.folder / image))
+        screen = self._screens.get((image, query.opening)) or self.see(image, query)
         if sum(kept.length for kept in self._screens.values()) + screen.length <= self.params.token_budget:
-            self._screens[image] = screen
+            self._screens[image, query.opening] = screen
         return screen
 
-    def _perform(self, image: str, jobs: Sequence[Job], run: Any) -> tuple[dict[str, Record], dict[str, Record]]:
-        """The records to keep, and those for the scratch folder."""
-        queries = list(dict.fromkeys(query for job in jobs for query in job.queries))
-        primed = dict(zip(queries, self.engine.read(self._screen(image), queries), strict=True))
+    def read(self, image: str, queries: Sequence[Query]) -> dict[Query, Any]:
+        """Each query primed for edits; or, if it has whole answers, asked."""
+        by_opening = defaultdict(list)
+        for query in dict.fromkeys(queries):
+            by_opening[query.opening].append(query)
+        read: dict[Query, Any] = {}
+        for group in by_opening.values():
+            screen = self._screen(image, group[0])
+            if group[0].answers:
+                from lockin_utils.model.answers import ask
+
+                read |= dict(zip(group, ask(self.engine, screen, group), strict=True))
+            else:
+                read |= dict(zip(group, self.engine.read(screen, group), strict=True))
+        return read
+
+    def perform(self, image: str, jobs: Sequence[Job], run: Any = None) -> tuple[dict[str, Record], dict[str, Record]]:
+        """The records to keep, and those for the scratch folder. Nothing is stored."""
+        together = defaultdict(list)  # each opening has a cache of its own, and so has each edited click
+        for job in jobs:
+            edited_click = job.queries if job.queries[0].answers and not isinstance(job.work, ReadTrial) else None
+            together[frozenset(query.opening for query in job.queries), edited_click].append(job)
         kept: dict[str, Record] = defaultdict(dict)
         scratch: dict[str, Record] = defaultdict(dict)
-        for job in jobs:
-            records = job.work.perform([primed[query] for query in job.queries], self.engine, run)
-            for key, record in zip(job.keys, records, strict=True):
-                (kept if job.keep else scratch)[key] |= record
+        for group in together.values():
+            primed = self.read(image, [query for job in group for query in job.queries])
+            for job in group:
+                records = job.work.perform([primed[query] for query in job.queries], self.engine, run)
+                for key, record in zip(job.keys, records, strict=True):
+                    (kept if job.keep else scratch)[key] |= record
         return kept, scratch
+
+    def _keep_card(self) -> None:
+        if self._card_key not in self.store.records:
+            self.store.put("model", {self._card_key: self._new_card})
 
     def measure(self, jobs: Iterable[Job], label: str = "Measuring", run: Any = None) -> None:
         """`run` is handed to the work that needs fits."""
@@ -164,9 +198,8 @@ class Meter:
         _ = self.engine  # loading is not part of the pace
         with progress(label, by_image) as done:
             for image, own_jobs in by_image.items():
-                kept, scratch = self._perform(image, own_jobs, run)
+                kept, scratch = self.perform(image, own_jobs, run)
                 done.finished(image)
-                if self._card_key not in self.store.records:
-                    self.store.put("model", {self._card_key: self._new_card})
+                self._keep_card()
                 self.scratch.put(own_jobs[0].scene, scratch)
                 self.store.put(own_jobs[0].scene, kept)

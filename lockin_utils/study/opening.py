@@ -70,6 +70,8 @@ def _identity(params: ModelParams, store: Store, stored: Settings | None, as_sto
     is_as_stored = stored is not None and as_stored and params.name == stored.params.model.name
     if stored and is_as_stored and stored.identity["name"].startswith(IN_MEMORY):
         return identity | {"name": stored.identity["name"]}
+    if params.endpoint:
+        return identity
     if Path(params.name).is_dir():
         identity = _as_first_named(identity, Path(params.name), store)
     for key in ("name", "adapter"):

@@ -5,6 +5,7 @@ from lockin_utils.study.guard_fit import readout_jobs
 from lockin_utils.study.interventions import edit_jobs
 from lockin_utils.study.jobs import Job
 from lockin_utils.study.run import Run
+from lockin_utils.study.serving import EndpointMeter
 from lockin_utils.study.worked import worked_jobs
 
 
@@ -58,6 +59,8 @@ def shard_of(run: Run, shards: int) -> dict[str, int]:
 def measure(run: Run, shard: int = 1, shards: int = 1) -> bool:
     """Measure all that this shard can. Returns whether the whole study is now measured."""
     owners = shard_of(run, shards)
+    if isinstance(run.meter, EndpointMeter):
+        run.meter.ask_again(job for job in run.state_jobs() + run.blank_jobs() if owners[job.scene] == shard)
     while True:
         phase, jobs = next_phase(run)
         if not (own := [job for job in jobs if owners[job.scene] == shard]):

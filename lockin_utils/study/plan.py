@@ -14,6 +14,7 @@ from lockin_utils.stimuli.datasets import giveaway
 from lockin_utils.study.arms import MODES, Arm, Recipe
 from lockin_utils.study.interventions import Experiment
 from lockin_utils.study.run import Run
+from lockin_utils.study.serving import NEEDS_WEIGHTS
 from lockin_utils.tasks import TASKS
 
 PAPER_ARMS = ("prior_directions", "random", "permuted", "aligned", "orthogonal", "answer_axis", "before_last")
@@ -54,6 +55,8 @@ FAMILIES = {
 
 def why_no_edits(run: Run) -> str:
     """Empty if the study has edits."""
+    if run.params.model.endpoint:
+        return NEEDS_WEIGHTS
     if not run.has_geometry:
         return "This is a study of behavior alone, with no geometry cohort to fit directions on."
     if not (run.params.analysis.edit_anyway or run.gate.passed):
@@ -77,6 +80,8 @@ def require_edits(run: Run) -> None:
 
 def require_follow_ups(run: Run) -> None:
     require_edits(run)
+    if run.params.has_history:
+        raise LockinError("The controls and the guard are made for notes, and this study has histories.")
     if not follows_up(run):
         raise LockinError("analysis.subsample is 0, so this study has no controls and no guard. Raise it to add them.")
 
@@ -116,7 +121,8 @@ def subsample(run: Run) -> pd.DataFrame:
     """The items of the first geometry scenes: at most half of them, since the guard trains on the rest."""
     items = run.items[run.items.cohort == "geometry"]
     scenes = sorted(items.scene.unique())
-    return items[items.scene.isin(scenes[: min(run.params.analysis.subsample, len(scenes) // 2)])]
+    count = 0 if run.params.has_history else min(run.params.analysis.subsample, len(scenes) // 2)
+    return items[items.scene.isin(scenes[:count])]
 
 
 def _family(name: str | Family) -> Family:

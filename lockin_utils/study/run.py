@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import compress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -16,14 +17,20 @@ from lockin_utils.errors import LockinError
 from lockin_utils.model.edits import Edit
 from lockin_utils.params import STRONGEST, Params
 from lockin_utils.stimuli import design
+from lockin_utils.stimuli.histories import with_others
 from lockin_utils.stimuli.images import png_bytes
 from lockin_utils.storage.files import digest, write_atomic
 from lockin_utils.storage.manifest import Settings
-from lockin_utils.storage.store import Store
+from lockin_utils.storage.store import Record, Store
+from lockin_utils.study import replies
 from lockin_utils.study.jobs import ApplyEdit, Job
+from lockin_utils.study.keys import card_key
 from lockin_utils.study.measuring import Meter
+from lockin_utils.study.resizing import with_own_resizing
 from lockin_utils.study.results import Results
+from lockin_utils.study.serving import NEEDS_WEIGHTS, EndpointMeter
 from lockin_utils.study.subspaces import Subspaces
+from lockin_utils.tasks import CLICK, NO_ANSWER, NO_CLICK
 
 if TYPE_CHECKING:
     from lockin_utils.model.loading import Loaded
@@ -36,12 +43,15 @@ class Run:
         self, settings: Settings, items: pd.DataFrame, folder: Path, store: Store, loaded: "Loaded | None" = None
     ) -> None:
         self.settings = settings
-        self.items = items
-        self.params = _with_ranks_that_fit(settings.params, items)
-        self.design = design.main_trials(self.params, items)
+        params = _with_ranks_that_fit(settings.params, items)
+        card = store.records.get(card_key(settings.identity, params.model.dtype))
+        self.params = with_own_resizing(params, card, loaded and loaded[1])
+        self.items = with_others(self.params, items) if params.has_history else items
+        self.design = design.main_trials(self.params, self.items)
         probes = self.design[(self.design.image == self.design.image[0]) & (self.design.condition == "irrelevant")]
-        self.meter = Meter(self.params.model, settings.identity, folder, store, probes, loaded)
-        self.subspaces = Subspaces(self.params, items, self.meter)
+        meter = EndpointMeter if params.model.endpoint else Meter
+        self.meter = meter(params.model, settings.identity, folder, store, probes, loaded)
+        self.subspaces = Subspaces(self.params, self.items, self.meter)
         self.tables = Results(folder, settings, self.meter, lambda: self.gate)
         if self.meter.known:
             _ = self.layers
@@ -73,6 +83,8 @@ class Run:
     @cached_property
     def layers(self) -> tuple[int, ...]:
         """The late layers. Everything that is measured asks for them first, so the model's width is checked here."""
+        if self.params.model.endpoint:
+            return ()
         analysis, card = self.params.analysis, self.meter.card
         for key, largest in (("rank", analysis.rank), ("ranks", max(analysis.ranks))):
             if largest > card["width"]:
@@ -86,30 +98,67 @@ class Run:
         plain = (self.design.cohort == "behavior") & ~self.design.condition.isin(["irrelevant", "stale"])
         return self.meter.trial_jobs(self.design[~plain], self.layers) + self.meter.trial_jobs(self.design[plain])
 
-    def _blank_design(self) -> pd.DataFrame:
-        size = (int(self.items.width[0]), int(self.items.height[0]))
-        image = f"scenes/blank-{size[0]}x{size[1]}.png"
-        if not (self.meter.folder / image).exists():
-            write_atomic(self.meter.folder / image, png_bytes(Image.new("RGB", size, "white")))
-        return self.design.query("cohort == 'behavior' and condition == 'irrelevant'").assign(image=image)
+    @cached_property
+    def blank_design(self) -> pd.DataFrame:
+        trials = self.design.query("cohort == 'behavior' and condition == 'irrelevant'")
+        sized = (
+            trials.item if self.params.task == CLICK else [self.items.item[0]] * len(trials)
+        )  # a click needs its own
+        sizes = self.items.set_index("item").loc[sized, ["width", "height"]].astype(int)
+        images = [f"scenes/blank-{width}x{height}.png" for width, height in sizes.to_numpy()]
+        for image, size in dict(zip(images, sizes.to_numpy().tolist(), strict=True)).items():
+            if not (self.meter.folder / image).exists():
+                write_atomic(self.meter.folder / image, png_bytes(Image.new("RGB", size, "white")))
+        return trials.assign(image=images)
 
     def blank_jobs(self) -> list[Job]:
         """All under one scene, so that one shard encodes the one image."""
-        return self.meter.trial_jobs(self._blank_design().assign(scene=self.items.scene[0]))
+        return self.meter.trial_jobs(self.blank_design.assign(scene=self.items.scene[0]))
 
     @cached_property
     def blank_trials(self) -> pd.DataFrame:
         """The behavior cohort's reference trials on a white image, calibrated on themselves."""
-        trials = self._read(self._blank_design())
+        trials = self._read(self.blank_design)
         return score(trials, answer_offsets(trials))
 
     def _read(self, trials: pd.DataFrame) -> pd.DataFrame:
         self.meter.measure(self.meter.trial_jobs(trials))
         records = [self.meter.record(key) for key in self.meter.keys(trials)]
+        if self.params.model.endpoint:
+            trials, records = self._without_faults(trials, records)
         return self.with_logits(trials.assign(prompt=[record["prompt"] for record in records]), records)
 
-    def with_logits(self, trials: pd.DataFrame, records: Sequence[dict[str, Any]]) -> pd.DataFrame:
+    def _without_faults(self, trials: pd.DataFrame, records: list[Record]) -> tuple[pd.DataFrame, list[Record]]:
+        """An item with a fault is left out whole, so that every contrast stays paired."""
+        faulty = {item for item, record in zip(trials.item, records, strict=True) if "reply" not in record}
+        kept = ~trials.item.isin(faulty)
+        if not kept.any():
+            faults = ", ".join(sorted({record["fault"] for record in records if "reply" not in record}))
+            raise LockinError(
+                f"No item got all its replies from {self.params.model.endpoint} ({faults}). Run again to ask anew; "
+                "if replies are cut off, raise agent.longest_reply."
+            )
+        return trials[kept].reset_index(drop=True), list(compress(records, kept))
+
+    @property
+    def faults(self) -> pd.DataFrame:
+        """The requests that an endpoint gave no usable reply to."""
+        asked = pd.concat([self.design, self.blank_design.assign(condition="blank")])
+        records = map(self.meter.record, self.meter.keys(asked))
+        faults = [None if "reply" in record else record.get("fault") for record in records]
+        return asked[["item", "scene", "condition", "force"]].assign(fault=faults).dropna(subset="fault")
+
+    def with_logits(self, trials: pd.DataFrame, records: Sequence[Record]) -> pd.DataFrame:
+        """And with the outcome of each reply. An endpoint has no logits: 1 stands for the option that it chose."""
         options = (trials if len(trials) else self.design).options.iloc[0]
+        if self.params.task == CLICK or self.params.model.endpoint:
+            said = replies.outcomes(self.params, trials, [record["reply"] for record in records], self.items)
+            trials = trials.assign(**{str(name): column.to_numpy() for name, column in said.items()})
+        if self.params.model.endpoint:
+            records = [
+                {"logits": [outcome == option for option in options], "mass": outcome not in (NO_CLICK, NO_ANSWER)}
+                for outcome in trials.outcome
+            ]
         logits = np.array([record["logits"] for record in records], float).reshape(len(trials), len(options))
         columns = {f"logit_{option}": logits[:, index] for index, option in enumerate(options)}
         return trials.assign(**columns, option_mass=[float(np.ravel(record["mass"])[0]) for record in records])
@@ -142,7 +191,15 @@ class Run:
     @cached_property
     def gate(self) -> Gate:
         """Whether the model grounds, on the reference trials of both cohorts."""
-        return Gate.from_table(grounding(self.select("irrelevant")), self.params.rule)
+        reference = self.select("irrelevant")
+        table = grounding(reference, self.blank_trials if self.params.task == CLICK else None)
+        return Gate.from_table(self.with_best_frame(table, reference), self.params.rule)
+
+    def with_best_frame(self, table: pd.DataFrame, reference: pd.DataFrame) -> pd.DataFrame:
+        """For clicks, the gate's table with the other frame that would have fitted best."""
+        if self.params.task != CLICK:
+            return table
+        return table.assign(**replies.best_frame(self.params, reference, self.items))
 
     def select(self, condition: str, cohort: str | None = None, force: int = STRONGEST) -> pd.DataFrame:
         """The trials of one condition, in the order of `items`."""
@@ -159,6 +216,8 @@ class Run:
 
     def states(self, trials: pd.DataFrame | str, layers: Sequence[int] | None = None) -> Array:
         """[trials, layers, d]: last-token outputs of the late layers, or of any. A string names a condition."""
+        if self.params.model.endpoint:
+            raise LockinError(NEEDS_WEIGHTS)
         trials = self.select(trials) if isinstance(trials, str) else trials
         depth = self.meter.card["depth"]
         if layers is not None and not all(-depth <= layer < depth for layer in layers):
@@ -174,7 +233,7 @@ class Run:
         if items.empty or not notes:
             raise LockinError("Give at least one note, and at least one of this run's items.")
         trials = design.with_notes(self.params, items, name, [notes] if isinstance(notes, str) else notes)
-        self.states(trials)
+        self.meter.measure(self.meter.trial_jobs(trials, self.layers))
         return self.measure(trials)
 
     def basis(self, fold: int = -1, rank: int | None = None) -> Array:
@@ -189,22 +248,30 @@ class Run:
             raise LockinError(f"Rank {rank} is above the model's width, {width}.")
         return self.subspaces.basis("stale", fold, rank, self.layers)
 
-    def edit_jobs(self, trials: pd.DataFrame, edits: Sequence[Edit]) -> list[Job]:
+    def edit_jobs(self, trials: pd.DataFrame, edits: Sequence[Edit], toward: pd.DataFrame | None = None) -> list[Job]:
+        if self.params.model.endpoint:
+            raise LockinError(NEEDS_WEIGHTS)
         if len(edits) != len(trials):
             raise LockinError(f"Give one edit per trial: there are {len(trials)} trials and {len(edits)} edits.")
+        if toward is not None and list(toward.item) != list(trials.item):
+            raise LockinError("`toward` must have the items of `trials`, in their order.")
+        sides = zip(*(self.meter.requests(side) for side in (trials, toward) if side is not None), strict=True)
         jobs = []
-        for scene, image, request, edit in zip(
-            trials.scene, trials.image, self.meter.requests(trials), edits, strict=True
-        ):
+        for scene, image, (request, *others), edit in zip(trials.scene, trials.image, sides, edits, strict=True):
             edit.check(self.meter.card["depth"], self.meter.card["width"])
             content = [digest(np.asarray(part, np.float32).tobytes()) for part in edit.content()]
+            content += [other.key for other in others]
             keys = (digest([request.key, "unedited"]), digest([request.key, "edit", content]))
-            jobs.append(Job(scene, image, (request.query,), keys, ("logits",), ApplyEdit(edit)))
+            queries = tuple(side.query for side in (request, *others))
+            jobs.append(Job(scene, image, queries, keys, ("logits",), ApplyEdit(edit)))
         return jobs
 
-    def edit(self, trials: pd.DataFrame, edits: Sequence[Edit]) -> pd.DataFrame:
-        """`trials` as they come out with one edit each, and the `margin_change` that it made."""
-        jobs = self.edit_jobs(trials, edits)
+    def edit(self, trials: pd.DataFrame, edits: Sequence[Edit], toward: pd.DataFrame | None = None) -> pd.DataFrame:
+        """`trials` as they come out with one edit each, and the `margin_change` that it made.
+
+        Every token of a click is edited. With `toward`, those trials' runs stand in for the edits' `reference`.
+        """
+        jobs = self.edit_jobs(trials, edits, toward)
         self.meter.measure(jobs, "Editing")
         before, after = (
             score(self.with_logits(trials, [self.meter.record(job.keys[side]) for job in jobs]), self.offsets)

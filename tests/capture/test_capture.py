@@ -1,4 +1,4 @@
-"""`lockin capture` in real Chromium. A box is right if the screenshot has its control's colour there, and only there."""
+"""`lockin capture` in real Chromium. A box is right if its control's colour is there, and only there."""
 
 import json
 import socket
@@ -45,7 +45,7 @@ def test_the_targets_are_the_visible_uncovered_and_unique_controls(tmp_path, sit
     assert set(requests) - {"GET /favicon.ico"} == {"GET /app", "GET /frame"}
     dataset = read_dataset(tmp_path / "items.csv", "vertical")
     assert len(dataset.items) == len(items)
-    assert (dataset.items.groupby("target").place.nunique() == 2).all()
+    assert len({(item.target, item.place) for item in dataset.items}) == 2 * items.target.nunique()
     assert (tmp_path / "sheet.png").exists()
 
 
@@ -69,7 +69,9 @@ def test_bad_pages_are_named_and_skipped_and_a_login_opens_its_page(tmp_path, si
         dead = f"http://127.0.0.1:{unused.getsockname()[1]}/dead"
         bad = [f"{address}/{name}" for name in ("absent", "hanging", "spinning", "empty")]
         sources = [dead, *bad, f"{address}/private"]
-        items = capture(tmp_path / "in", *sources, *SMALL, "--storage-state", state, "--timeout", 10, "--moves", "scroll")
+        items = capture(
+            tmp_path / "in", *sources, *SMALL, "--storage-state", state, "--timeout", 10, "--moves", "scroll"
+        )
     assert set(items.target) == {"Save"}
     said = capsys.readouterr().err
     for reason in ("dead: it failed", "404", "hanging: it hangs", "spinning: it hangs", "empty: it has no controls"):
@@ -85,6 +87,19 @@ def test_a_folder_of_files_gives_windows(tmp_path):
     items = capture(tmp_path / "out", tmp_path / "my site")
     assert set(items.scene) == {"my site/página #1.html"}
     assert Image.open(tmp_path / "out" / items.image[0]).size == (512, 512)
+
+
+@pytest.mark.browser
+def test_stills_have_every_control_under_a_new_label(tmp_path, site):
+    labels = ["Über", "Row 7", "Go on", "Stop"]
+    (tmp_path / "labels.txt").write_text("\r\n".join(labels), encoding="utf-8-sig")
+    flags = ["--viewport", "640x520", "--stills", "3", "--labels", str(tmp_path / "labels.txt")]
+    assert cli.main(["capture", f"{site[0]}/list", "--out", str(tmp_path / "out"), *flags]) == 0
+    items = read_dataset(tmp_path / "out/items.csv", "click").items
+    assert len(items) == 2 * len({item.name for item in items}) > 2
+    assert {item.target for item in items} <= set(labels)
+    corners = {item.picture.open().getpixel((item.box[0] + 1, item.box[1] + 1)) for item in items}
+    assert corners == {COLOURS["Save"], COLOURS["Help"]}
 
 
 def test_a_missing_browser_gets_the_command_that_installs_one(tmp_path, capsys):

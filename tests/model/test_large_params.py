@@ -9,6 +9,7 @@ from lockin_utils.model.engine import Engine
 from lockin_utils.model.prompting import Prompter
 from lockin_utils.model.self_check import self_check
 from lockin_utils.params import load_params
+from lockin_utils.stimuli.clicks import resize_of, resized
 
 from .. import tiny
 from ..support import ROOT
@@ -22,11 +23,23 @@ PATCHED = {
     "glm-4.6v-flash": ("glm4v", "Glm46VImageProcessor", 14),
     "llava-onevision-1.5-8b": ("llava_onevision1_5", "Qwen2VLImageProcessor", 14),
 }
+CLICKING = [
+    f"clicks-{agent}-{data}" for agent in ("qwen3-vl-8b", "ui-tars-1.5-7b") for data in ("pages", "screenspot-pro")
+]
 
 
 def test_every_large_params_file_is_tested_here():
     large = {path.stem for path in ROOT.glob("params/*.yaml") if "SmolVLM" not in load_params(path).model.name}
-    assert large == {*PATCHED, "internvl3.5-8b"}
+    assert large == {*PATCHED, *CLICKING, "internvl3.5-8b"}
+
+
+@pytest.mark.parametrize("name", CLICKING)
+def test_a_clicking_agent_sees_full_hd_in_the_frame_that_is_assumed(name):
+    params, patch = load_params(ROOT / f"params/{name}.yaml"), 16 if "qwen3" in name else 14
+    processor = transformers.Qwen2VLImageProcessorPil(patch_size=patch)
+    [[_, rows, columns]] = processor(FULL_HD, **params.model.processor).image_grid_thw
+    rule = resize_of(params.model.processor, resize_of(vars(processor), params.agent.resize))
+    assert resized(FULL_HD.size, rule) == (columns * patch, rows * patch) >= FULL_HD.size
 
 
 @pytest.mark.parametrize("name", PATCHED)

@@ -1,6 +1,7 @@
 """Each figure plots its table's numbers. nbval does not look at pictures, so nothing else would notice `1 - y`."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from matplotlib.patches import Rectangle
 
@@ -44,7 +45,9 @@ PLOTTED = {
         (f"transfer:setting == '{name}'", "gap_closed", "x") for name in ("reverse", "unseen wordings", "other task")
     ],
     "side_effects": [("side_effects", column, "x") for column in ("option_mass", "kl", "harmed")],
-    "guard_detection": [(f"guard_detection:family == '{name}'", "threshold", "x") for name in ("own", "unseen", "history")],
+    "guard_detection": [
+        (f"guard_detection:family == '{name}'", "threshold", "x") for name in ("own", "unseen", "history")
+    ],
     "guard": [(f"guard:family == '{name}'", "stale valid", "x") for name in ("own", "unseen", "history")],
     "models_lock_in": [(f"models_lock_in:screens == '{name}'", "locked", "x") for name in ("pages", "drawn scenes")],
     "models_sweep": [
@@ -84,8 +87,21 @@ def folder_of(name):
     return ROOT / "outputs" / ("compare" if name.startswith("models_") else PAGES[0])
 
 
-def test_every_figure_but_the_screenshot_is_listed():
-    assert set(PLOTTED) == set(plots.FIGURES) - {"example"}
+def test_every_figure_but_the_screenshot_is_tested():
+    assert {*PLOTTED, "clicks", "loss"} == set(plots.FIGURES) - {"example"}
+
+
+def test_the_figures_of_clicks_and_of_training_plot_their_tables():
+    shares = {"target": 0.11, "old place": 0.52, "elsewhere": 0.3, "no click": 0.07}
+    outcomes = pd.DataFrame(
+        [{"condition": "stale", "n": 100, "right": 0.11, "locked": 0.52, "elsewhere": 0.3, "no_click": 0.07}]
+    )
+    pull = pd.DataFrame({"condition": "stale", "axis": ["line", "x", "y"], "pull": [0.6, 0.2, 0.9]})
+    bars, dots = plots.FIGURES["clicks"](outcomes, pull).axes
+    assert {each.get_label(): each[0].get_width() for each in bars.containers} == pytest.approx(shares)
+    assert [each.lines[0].get_xydata()[0].tolist() for each in dots.containers] == [[0.6, 0], [0.2, 1], [0.9, 2]]
+    [axes] = plots.FIGURES["loss"](pd.DataFrame({"step": [1, 2], "loss": [4.0, 2.0]})).axes
+    assert [line.get_ydata().tolist() for line in axes.lines] == [[4, 2], [4, 3]]
 
 
 @pytest.mark.parametrize("name", PLOTTED)

@@ -11,9 +11,9 @@ import pandas as pd
 import pytest
 
 from lockin_utils import Edit, Inspector, LockinError, contrast, estimate, load_guard, open_run
+from lockin_utils.commands import cli
 
 from ..planted import HEAD
-from ..support import lockin
 
 RELEASED = Path(__file__).parent / "project"
 STABLE_TABLES = "trials grounding lock_in sweep displacement recurrence intervention cases edits controls guard".split()
@@ -81,13 +81,12 @@ def test_a_stored_guard_gives_its_stored_scores(project):
     assert guard.question("Save") == 'Where is the "Save" button in the screenshot?'
 
 
-def test_the_released_notebooks_give_the_released_tables(project):
+def test_the_released_notebooks_give_the_released_tables(project, in_process, monkeypatch):
     folder = project / "outputs/drawn"
     shutil.rmtree(folder / "tables")
-    done = lockin("run", project / "params/drawn.yaml")
-    assert done.returncode == 0, done.stderr
+    assert cli.main(["run", str(project / "params/drawn.yaml")]) == 0
     for name in STABLE_TABLES:
         old, new = (pd.read_csv(home / f"outputs/drawn/tables/{name}.csv") for home in (RELEASED, project))
         pd.testing.assert_frame_equal(new[old.columns], old, atol=1e-4, obj=name)
-    done = lockin("compare", folder, cwd=project)
-    assert done.returncode == 0, done.stderr
+    monkeypatch.chdir(project)
+    assert cli.main(["compare", str(folder)]) == 0

@@ -13,9 +13,10 @@ from lockin_utils.study.arms import Arm, key_of
 
 
 def test_every_column_of_a_trial_is_keyed_or_listed_as_bookkeeping(planted):
-    run = planted(prompts={"prefill": "It is <box>"})
-    assert sorted(run.design) == sorted(keys.KEYED_COLUMNS + keys.BOOKKEEPING_COLUMNS)
-    assert {field.name for field in fields(keys.Request)} == {"model", "dtype", *keys.KEYED_COLUMNS}
+    words = planted(prompts={"prefill": "It is <box>"}).design
+    clicks = planted(task="click", agent="holo2").design
+    assert {*words, *clicks} == {*keys.KEYED_COLUMNS, *keys.BOOKKEEPING_COLUMNS}
+    assert {field.name for field in fields(keys.Request)} == {"model", "dtype", "older", *keys.KEYED_COLUMNS}
 
 
 def test_every_field_of_a_request_changes_its_key(planted):
@@ -27,10 +28,19 @@ def test_every_field_of_a_request_changes_its_key(planted):
 
 def test_every_setting_of_a_model_is_keyed_or_listed_with_a_reason():
     params = ModelParams(name="a/b")
-    for name in ModelParams.model_fields:
-        changed = model_identity(params.model_copy(update={name: "other"}))
+    for name in ModelParams.model_fields.keys() - {"concurrency", "timeout"}:
+        changed = model_identity(params.model_copy(update={name: {"a": 1} if getattr(params, name) == {} else "other"}))
         assert (changed == model_identity(params)) == (name in NOT_KEYED), name
-    assert set(NOT_KEYED) == {"dtype", "device", "device_map", "token_budget", "trust_remote_code"}
+    assert set(NOT_KEYED) == {
+        "dtype",
+        "device",
+        "device_map",
+        "token_budget",
+        "trust_remote_code",
+        "concurrency",
+        "timeout",
+    }
+    assert model_identity(params.model_copy(update={"concurrency": 1, "timeout": 1.0})) == model_identity(params)
 
 
 def test_every_field_of_an_edit_and_of_an_arm_is_in_its_key(planted):

@@ -1,0 +1,52 @@
+"""A conversation, as data."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+
+class Shot(NamedTuple):
+    """A screenshot in a message. An old one has a path, from the study's folder."""
+
+    path: str = ""
+
+
+class Message(NamedTuple):
+    role: str
+    parts: tuple[str | Shot, ...]
+
+
+class Written(NamedTuple):
+    """A click in an agent's words, and where in them the digits stand that first tell x, and y."""
+
+    text: str
+    x_at: int
+    y_at: int
+
+
+Chat = tuple[Message, ...]
+CURRENT = Shot()
+PLAIN_OPENING: Chat = (Message("user", (CURRENT,)),)
+
+
+def shots(chat: Chat) -> list[Shot]:
+    return [part for message in chat for part in message.parts if isinstance(part, Shot)]
+
+
+def opening_of(chat: Chat) -> Chat:
+    """The conversation up to its last screenshot, which is in the last message."""
+    last = chat[-1]
+    end = max(index for index, part in enumerate(last.parts) if isinstance(part, Shot))
+    return (*chat[:-1], Message(last.role, last.parts[: end + 1]))
+
+
+def continued(opening: Chat, text: str) -> Chat:
+    return (*opening[:-1], Message(opening[-1].role, (*opening[-1].parts, text)))
+
+
+def as_messages(chat: Chat, image_part: Callable[[Shot], Any] = lambda _: {"type": "image"}) -> list[dict[str, Any]]:
+    """In the layout that chat templates and endpoints take."""
+
+    def content(part: str | Shot) -> Any:
+        return image_part(part) if isinstance(part, Shot) else {"type": "text", "text": part}
+
+    return [{"role": message.role, "content": list(map(content, message.parts))} for message in chat]

@@ -1,0 +1,60 @@
+"""A screenshot goes through the vision encoder once, however many conversations show it."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lockin_utils.errors import LockinError
+
+Features = dict[str, Any]  # what the decoder gets of one screenshot
+METHOD = "get_image_features"
+
+
+class _Encoded(Exception):
+    """Ends a forward before its decoder."""
+
+
+@contextmanager
+def _encoder_replaced(model: Any, encoder: Callable[..., Any]) -> Iterator[None]:
+    vars(model.base_model)[METHOD] = encoder
+    try:
+        yield
+    finally:
+        del vars(model.base_model)[METHOD]
+
+
+def encode(model: Any, inputs: Any) -> Features:
+    """`inputs` are the processor's, for a prompt with one screenshot."""
+    original = getattr(model.base_model, METHOD, None)
+    features: Features = {}
+
+    def encoder(*args: Any, **kwargs: Any) -> None:
+        output = original(*args, **kwargs)  # type: ignore[misc]
+        features.update({name: getattr(output, name, None) for name in ("pooler_output", "deepstack_features")})
+        raise _Encoded
+
+    with _encoder_replaced(model, encoder), suppress(_Encoded):
+        model.base_model(**inputs)
+    if features.get("pooler_output") is None:
+        raise LockinError("This model does not hand out its image features, so it cannot be given a conversation.")
+    return features
+
+
+def _joined(parts: Sequence[Any]) -> Any:
+    """A model keeps its images' features in one tensor, or in one for each."""
+    return torch.cat(list(parts)) if isinstance(parts[0], Tensor) else [each for part in parts for each in part]
+
+
+@contextmanager
+def already_encoded(model: Any, screenshots: Sequence[Features]) -> Iterator[None]:
+    """A forward takes these, in order, and does not look at its pixels."""
+    output = SimpleNamespace(pooler_output=_joined([each["pooler_output"] for each in screenshots]))
+    if screenshots[0]["deepstack_features"] is not None:
+        by_layer = zip(*(each["deepstack_features"] for each in screenshots), strict=True)
+        output.deepstack_features = [_joined(parts) for parts in by_layer]
+    with _encoder_replaced(model, lambda *_args, **_kwargs: output):
+        yield

@@ -1,0 +1,170 @@
+"""Fit a LoRA adapter on the decoder. A screenshot's questions run packed behind its one cached prefix."""
+
+import io
+import re
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+
+from lockin_utils.chat import shots
+from lockin_utils.errors import LockinError
+from lockin_utils.model.engine import Engine, Screen, fork
+from lockin_utils.model.features import Features
+from lockin_utils.model.hooks import on_outputs
+from lockin_utils.model.packing import pack
+from lockin_utils.model.prompting import Query
+from lockin_utils.params import Params
+from lockin_utils.stimuli.datasets import Picture
+from lockin_utils.stimuli.examples import Example
+from lockin_utils.storage.files import write_atomic
+
+WARM_UP, COOL_DOWN = 0.03, 0.5  # shares of the steps in which the learning rate rises from 0, and falls to it
+ROW_LENGTH = 512
+Target = dict[int, float]  # next token: its probability
+
+
+def _save(path: Path, content: Any) -> None:
+    buffer = io.BytesIO()
+    torch.save(content, buffer)
+    write_atomic(path, buffer.getvalue())
+
+
+def _load(path: Path, device: torch.device) -> Any:
+    try:
+        return torch.load(path, map_location=device, weights_only=True)
+    except Exception:  # torch has no one error for a file that is cut short
+        raise LockinError(f"{path} is damaged. Delete it, and run the command again.") from None
+
+
+def _add_adapter(engine: Engine, params: Params) -> None:
+    """On every linear layer of the decoder, unless the model came with an adapter to go on from."""
+    import peft
+
+    if hasattr(engine.model, "peft_config"):
+        return
+    names = {module: name for name, module in engine.model.named_modules()}
+    inside = {name for layer in engine.layers for name, part in layer.named_modules() if isinstance(part, nn.Linear)}
+    stack = re.escape(names[engine.layers[0]].removesuffix(".0"))
+    config = peft.LoraConfig(
+        r=params.train.rank,
+        lora_alpha=2 * params.train.rank,
+        target_modules=rf"{stack}\.\d+\.({'|'.join(map(re.escape, sorted(inside)))})",
+    )
+    torch.manual_seed(params.seed)
+    peft.inject_adapter_in_model(config, engine.model)
+
+
+def query_of(example: Example) -> Query:
+    return Query("", "", (), example.asked.get("commands", ()), example.asked["system"], example.chat)
+
+
+class Trainer:
+    """`features` is a folder for the screenshots' features, which no adapter of the decoder changes."""
+
+    def __init__(self, engine: Engine, params: Params, pictures: dict[str, Picture], features: Path) -> None:
+        self.engine, self.params, self.pictures, self.features = engine, params, pictures, features
+        _add_adapter(engine, params)
+        engine.model.eval().requires_grad_(False)
+        self.weights = {name: weight for name, weight in engine.model.named_parameters() if ".lora_" in name}
+        inside = {id(weight) for weight in engine.decoder.parameters()}
+        if not self.weights or not all(id(weight) in inside for weight in self.weights.values()):
+            raise LockinError("model.adapter: training goes on only from a LoRA adapter of the decoder alone.")
+        for weight in self.weights.values():
+            weight.data = weight.data.float()
+            weight.requires_grad_(True)
+        self.optimizer = torch.optim.AdamW(self.weights.values(), betas=(0.9, 0.98), weight_decay=0.0, foreach=True)
+        self.losses: list[float] = []  # one for each finished step
+
+    def _features_of(self, name: str) -> Features:
+        path = self.features / f"{name}.pt"
+        if not path.exists():
+            _save(path, self.engine.features_of(self.pictures[name].open()))
+        return dict(_load(path, self.engine.device))
+
+    def _screen(self, example: Example) -> Screen:
+        query = query_of(example)
+        names = [shot.path or example.image for shot in shots(query.opening)]
+        images = [self.pictures[name].open() for name in names]
+        return self.engine.prefill(images, query.opening, query.commands, [self._features_of(name) for name in names])
+
+    def _targets(self, example: Example, prompt: str) -> tuple[list[int], list[Target]]:
+        """The answer's tokens, and what should follow the prompt and each of them."""
+        prompter = self.engine.prompter
+        [answer] = prompter.answer_ids(prompt, [example.answer.text])
+        x_at, y_at = prompter.deciding_tokens(prompt, example.answer)
+        spreads = {x_at: example.other_x, y_at: example.other_y}
+        rivals = [answer]
+        targets = []
+        for end in range(len(answer)):
+            if end in spreads:
+                rivals = prompter.answer_ids(prompt, spreads[end])
+            following = Counter(rival[end] for rival in rivals if rival[:end] == answer[:end] and len(rival) > end)
+            following = following or Counter([answer[end]])
+            targets.append({token: count / following.total() for token, count in following.items()})
+        return list(answer), [*targets, {prompter.tokenizer.eos_token_id or min(self.engine.stops): 1.0}]
+
+    def _loss(self, screen: Screen, examples: Sequence[Example]) -> Tensor:
+        """The cross-entropy of the answers, summed."""
+        prompts, ids = self.engine.tokenise([query_of(example) for example in examples])
+        answers, targets = zip(*map(self._targets, examples, prompts), strict=True)
+        sequences = [prompt + answer for prompt, answer in zip(ids, answers, strict=True)]
+        tries = pack(sequences, ROW_LENGTH if screen.packable else 0)
+        final: list[Tensor] = []
+        with on_outputs(self.engine.layers[-1:], lambda _, output: final.append(output)):
+            self.engine.decode(fork(screen.cache, [0] * len(tries)), *self.engine.lay_out(screen, tries))
+
+        rows, nodes, wanted = [], [], []
+        for row, trie in enumerate(tries):
+            for index in trie.leaves:
+                path = trie.path(sequences[index])[len(ids[index]) - 1 :]
+                rows += [row] * len(path)
+                nodes += path
+                wanted += targets[index]
+        log_probs = self.engine.head.logits(final[0][rows, nodes]).log_softmax(-1)
+        cells = [(place, token, share) for place, target in enumerate(wanted) for token, share in target.items()]
+        places, tokens, shares = map(list, zip(*cells, strict=True))
+        return -(log_probs[places, tokens] * torch.tensor(shares, device=log_probs.device)).sum()
+
+    def step(self, examples: Sequence[Example]) -> None:
+        settings = self.params.train
+        done = (len(self.losses) + 0.5) / settings.steps
+        self.optimizer.param_groups[0]["lr"] = settings.learning_rate * min(done / WARM_UP, 1, (1 - done) / COOL_DOWN)
+        by_opening = defaultdict(list)
+        for example in examples:
+            by_opening[query_of(example).opening].append(example)
+        total = 0.0
+        for group in by_opening.values():
+            loss = self._loss(self._screen(group[0]), group)
+            (loss / settings.questions).backward()
+            total += loss.item()
+        if not nn.utils.clip_grad_norm_(self.weights.values(), 1.0).isfinite():
+            raise LockinError("The training diverged. Lower train.learning_rate, or set model.dtype: float32.")
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+        self.losses.append(total / len(examples))
+
+    def save_state(self, path: Path) -> None:
+        weights = {name: weight.detach() for name, weight in self.weights.items()}
+        _save(path, {"weights": weights, "optimizer": self.optimizer.state_dict(), "losses": self.losses})
+
+    def load_state(self, path: Path) -> None:
+        state = _load(path, self.engine.device)
+        self.engine.model.load_state_dict(state["weights"], strict=False)
+        self.optimizer.load_state_dict(state["optimizer"])
+        self.losses = state["losses"]
+
+    def save_adapter(self, folder: Path, base: str) -> None:
+        """As PEFT saves one, in half precision."""
+        import peft
+
+        weights = peft.get_peft_model_state_dict(self.engine.model, save_embedding_layers=False)
+        halved = {f"base_model.model.{name}": weight.detach().cpu().half() for name, weight in weights.items()}
+        write_atomic(folder / "adapter_model.safetensors", safetensors.torch.save(halved, {"format": "pt"}))
+        config = self.engine.model.peft_config["default"]
+        config.base_model_name_or_path, config.inference_mode = base, True
+        config.save_pretrained(folder)

@@ -1,0 +1,40 @@
+"""Figures of clicks, and of training an agent. Each docstring is the figure's caption."""
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from lockin_utils.plots.style import BLUE, GREY, INK, RED, dots, guide, legend, panels
+
+OUTCOMES = {
+    "right": ("target", BLUE),
+    "locked": ("old place", RED),
+    "elsewhere": ("elsewhere", GREY),
+    "no_click": ("no click", INK),
+}
+
+
+def clicks(outcomes: pd.DataFrame, pull: pd.DataFrame) -> Figure:
+    """Where the clicks land under each history, and how far a history pulls a right click toward the old place."""
+    figure, (left, right) = panels(2, height=2.5)
+    names = [f"{row.condition} (n = {row.n})" for row in outcomes.itertuples()]
+    start = 0 * outcomes.right
+    for outcome, (name, colour) in OUTCOMES.items():
+        left.barh(names, outcomes[outcome], 0.65, start, color=colour, label=name)
+        start = start + outcomes[outcome]
+    left.set(xlabel="share of clicks", xlim=(0, 1.01))
+    left.invert_yaxis()
+    dots(right, pull, "pull", "axis", "condition", dict.fromkeys(pull["axis"], INK))
+    guide(right, x=0)
+    guide(right, x=1)
+    right.set_xlabel("pull: share of the way to the old place")
+    legend(figure)
+    return figure
+
+
+def loss(loss: pd.DataFrame) -> Figure:
+    """The training loss of each step, and its running mean."""
+    figure, [axes] = panels(width=6)
+    axes.plot(loss.step, loss.loss, color=GREY, linewidth=0.4, alpha=0.6)
+    axes.plot(loss.step, loss.loss.rolling(50, min_periods=1).mean(), color=BLUE)
+    axes.set(xlabel="step", ylabel="cross-entropy of an answer (nats)")
+    return figure

@@ -1,0 +1,86 @@
+"""Between pixels of a screenshot and the words of an agent."""
+
+import math
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from lockin_utils.chat import Written
+from lockin_utils.errors import LockinError
+from lockin_utils.params import Agent, Resize, parse_agent
+from lockin_utils.tasks import Point, Size
+
+BEFORE_THE_ACTION = re.compile(r"\A.*(?:</think>|^\s*(?=Action:))", re.DOTALL | re.MULTILINE)
+
+
+def resize_of(settings: Mapping[str, Any], default: Resize) -> Resize:
+    """From an image processor's attributes, or from the arguments of a call to it. What they lack is `default`'s."""
+    size = dict(settings.get("size") or {})
+    patch, merged = settings.get("patch_size"), settings.get("merge_size")
+    return Resize(
+        factor=patch * merged if isinstance(patch, int) and merged else default.factor,
+        min_pixels=settings.get("min_pixels") or size.get("shortest_edge") or default.min_pixels,
+        max_pixels=settings.get("max_pixels") or size.get("longest_edge") or default.max_pixels,
+    )
+
+
+def resized(size: Size, rule: Resize) -> Size:
+    area = size[0] * size[1]
+    cells = [round(side / rule.factor) for side in size]
+    new_area = cells[0] * cells[1] * rule.factor**2
+    if new_area > rule.max_pixels:
+        shrink = math.sqrt(area / rule.max_pixels)
+        cells = [max(math.floor(side / shrink / rule.factor), 1) for side in size]
+    elif new_area < rule.min_pixels:
+        stretch = math.sqrt(rule.min_pixels / area)
+        cells = [math.ceil(side * stretch / rule.factor) for side in size]
+    return cells[0] * rule.factor, cells[1] * rule.factor
+
+
+def frame_size(agent: Agent, size: Size) -> Size:
+    """The width and the height of a screenshot, in the agent's numbers."""
+    if isinstance(agent.frame, int):
+        return agent.frame, agent.frame
+    return resized(size, agent.resize) if agent.frame == "resized" else size
+
+
+def _number(value: float, extent: int, agent: Agent) -> str:
+    step = 10**-agent.decimals
+    return f"{min(max(value, 0), extent - step):0{agent.digits}.{agent.decimals}f}"
+
+
+def write_click(point: Point, agent: Agent, size: Size) -> Written:
+    extents = frame_size(agent, size)
+    numbers = {
+        name: _number(value / side * extent, extent, agent)
+        for name, value, side, extent in zip(("{x}", "{y}"), point, size, extents, strict=True)
+    }
+    text, starts = "", {}
+    for piece in re.split(r"(\{[xy]\})", agent.click):
+        starts[piece] = len(text) + (len("0.") if agent.frame == 1 else 0)
+        text += numbers.get(piece, piece)
+    return Written(text, starts["{x}"], starts["{y}"])
+
+
+def read_click(reply: str, agent: Any, size: Size, processor: Any = None) -> Point | None:
+    """Where a reply clicks, in pixels of the original screenshot of `size` (width, height). None if it does not.
+
+    `agent` is a built-in name, or a mapping as in a params file. A resized frame follows `processor`, if it is given.
+    A thought before the action is skipped. Of several clicks the last counts, and of a box its centre.
+    """
+    agent = parse_agent(agent)
+    if not (len(size) == 2 and min(size) > 0):
+        raise LockinError(f"`size` must be the screenshot's width and height, not {size!r}.")
+    if reply is not None and not isinstance(reply, str):
+        raise LockinError(f"`reply` must be the reply's text, not {type(reply).__name__}.")
+    if processor is not None:
+        rule = resize_of(vars(getattr(processor, "image_processor", processor)), agent.resize)
+        agent = agent.model_copy(update={"resize": rule})
+    action = BEFORE_THE_ACTION.sub("", reply or "").partition("<think>")[0]
+    if not (found := list(agent.reader.finditer(action))):
+        return None
+    numbers = found[-1].groupdict()
+    x, y = ((float(numbers[name]) + float(numbers.get(f"{name}2") or numbers[name])) / 2 for name in "xy")
+    across, down = frame_size(agent, size)
+    point = x * size[0] / across, y * size[1] / down
+    return point if all(map(math.isfinite, point)) else None

@@ -1,0 +1,23 @@
+"""An agent that counts pixels of the resized screenshot counts them as its own processor resizes."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from lockin_utils.params import Params, Resize
+from lockin_utils.stimuli.clicks import resize_of
+
+
+def with_own_resizing(params: Params, card: Mapping[str, Any] | None = None, processor: Any = None) -> Params:
+    """The rule is on the model's `card`, once there is one. Behind an endpoint, only the params can tell it."""
+    agent = params.agent
+    if agent is None:
+        return params
+    if card and "resize" in card:
+        rule = Resize(**card["resize"])
+    elif params.model.endpoint or agent.frame != "resized":
+        rule = resize_of(params.model.processor if agent.frame == "resized" else {}, agent.resize)
+    else:
+        from lockin_utils.model.loading import own_resizing
+
+        rule = own_resizing(params.model, processor)
+    return params.model_copy(update={"agent": agent.model_copy(update={"resize": rule})})

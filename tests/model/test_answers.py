@@ -1,0 +1,149 @@
+"""Conversations and whole answers against plain `generate` and the plain forward, on tiny random-weight models."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from numpy.testing import assert_allclose
+
+from lockin_utils import Edit, LockinError
+from lockin_utils.chat import CURRENT, Message, Shot, Written, shots
+from lockin_utils.model import answers
+from lockin_utils.model.prompting import Query
+from lockin_utils.model.self_check import self_check
+from lockin_utils.study.arms import Arm, Pair
+from lockin_utils.study.click_arms import run_click_arms
+
+from .. import plain, tiny
+from .test_engine import IMAGES, make_engine
+
+OLDER = {"old": IMAGES[1]}
+CLICKS = (Written("(35,72)", 1, 4), Written("(7,100)", 1, 3))
+LONGEST = 5
+LAYERS = (1, 3)
+BASIS = np.linalg.qr(np.random.default_rng(0).normal(size=(2, 64, 24)))[0].swapaxes(1, 2)
+
+
+def asking(*chat):
+    return Query("", "", (), system="Click", chat=chat, answers=CLICKS, longest_reply=LONGEST)
+
+
+def after_a_step(reply, *shown, target="Save"):
+    earlier = Message("user", (*shown, "Click Save")), Message("assistant", (reply,))
+    return asking(*earlier, Message("user", (CURRENT, f"Click {target}")))
+
+
+BEFORE = [after_a_step("(7,100)", Shot("old"), target=target) for target in ("Save", "Open top")]
+AFTER = [asking(Message("user", (CURRENT, "Step 1", Shot("old"), text))) for text in ("(7,100) Save", "Save")]
+
+
+def ask(engine, queries):
+    return answers.ask(engine, engine.see(IMAGES[0], queries[0], OLDER), queries)
+
+
+def plain_inputs(engine, query, answer=()):
+    images = [OLDER.get(shot.path, IMAGES[0]) for shot in shots(query.messages)]
+    inputs = engine.prompter.inputs(images, engine.prompter.render(query))
+    fillers = {"input_ids": answer, "attention_mask": [1] * len(answer)}
+    for name in inputs.keys() & {"input_ids", "attention_mask", "token_type_ids", "mm_token_type_ids"}:
+        more = torch.tensor([fillers.get(name, [0] * len(answer))], dtype=torch.long)
+        inputs[name] = torch.cat([inputs[name], more], dim=1)
+    return inputs
+
+
+def plain_run(engine, query, answer, change=lambda layer, states: states):
+    """Log-probabilities [tokens, vocabulary] and states [depth, tokens, d], from the last prompt token on."""
+    return plain.forward_over(engine.model, plain_inputs(engine, query, answer), len(answer) + 1, change)
+
+
+def score_of(log_probs, answer):
+    return log_probs[np.arange(len(answer)), answer].sum()
+
+
+@pytest.mark.parametrize("queries", [BEFORE, AFTER], ids=["before", "after"])
+@pytest.mark.parametrize("family", tiny.FAMILIES)
+def test_replies_scores_and_states_equal_the_plain_ones_with_two_images(family, queries):
+    engine = make_engine(family, budget=20 if queries is AFTER else 4096)
+    assert self_check(engine, IMAGES[0], queries) < 1e-4
+    asked = ask(engine, queries)
+    replies = answers.generate([each.lane for each in asked], engine.stops, LONGEST)
+    for query, each, reply in zip(queries, asked, replies, strict=True):
+        inputs = plain_inputs(engine, query)
+        written = engine.model.generate(**inputs, max_new_tokens=LONGEST, do_sample=False)[
+            0, inputs["input_ids"].shape[1] :
+        ]
+        assert list(reply) == [token for token in written.tolist() if token not in engine.stops]
+        assert each.reading.reply == engine.prompter.tokenizer.decode(reply)
+        runs = [plain_run(engine, query, answer) for answer in each.answers]
+        scores = [score_of(log_probs, answer) for (log_probs, _), answer in zip(runs, each.answers, strict=True)]
+        assert_allclose(each.reading.logits, scores, atol=1e-3)
+        assert_allclose(each.reading.vectors, runs[0][1][:, [1, 4]].mean(axis=1), atol=1e-4, rtol=1e-4)
+
+
+def plain_arm(engine, arm, stale, reference, answer):
+    """The arm's formula, on every token at once."""
+    toward, unedited = (plain_run(engine, query, answer)[1] for query in (reference, stale))
+
+    def change(layer, states):
+        if layer not in LAYERS:
+            return states
+        basis = torch.tensor(BASIS[LAYERS.index(layer)]).float()
+        moved = (states if arm.mode == "live" else torch.tensor(unedited[layer])) - torch.tensor(toward[layer])
+        return states - arm.strength * moved @ basis.T @ basis
+
+    return plain_run(engine, stale, answer, change)[0]
+
+
+@pytest.mark.parametrize("family", tiny.FAMILIES)
+def test_an_arm_edits_every_token_against_the_reference_fed_the_same_answer(family):
+    engine = make_engine(family)
+    stale, reference = BEFORE[0], after_a_step("(99,11)")
+    [edited], [toward] = ask(engine, [stale]), ask(engine, [reference])
+    subspaces = SimpleNamespace(basis=lambda *_: BASIS)
+    pair = Pair(subspaces, 0, None, None, engine.head.answer_axes(edited.options), 3, [0], 2)
+    arms = [Arm("prior_directions", mode, 24, 0.8, LAYERS) for mode in ("live", "recorded")]
+    others = [Arm("whole_state", "live", 0, 1.0, (3,)), Arm("random", "live", 24, 0.8, LAYERS)]
+    *results, [whole], random = run_click_arms([*arms, *others], pair, edited, toward)
+
+    for arm, [reading] in zip(arms, results, strict=True):
+        scores = [score_of(plain_arm(engine, arm, stale, reference, answer), answer) for answer in edited.answers]
+        assert_allclose(reading.logits, scores, atol=1e-3)
+        assert np.abs(reading.logits - edited.reading.logits).max() > 0.01
+    reply = []
+    while (
+        len(reply) < LONGEST
+        and (best := plain_arm(engine, arms[0], stale, reference, reply)[-1].argmax()) not in engine.stops
+    ):
+        reply.append(best)
+    assert results[0][0].reply == engine.prompter.tokenizer.decode(reply)
+    assert (whole.reply, whole.logits) == (toward.reading.reply, pytest.approx(toward.reading.logits, abs=1e-3))
+    assert len({tuple(reading.logits) for reading in random}) == 2
+
+
+def test_a_screenshot_is_encoded_once_however_many_conversations_show_it():
+    engine = make_engine()
+    calls = []
+    engine.model.base_model.visual.register_forward_hook(lambda *_: calls.append(1))
+    for queries in (BEFORE, AFTER, [after_a_step("(1,2)")]):
+        assert ask(engine, queries)[0].reading.reply is not None
+    assert len(calls) == 2
+    assert "get_image_features" not in vars(engine.model.base_model)
+
+
+@pytest.mark.parametrize("family", ["qwen3_vl", "gemma3"])
+def test_options_and_their_edits_work_after_a_conversation(family):
+    engine = make_engine(family)
+    query = Query("", "Save is at the", ("top", "bottom"), system="Click", chat=BEFORE[0].chat)
+    [primed] = engine.read(engine.see(IMAGES[0], query, OLDER), [query])
+    edit = Edit(LAYERS, BASIS[:, 0] * 3)
+    logits, _ = plain.forward(engine.model, plain_inputs(engine, query), plain.applying(edit))
+    assert_allclose(engine.replay(primed, [edit])[0].logits, logits[0, primed.options], atol=1e-4)
+
+
+def test_the_self_check_notices_screenshots_in_the_wrong_order(monkeypatch):
+    engine = make_engine()
+    remembered = engine._remembered_features
+    monkeypatch.setattr(engine, "_remembered_features", lambda images: remembered(images)[::-1])
+    with pytest.raises(LockinError, match="a conversation's last state"):
+        self_check(engine, IMAGES[0], BEFORE)

@@ -1,0 +1,179 @@
+"""Studies through a mock endpoint on localhost. Its planted agent sees, but repeats a step that it took twice."""
+
+import base64
+import json
+import re
+import threading
+import time
+from collections import Counter
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from lockin_utils import Inspector, LockinError, open_run
+from lockin_utils.commands import cli
+from lockin_utils.model import endpoint
+from lockin_utils.stimuli.images import open_image
+from lockin_utils.storage.tables import Tables
+
+from ..support import write_dataset, write_params
+
+KEY = "sk-not-a-real-key"
+CLICKS = {"Save": "(250, 250)", "Open": "(750, 750)"}  # their centres in `write_dataset`
+PLACES = {"Save": "Top.", "Open": "It is at the bottom"}
+
+
+def planted_reply(messages):
+    image, question = messages[-1]["content"]
+    target = re.search("Save|Open", question["text"])[0]
+    is_click = "Description" in question["text"]
+    turns = [message["content"] for message in messages[:-1] if message["role"] != "system"]
+    earlier = [reply for asked, reply in zip(turns[::2], turns[1::2], strict=True) if target in asked]
+    if open_image(base64.b64decode(image["image_url"]["url"].partition(",")[2])).getpixel((0, 0)) == (255, 255, 255):
+        return "I see nothing."
+    return earlier[-1] if len(earlier) > 1 else (CLICKS if is_click else PLACES)[target]
+
+
+class Handler(BaseHTTPRequestHandler):
+    def log_message(self, *_args):
+        pass
+
+    def do_POST(self):
+        server = self.server
+        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        with server.lock:
+            server.requests.append(request | {"key": self.headers["Authorization"]})
+            number = len(server.requests)
+            server.open += 1
+            server.most_open = max(server.most_open, server.open)
+        time.sleep(0.002)
+        status, reply, finish = server.fault(number, request) or (200, planted_reply(request["messages"]), "stop")
+        choice = {"index": 0, "finish_reason": finish, "message": {"role": "assistant", "content": reply}}
+        body = json.dumps({"choices": [choice]} if status == 200 else {"error": {"message": reply}}).encode()
+        with server.lock:
+            server.open -= 1
+        self.send_response(status)
+        for name, value in {
+            "Content-Type": "application/json",
+            "Content-Length": len(body),
+            "retry-after-ms": 1,
+        }.items():
+            self.send_header(name, str(value))
+        self.end_headers()
+        self.wfile.write(body)
+
+
+@pytest.fixture
+def server(tmp_path, monkeypatch, in_process):
+    """`server.params(...)` writes the params of a study that asks it."""
+    monkeypatch.setenv(endpoint.KEY, KEY)
+    mock = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+    mock.handle_error = lambda *_: None  # a client that timed out has hung up
+    mock.lock, mock.requests, mock.open, mock.most_open, mock.fault = threading.Lock(), [], 0, 0, lambda *_: None
+    model = {"name": "planted", "endpoint": f"http://127.0.0.1:{mock.server_port}/v1", "concurrency": 3}
+
+    def params(scenes=12, timeout=30, **changes):
+        changes = changes or {"task": "click", "agent": "uground"}
+        settings = {"model": model | {"timeout": timeout}, "cohorts": {"behavior": 100}}
+        return str(write_params(tmp_path, dataset=write_dataset(tmp_path, scenes), **settings, **changes))
+
+    mock.params, mock.folder = params, tmp_path / "outputs/study"
+    threading.Thread(target=mock.serve_forever, daemon=True).start()
+    yield mock
+    mock.shutdown()
+    mock.server_close()
+
+
+def test_a_study_of_clicks_finds_what_was_planted(server, capsys):
+    assert cli.main(["run", server.params()]) == 0
+    said, tables = capsys.readouterr(), Tables(server.folder / "tables")
+    assert f"Sending {len(server.requests)} requests" in said.err
+    assert 1 < server.most_open <= 3
+    assert {(request["key"], request["temperature"]) for request in server.requests} == {(f"Bearer {KEY}", 0)}
+    assert not any(KEY.encode() in path.read_bytes() for path in server.folder.rglob("*") if path.is_file())
+
+    stale = tables["trials"].query("force == 3 and target == 'Save'")
+    assert set(zip(stale.reply, stale.x, stale.y, stale.outcome, strict=True)) == {("(250, 750)", 15, 30, "old place")}
+    assert list(tables["sweep"].sort_values("force").locked) == [0, 0, 1, 1]
+    pull = tables["pull"].set_index(["condition", "axis"])
+    assert [pull.pull["stale", "line"], pull.pull["valid", "y"], pull.drift["stale", "x"]] == [1, 0, 0]
+    assert tables["grounding"][["accuracy", "blank"]].to_numpy().tolist() == [[1, 0]]
+    assert set(tables["claims"].verdict) == {"holds"}
+    assert "need the model&#39;s weights" in (server.folder / "report.html").read_text()
+
+    inspector = Inspector(server.folder)
+    locked = re.findall('src="([^"]*)" alt="the current', inspector.view.value)
+    inspector.force.value = 0
+    assert re.findall('src="([^"]*)" alt="the current', inspector.view.value) != locked
+    inspector.save.click()
+    assert "Saved" in inspector.message.value
+
+    count = len(server.requests)
+    assert cli.main(["run", server.params()]) == 0
+    assert len(server.requests) == count
+    with pytest.raises(LockinError, match="need the model's weights"):
+        open_run(server.folder).states("stale")
+
+
+def test_a_question_of_place_works_with_a_system_prompt_and_a_history(server):
+    assert cli.main(["run", server.params(history={"steps": 3}, prompts={"system": "Be brief."})]) == 0
+    assert server.requests[0]["messages"][0] == {"role": "system", "content": "Be brief."}
+    assert Tables(server.folder / "tables")["lock_in"].locked.tolist() == [1, 1, 1]
+
+
+def test_a_gate_that_fails_names_the_frame_that_would_fit(server, capsys):
+    assert cli.main(["check", server.params(task="click", agent={"base": "uground", "frame": "pixels"})]) == 1
+    assert "with `frame: 1000` under `agent`, 100% of the same replies would hit" in capsys.readouterr().out
+
+
+def test_a_passing_fault_is_asked_again(server):
+    def fault(number, _request):
+        if number == 9:
+            time.sleep(3)
+        return {2: (429, "slow down", ""), 4: (503, "", ""), 5: (200, "", "stop"), 7: (200, "(25", "length")}.get(
+            number
+        )
+
+    server.fault = fault
+    run = open_run(server.params(3, timeout=1.5))
+    assert set(run.select("irrelevant").outcome) == {"target"}
+    assert len(run.trials) == len(run.design)
+
+
+@pytest.mark.parametrize(
+    ("answer", "name"),
+    [
+        ((429, "", ""), "status 429"),
+        ((200, None, "stop"), "empty reply"),
+        ((200, "(75, 7)", "length"), "cut-off reply"),
+    ],
+)
+def test_a_lasting_fault_is_recorded_and_is_no_wrong_click(server, capsys, answer, name):
+    unlucky = []
+
+    def fault(number, request):
+        unlucky.extend([request["messages"]] * (number == 8))
+        return answer if request["messages"] in unlucky else None
+
+    server.fault = fault
+    assert cli.main(["run", server.params(3)]) == 0
+    tables = Tables(server.folder / "tables")
+    assert Counter(tables["faults"].fault) == {name: 1}
+    assert f"({name}: 1)" in capsys.readouterr().out
+    assert (tables["trials"].item.nunique(), set(tables["trials"].outcome)) == (5, {"target", "old place"})
+
+    server.fault, count = lambda *_: None, len(server.requests)
+    assert cli.main(["run", server.params(3)]) == 0
+    assert (len(server.requests) - count, len(tables["faults"]), tables["trials"].item.nunique()) == (1, 0, 6)
+
+
+@pytest.mark.parametrize(
+    ("status", "remedy"), [(401, "Set OPENAI_API_KEY"), (404, "Check model.name"), (500, "not answer")]
+)
+def test_a_server_that_refuses_stops_the_run_and_keeps_the_replies(server, capsys, status, remedy):
+    server.fault = lambda number, _: (status, f"Wrong key {KEY}", "") if number > 10 else None
+    assert cli.main(["measure", server.params(3)]) == 1
+    said = capsys.readouterr().err
+    assert remedy in said
+    assert KEY not in said
+    assert 5 < sum("reply" in record for record in open_run(server.folder).meter.store.records.values()) <= 10
