@@ -42,6 +42,8 @@ def main(out: Path) -> None:
         subprocess.run([sys.executable, "-m", "lockin_utils", "capture", *sources, "--out", out, *FLAGS], check=True)
     items = out / "items.csv"
     items.write_bytes(items.read_bytes().replace(host.encode(), b"gentelella-4.2.0"))
+    header, *rows = items.read_bytes().splitlines(keepends=True)
+    (out / "gentelella.csv").write_bytes(header + b"".join(row for row in rows if b"gentelella-4.2.0" in row))
 
 
 if __name__ == "__main__":

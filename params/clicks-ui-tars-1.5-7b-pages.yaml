@@ -1,0 +1,14 @@
+# UI-TARS-1.5-7B clicks on captured pages. Not run with its real weights: start with `lockin check`.
+model:
+  name: ByteDance-Seed/UI-TARS-1.5-7B
+  device_map: auto
+  token_budget: 16384
+  processor:
+    size: {shortest_edge: 78400, longest_edge: 8500000}  # pixel areas; this holds a 4K screen
+task: click
+agent: ui-tars-1.5
+dataset: ../data/pages/items.csv  # for whole screens: lockin capture SOURCE --viewport 1920x1080
+history:
+  screenshots: 1
+analysis:
+  draws: 3
