@@ -42,7 +42,7 @@ CONTROLS = f"""
 """
 SAVE = f"<button {styled('Save')}>Save</button>"
 PAGES = {
-    "/app": page(CONTROLS),
+    "/app": page(CONTROLS, 320),
     "/frame": f'<body style="margin:5px"><button {styled("Framed")}>Framed</button>',
     "/empty": page("<p>Only words.</p>"),
     "/private": page(SAVE),
