@@ -29,7 +29,7 @@ ui-tars-1.5:
     You act on a screen for the user. Reply with the next action alone, in this form:
     Action: click(start_box='<|box_start|>(x1,y1)<|box_end|>')
   prompt: "{target}"
-  click: "Action: click(start_box='({x},{y})')"
+  click: "Action: click(start_box='<|box_start|>({x},{y})<|box_end|>')"
   pattern: >-
     \b(?:click|left_single|left_double|right_single)\(\s*(?:start_box|start_point|point)\s*=\s*['"]?\s*(?:<\|box_start\|>|<point>|<bbox>)?\s*[(\[]?\s*{x}[,\s]+{y}(?:\)?[,\s]+\(?{x2}[,\s]+{y2})?\s*[)\]<'"]
   frame: resized

@@ -1,5 +1,6 @@
 """`lockin check`: a minute on a few scenes, to learn whether hours on all of them are worth it."""
 
+import re
 import time
 from collections.abc import Iterator
 from itertools import compress
@@ -12,12 +13,13 @@ from lockin_utils.analysis.scoring import against, answer_offsets, has_replies, 
 from lockin_utils.analysis.stats import estimate
 from lockin_utils.guard import LEAST_MASS
 from lockin_utils.model.edits import Edit
+from lockin_utils.params.agents import NUMBER
 from lockin_utils.study import plan
 from lockin_utils.study.keys import query_of
 from lockin_utils.study.progress import in_words
 from lockin_utils.study.run import Run
 from lockin_utils.study.serving import EndpointMeter
-from lockin_utils.tasks import NO_ANSWER, NO_CLICK
+from lockin_utils.tasks import CLICK, NO_ANSWER, NO_CLICK
 
 Finding = tuple[bool | None, str, str]  # good, bad or open; its topic; its text
 SECONDS = 50
@@ -122,6 +124,14 @@ def _try_out(run: Run, trials: pd.DataFrame) -> pd.DataFrame:
     return run.with_logits(trials[usable], [records[job.keys[0]] for job in compress(jobs, usable)])
 
 
+def _wording(run: Run, reference: pd.DataFrame) -> Finding:
+    """A margin scores clicks as `agent.click` words them, which should be as the model does."""
+    scored, *replies = (re.sub(NUMBER, "0", text) for text in [reference.answers.iloc[0][0].text, *reference.reply])
+    alike = np.mean([reply == scored for reply in replies])
+    advice = "" if alike > 0.5 else "; margins and states rest on that wording, so make it the model's own"
+    return bool(alike > 0.5) or None, "wording", f"{alike:.0%} of the replies are worded as agent.click{advice}"
+
+
 def _conversation_findings(run: Run) -> Iterator[Finding]:
     """For clicks, histories and endpoints, on the first screenshots of the behavior cohort."""
     asked = run.design.query("cohort == 'behavior' and (condition == 'irrelevant' or force == 3)")
@@ -156,6 +166,8 @@ def _conversation_findings(run: Run) -> Iterator[Finding]:
             "replies",
             f"{read.mean():.0%} hold an answer; the first is {reference.reply.iloc[0]!r}",
         )
+    if run.params.task == CLICK and not is_served:
+        yield _wording(run, reference)
     guesses = pd.concat(blanks)
     table = grounding(reference, score(guesses, answer_offsets(guesses)))
     gate = Gate.from_table(run.with_best_frame(table, reference), run.params.rule)

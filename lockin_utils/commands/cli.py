@@ -70,6 +70,7 @@ def _train(args: argparse.Namespace) -> int:
     if args.export:
         print(f"Wrote {export(params, args.export)} examples to {args.export}.")
     else:
+        folder = args.out or folder.with_name(f"{folder.name}-adapter")  # a study of the same params has `folder`
         train(params, folder)
         print(f"The adapter is in {folder}, with its loss curve. Give that folder as model.adapter in a params file.")
     return 0
@@ -152,7 +153,7 @@ def _parser() -> argparse.ArgumentParser:
     commands[_init].add_argument("folder", type=Path, nargs="?", default=Path())
     train = commands[_train].add_argument
     train("params", type=Path, help="a params file with `task: click` and a dataset")
-    train("--out", type=Path, help="the adapter's folder (default: outputs/<file's name>)")
+    train("--out", type=Path, help="the adapter's folder (default: outputs/<file's name>-adapter)")
     train("--export", type=Path, metavar="JSONL", help="do not train: write the examples as chat messages")
     capturing.add_flags(commands[_capture])
     data = commands[_data].add_argument

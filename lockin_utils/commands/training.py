@@ -29,7 +29,7 @@ from lockin_utils.tasks import CLICK
 if TYPE_CHECKING:
     from lockin_utils.model.training import Trainer
 
-STATE, RECORD = ".training", "training.yaml"  # neither is part of an adapter's fingerprint
+STATE, RECORD = ".training/state.pt", "training.yaml"  # neither is part of an adapter's fingerprint
 SAVE_EVERY_SECONDS = 60
 
 
@@ -77,7 +77,8 @@ def _record(params: Params, examples: Examples, folder: Path) -> dict[str, Any]:
 def _claim(folder: Path, record: dict[str, Any]) -> None:
     """A folder holds one training."""
     path = folder / RECORD
-    if path.exists() and record["settings"] not in path.read_text(encoding="utf-8"):
+    has_begun = (folder / STATE).exists() or (folder / ADAPTER_CONFIG).exists()
+    if path.exists() and has_begun and record["settings"] not in path.read_text(encoding="utf-8"):
         raise LockinError(f"{folder} holds a training with other settings or data. Choose another --out, or delete it.")
     if not path.exists() and any(folder.glob("[!.]*")):
         raise LockinError(f"{folder} holds other files, which the adapter's might replace. Choose another --out.")
@@ -117,7 +118,7 @@ def train(params: Params, folder: Path) -> None:
     if not importlib.util.find_spec("peft"):
         raise LockinError("Training needs the `adapters` extra: `pip install peft`.")
     examples = _examples(params)
-    state, steps = folder / STATE / "state.pt", params.train.steps
+    state, steps = folder / STATE, params.train.steps
     with alone_in(folder):
         _claim(folder, _record(params, examples, folder))
         if (folder / ADAPTER_CONFIG).exists():

@@ -88,9 +88,11 @@ class Asked:
 
     @property
     def reading(self) -> Reading:
+        """The tree's cache is then let go: a screenshot may have hundreds of trees."""
         if self._reading is None:
+            fresh = Tree(self.lane.tree.engine, self.lane.tree.screen)
             for asked, reading in zip(self.neighbours, _read([(a, a.lane) for a in self.neighbours]), strict=True):
-                asked._reading = reading
+                asked._reading, asked.lane = reading, Lane(fresh, asked.lane.ids)
         assert self._reading is not None
         return self._reading
 

@@ -17,6 +17,7 @@ RETRIES = 4  # by the client, with a growing pause, after a 429, a timeout or a 
 LONGEST_WORDS = 64  # tokens, for a reply that names an option
 EMPTY, CUT_OFF, TIMEOUT, UNREACHABLE = "empty reply", "cut-off reply", "timeout", "no connection"
 MENDED_BY_WAITING = (408, 409, 429)
+ABOUT_ONE_REQUEST = (400, 413, 422)  # too large, say
 
 
 @dataclass(frozen=True)
@@ -96,6 +97,8 @@ class Endpoint:
             if "max_tokens" in limit and "max_completion_tokens" in error.message:  # the limit's newer name
                 self._limit_name = "max_completion_tokens"
                 return self._once(messages, longest)
+            if error.status_code in ABOUT_ONE_REQUEST:
+                return Response(fault=f"status {error.status_code}: {self._without_key(error.message)[:200]}")
             raise self._refused(error) from None
         except (openai.APIError, ValueError):  # a body that is not JSON
             return Response(fault=EMPTY)

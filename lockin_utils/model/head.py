@@ -13,6 +13,7 @@ from lockin_utils.errors import LockinError
 from lockin_utils.model.edits import Reading
 from lockin_utils.model.hooks import borrowed, execution_device, in_memory
 
+LIKELY = 32  # tokens that hold nearly all of the probability
 NOT_FINITE = "The model gave logits that are not finite. Set model.dtype to bfloat16 or float32."
 
 
@@ -73,18 +74,24 @@ class Head:
         best, log_totals = [], []
         for part in states.split(256):
             logits = self.logits(part)
+            if self.linear.weight.dtype != torch.float32:  # or a sure token's log-probability could be above 0
+                likely = logits.topk(min(LIKELY, logits.shape[1])).indices
+                logits = logits.scatter(1, likely, self._exact_logits(part, likely))
             best += logits.argmax(-1).tolist()
             log_totals += logits.logsumexp(-1).tolist()
         if not np.isfinite(log_totals).all():
             raise LockinError(NOT_FINITE)
         return best, log_totals
 
+    def _exact_logits(self, states: Tensor, tokens: Tensor) -> Tensor:
+        """In fp32, for each state's own `tokens` [n, k]."""
+        products = torch.einsum("nkd,nd->nk", self.linear.weight[tokens].float(), self._normed(states))
+        return self.finish(products + (0 if self.linear.bias is None else self.linear.bias[tokens].float()))
+
     @torch.inference_mode()
     def logits_of(self, states: Array, tokens: list[int]) -> Array:
         """Each state's logit of its own token."""
-        products = (self.linear.weight[tokens].float() * self._normed(torch.tensor(states))).sum(-1)
-        bias = 0 if self.linear.bias is None else self.linear.bias[tokens].float()
-        return self.finish(products + bias).cpu().double().numpy()
+        return self._exact_logits(torch.tensor(states), torch.tensor(tokens)[:, None])[:, 0].cpu().double().numpy()
 
     def read(self, states: Tensor, options: Sequence[list[int]], vectors: Sequence[Tensor]) -> list[Reading]:
         """One reading for each row of `states` [n, d]."""

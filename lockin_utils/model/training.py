@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from lockin_utils.chat import shots
 from lockin_utils.errors import LockinError
+from lockin_utils.model.diagnosis import is_out_of_memory
 from lockin_utils.model.engine import Engine, Screen, fork
 from lockin_utils.model.features import Features
 from lockin_utils.model.hooks import on_outputs
@@ -130,6 +131,20 @@ class Trainer:
         places, tokens, shares = map(list, zip(*cells, strict=True))
         return -(log_probs[places, tokens] * torch.tensor(shares, device=log_probs.device)).sum()
 
+    def _learn_from(self, examples: Sequence[Example]) -> float:
+        """Add to the gradients. The examples share their opening."""
+        try:
+            loss = self._loss(self._screen(examples[0]), examples)
+            (loss / self.params.train.questions).backward()
+        except (RuntimeError, MemoryError) as error:
+            if not is_out_of_memory(error):
+                raise
+            raise LockinError(
+                "Training ran out of memory. Lower the resolution under model.processor, history.screenshots or "
+                "train.questions."
+            ) from None
+        return loss.item()
+
     def step(self, examples: Sequence[Example]) -> None:
         settings = self.params.train
         done = (len(self.losses) + 0.5) / settings.steps
@@ -137,11 +152,7 @@ class Trainer:
         by_opening = defaultdict(list)
         for example in examples:
             by_opening[query_of(example).opening].append(example)
-        total = 0.0
-        for group in by_opening.values():
-            loss = self._loss(self._screen(group[0]), group)
-            (loss / settings.questions).backward()
-            total += loss.item()
+        total = sum(map(self._learn_from, by_opening.values()))
         if not nn.utils.clip_grad_norm_(self.weights.values(), 1.0).isfinite():
             raise LockinError("The training diverged. Lower train.learning_rate, or set model.dtype: float32.")
         self.optimizer.step()

@@ -77,7 +77,7 @@ def with_changes(params: Params, changes: Mapping[str, Any]) -> Params:
     """`changes` is laid out as a params file is. A section keeps the keys that it does not name."""
     content = params.model_dump(exclude_unset=True)
     for key, value in changes.items():
-        is_section = isinstance(value, Mapping) and isinstance(content.get(key), dict)
+        is_section = isinstance(value, Mapping) and "base" not in value and isinstance(content.get(key), dict)
         content[key] = content[key] | dict(value) if is_section else value
     return parse_params(content, f"With the changes {reprlib.repr(changes)}, this")
 

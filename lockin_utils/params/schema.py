@@ -186,6 +186,10 @@ class Params(Section):
         return self.task == CLICK or self.history is not None
 
     @property
+    def history_place(self) -> str:
+        return (self.history and self.history.place) or (self.agent.history if self.agent else "before")
+
+    @property
     def clicker(self) -> Agent:
         """The agent of a click task."""
         assert self.agent is not None

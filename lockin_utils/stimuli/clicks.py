@@ -15,6 +15,7 @@ BEFORE_THE_ACTION = re.compile(r"\A.*(?:</think>|^\s*(?=Action:))", re.DOTALL | 
 
 def resize_of(settings: Mapping[str, Any], default: Resize) -> Resize:
     """From an image processor's attributes, or from the arguments of a call to it. What they lack is `default`'s."""
+    settings = {**settings, **(settings.get("images_kwargs") or {})}
     size = dict(settings.get("size") or {})
     patch, merged = settings.get("patch_size"), settings.get("merge_size")
     return Resize(

@@ -94,12 +94,10 @@ def _user(parts: Sequence[str | Shot | None]) -> Message:
 
 def conversation(params: Params, item: Row, steps: Sequence[Step], note: str = "") -> Chat:
     """The steps as earlier turns, or as lines after the current screenshot. The system prompt is not part of it."""
-    settings = settings_of(params)
-    place = settings.place or (params.agent.history if params.agent else "before")
-    first_shown = len(steps) - settings.screenshots
+    first_shown = len(steps) - settings_of(params).screenshots
     old = [Shot(step.image) if index >= first_shown else None for index, step in enumerate(steps)]
     before, after = _request(params, item)
-    if place == "after":
+    if params.history_place == "after":
         lines = itertools.chain.from_iterable(zip(old, as_lines(params, steps), strict=True))
         return (_user([before, CURRENT, *lines, note, after]),)
     turns = []

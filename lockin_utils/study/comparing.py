@@ -8,13 +8,17 @@ import pandas as pd
 from lockin_utils.analysis.gate import Gate
 from lockin_utils.analysis.scoring import against
 from lockin_utils.errors import LockinError
+from lockin_utils.params import HistoryParams
 from lockin_utils.storage.files import digest
 from lockin_utils.storage.manifest import read_manifest, stored_settings
 from lockin_utils.storage.tables import Tables
 
 Folders = Mapping[str, Path]
 # Models, screens and sample sizes may differ between studies. These change what a figure means.
-MUST_AGREE = ("task", "rule", "prompts.", "history.steps", "analysis.rank", "analysis.depths", "analysis.strength")
+MUST_AGREE = (
+    *("task", "rule", "prompts.", "served", "history.steps", "history.place", "history.screenshots"),
+    *("analysis.rank", "analysis.depths", "analysis.strength"),
+)
 
 
 def stored_gate(folder: Path) -> tuple[Gate, str]:
@@ -37,12 +41,26 @@ def name_studies(folders: Iterable[str | Path]) -> dict[str, Path]:
     return named
 
 
+def _facts(folder: Path) -> dict[str, object]:
+    settings = stored_settings(folder)
+    params = settings.params
+    facts = settings.facts() | {"served": bool(params.model.endpoint)}
+    if not params.has_history:
+        return facts
+    history = params.history or HistoryParams()
+    return facts | {
+        "history.steps": history.steps,
+        "history.screenshots": history.screenshots,
+        "history.place": params.history_place,
+    }
+
+
 def unlike_settings(folders: Folders) -> str:
     """A sentence on the settings that differ between the studies and should not. Empty if there are none."""
-    facts = {name: stored_settings(folder).facts() for name, folder in folders.items()}
+    facts = {name: _facts(folder) for name, folder in folders.items()}
     differences = []
-    for key in next(iter(facts.values()), {}):
-        values = {name: own[key] for name, own in facts.items() if key.startswith(MUST_AGREE)}
+    for key in dict.fromkeys(key for own in facts.values() for key in own):
+        values = {name: own.get(key) for name, own in facts.items() if key.startswith(MUST_AGREE)}
         if len(set(map(repr, values.values()))) > 1:
             differences.append(f"{key} ({', '.join(f'{value} in {name}' for name, value in values.items())})")
     return f"These studies have unlike settings: {'; '.join(differences)}." if differences else ""

@@ -123,6 +123,9 @@ def open_in(params: Params, folder: Path, as_stored: bool = False, loaded: "Load
 
     `as_stored` takes the study's own screenshots, without a look at whether their dataset has changed.
     """
+    checkpoints = [Path(name).resolve() for name in (params.model.name, params.model.adapter) if name]
+    if folder.resolve() in checkpoints:
+        raise LockinError(f"{folder} holds the model, which is known by its files. Choose another --out for the study.")
     home = home_of(folder)
     store = _drop_unused_cards(Store(home / "measurements"))
     stored = stored_settings(folder) if read_manifest(folder) else None

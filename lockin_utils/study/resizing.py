@@ -15,7 +15,7 @@ def with_own_resizing(params: Params, card: Mapping[str, Any] | None = None, pro
     if card and "resize" in card:
         rule = Resize(**card["resize"])
     elif params.model.endpoint or agent.frame != "resized":
-        rule = resize_of(params.model.processor if agent.frame == "resized" else {}, agent.resize)
+        rule = resize_of(params.model.processor, agent.resize)
     else:
         from lockin_utils.model.loading import own_resizing
 

@@ -20,7 +20,8 @@ if TYPE_CHECKING:
     from lockin_utils.model.engine import Engine
 
 NEEDS_WEIGHTS = "Geometry and edits need the model's weights, and an endpoint gives only its replies."
-MOST_FAILURES = 24  # in a row, of the kind that waiting should have mended
+# The server is given up after this many new failures in a row, if they are on this many screenshots.
+MOST_FAILURES, MOST_FAILING_SCREENSHOTS = 24, 3
 STORE_EVERY = 16  # replies
 
 
@@ -66,6 +67,10 @@ class EndpointMeter(Meter):
             self.store.put(scene, records)
         answered.clear()
 
+    def _has_given_out(self, failing: list[tuple[Job, Record]]) -> bool:
+        new = [job for job, _ in failing if not self._is_done(job)]
+        return len(new) >= MOST_FAILURES and len({job.image for job in new}) >= MOST_FAILING_SCREENSHOTS
+
     def _send(self, jobs: Iterable[Job]) -> None:
         unique = sorted({job.keys: job for job in jobs}.values(), key=lambda job: (job.scene, job.image))
         if not unique:
@@ -87,7 +92,7 @@ class EndpointMeter(Meter):
                 if record.get("fault") in (None, EMPTY, CUT_OFF):
                     answered += failing
                     failing, has_answered = [], True
-                elif len(failing) >= MOST_FAILURES or (record["fault"] == UNREACHABLE and not has_answered):
+                elif self._has_given_out(failing) or (record["fault"] == UNREACHABLE and not has_answered):
                     faults = ", ".join(Counter(record["fault"] for _, record in failing))
                     raise LockinError(
                         f"{self.params.endpoint} does not answer ({faults}). The replies so far are kept. Check the "

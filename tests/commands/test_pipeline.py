@@ -25,7 +25,7 @@ LABEL = r'=<b>{x}</b> "q", $\frac$ <image>'
 
 @pytest.fixture
 def run_all(planted, tmp_path, monkeypatch, capsys):
-    """The notebooks' kernels may not measure, so they can use only what the plan foresaw."""
+    """The notebooks may not measure, so they can use only what the plan foresaw."""
 
     def run(weights=None, **changes):
         study, params = planted(weights, **changes), str(tmp_path / "params/study.yaml")
@@ -37,7 +37,7 @@ def run_all(planted, tmp_path, monkeypatch, capsys):
     return run
 
 
-def test_quadrant_runs_with_its_controls_and_finds_what_was_planted(run_all):
+def test_quadrant_runs_with_its_controls_and_finds_what_was_planted(run_all, in_process):
     folder, printed = run_all(
         task="quadrant", cohorts={"behavior": 40, "geometry": 96}, analysis={"subsample": 4, "rank": 8}
     )

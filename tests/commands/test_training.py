@@ -43,7 +43,7 @@ def params(tmp_path):
     write_screens(tmp_path, 6)
 
     def write(name, adapter=None, **changes):
-        model = {"name": "../base", "adapter": adapter and f"../outputs/{adapter}"}
+        model = {"name": "../base", "adapter": adapter and f"../outputs/{adapter}-adapter"}
         settings = {"model": model, "task": "click", "agent": AGENT, "dataset": "../set.csv"}
         return str(write_params(tmp_path, name, **settings | changes))
 
@@ -58,7 +58,7 @@ def test_a_trained_adapter_clicks_locks_in_and_is_restored(params, tmp_path, in_
     assert cli.main(["train", params("plain", train={"steps": 60, "learning_rate": 0.005})]) == 0
     settings = {"history": {"true_share": 1.0}, "train": {"steps": 200, "learning_rate": 0.004}}
     assert cli.main(["train", params("trusting", "plain", **settings)]) == 0
-    loss = Tables(tmp_path / "outputs/plain/tables")["loss"].loss
+    loss = Tables(tmp_path / "outputs/plain-adapter/tables")["loss"].loss
     assert loss.tail(10).mean() < loss.head(5).mean() / 2
     study = params("study", "trusting", cohorts={"behavior": 4, "geometry": 20}, analysis={"edit_anyway": True})
     assert cli.main(["run", study]) == 0, capsys.readouterr().err
@@ -72,11 +72,13 @@ def test_a_trained_adapter_clicks_locks_in_and_is_restored(params, tmp_path, in_
     assert worked.by_hand == pytest.approx(worked.stored, abs=0.01) != worked.unedited
     assert "○ reference" in Inspector(tmp_path / "outputs/study").view.value
     assert cli.main(["check", study]) in (0, 1)
-    assert "hold an answer" in capsys.readouterr().out
+    assert "100% hold an answer" in capsys.readouterr().out
+    assert cli.main(["run", study, "--out", str(tmp_path / "outputs/trusting-adapter")]) == 1
 
 
 def test_a_stopped_training_goes_on_to_the_same_weights(params, tmp_path, monkeypatch, in_process, capsys):
     settings = {"train": {"steps": 6}, "history": {"place": "before", "screenshots": 1, "true_share": 0.5}}
+    assert cli.main(["train", params("whole", model={"name": ".."}, **settings)]) == 1
     assert cli.main(["train", params("whole", **settings)]) == 0
     assert len(list(tmp_path.glob("outputs/.features/*/*"))) <= 12
 
@@ -93,7 +95,7 @@ def test_a_stopped_training_goes_on_to_the_same_weights(params, tmp_path, monkey
     monkeypatch.setattr("lockin_utils.model.engine.Engine.features_of", None)
     assert [cli.main(["train", params("cut", **settings)]) for _ in range(2)] == [130, 0]
     assert taken == [0, 1, 2, 3, 3, 4, 5]
-    whole, cut = (weights_of(tmp_path / "outputs" / name) for name in ("whole", "cut"))
+    whole, cut = (weights_of(tmp_path / f"outputs/{name}-adapter") for name in ("whole", "cut"))
     assert all(np.array_equal(whole[name], cut[name]) and whole[name].any() for name in whole)
     assert all("language_model" in name for name in whole)
 

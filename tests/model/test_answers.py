@@ -147,3 +147,14 @@ def test_the_self_check_notices_screenshots_in_the_wrong_order(monkeypatch):
     monkeypatch.setattr(engine, "_remembered_features", lambda images: remembered(images)[::-1])
     with pytest.raises(LockinError, match="a conversation's last state"):
         self_check(engine, IMAGES[0], BEFORE)
+
+
+def test_a_sure_token_has_a_probability_of_one_in_half_precision():
+    head = make_engine(dtype=torch.bfloat16).head
+    tokens = list(range(20, 60))
+    head.linear.weight.data *= 5  # logits of about 40, which bfloat16 rounds to a quarter
+    states = head.linear.weight[tokens].detach().float()
+    with torch.inference_mode():
+        best, log_totals = head.summarise(states)
+    assert best == tokens
+    assert_allclose(head.logits_of(states.numpy(), tokens), log_totals, atol=1e-3)

@@ -8,9 +8,10 @@ from transformers import Qwen2VLImageProcessorPil
 
 from lockin_utils import LockinError, open_run, read_click
 from lockin_utils.chat import CURRENT, Shot, shots
-from lockin_utils.params import Resize, parse_agent, parse_params
+from lockin_utils.params import Resize, parse_agent, parse_params, with_changes
 from lockin_utils.params.agents import AGENTS
-from lockin_utils.stimuli.clicks import resized, write_click
+from lockin_utils.stimuli.clicks import resize_of, resized, write_click
+from lockin_utils.study.comparing import name_studies, unlike_settings
 from lockin_utils.study.keys import query_of
 
 from ..support import write_dataset, write_params
@@ -145,3 +146,24 @@ def test_a_label_that_looks_like_a_placeholder_stays_text(tmp_path):
     assert trials.answers.iloc[0][1].text == "[0.25, 0.75]"  # with no earlier screen, half a screen away
     with pytest.raises(LockinError, match="needs an `earlier` screen"):
         design_of(tmp_path, dataset=dataset, cohorts={"geometry": 0}, history={"screenshots": 1})
+
+
+def test_a_limit_on_the_resolution_counts_however_it_is_spelt():
+    for settings in ({"max_pixels": 9000}, {"size": {"longest_edge": 9000}}, {"images_kwargs": {"max_pixels": 9000}}):
+        assert resize_of(settings, Resize()).max_pixels == 9000
+
+
+def test_a_change_of_base_replaces_the_whole_format():
+    params = parse_params({"model": {"name": "m"}, "task": "click", "agent": "holo2"}, "p")
+    assert with_changes(params, {"agent": {"base": "showui"}}).agent == parse_agent("showui")
+    assert with_changes(params, {"agent": {"frame": 100}}).agent.click == params.agent.click
+
+
+def test_studies_with_unlike_histories_are_told_apart_in_either_order(tmp_path):
+    clicks = {"task": "click", "agent": "holo2", "cohorts": {"behavior": 8, "geometry": 0}}
+    folders = [
+        open_run(write_params(tmp_path, name, **clicks, history=history)).folder
+        for name, history in {"default": None, "stated": {"steps": 3}, "after": {"place": "after"}}.items()
+    ]
+    assert not unlike_settings(name_studies(folders[:2]))
+    assert all("history.place" in unlike_settings(name_studies(order)) for order in (folders, folders[::-1]))

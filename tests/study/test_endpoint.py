@@ -5,7 +5,6 @@ import json
 import re
 import threading
 import time
-from collections import Counter
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -144,6 +143,7 @@ def test_a_passing_fault_is_asked_again(server):
     ("answer", "name"),
     [
         ((429, "", ""), "status 429"),
+        ((413, "big", ""), "status 413"),
         ((200, None, "stop"), "empty reply"),
         ((200, "(75, 7)", "length"), "cut-off reply"),
     ],
@@ -158,8 +158,9 @@ def test_a_lasting_fault_is_recorded_and_is_no_wrong_click(server, capsys, answe
     server.fault = fault
     assert cli.main(["run", server.params(3)]) == 0
     tables = Tables(server.folder / "tables")
-    assert Counter(tables["faults"].fault) == {name: 1}
-    assert f"({name}: 1)" in capsys.readouterr().out
+    [recorded] = tables["faults"].fault
+    assert recorded.startswith(name)
+    assert f"({recorded}: 1)" in capsys.readouterr().out
     assert (tables["trials"].item.nunique(), set(tables["trials"].outcome)) == (5, {"target", "old place"})
 
     server.fault, count = lambda *_: None, len(server.requests)
@@ -177,3 +178,10 @@ def test_a_server_that_refuses_stops_the_run_and_keeps_the_replies(server, capsy
     assert remedy in said
     assert KEY not in said
     assert 5 < sum("reply" in record for record in open_run(server.folder).meter.store.records.values()) <= 10
+
+
+def test_many_lasting_faults_do_not_stop_a_second_run(server, monkeypatch):
+    monkeypatch.setattr(endpoint, "RETRIES", 0)
+    server.fault = lambda _, request: (500, "", "") if len(request["messages"]) == 1 else None  # those with no history
+    assert [cli.main(["measure", server.params(14)]) for _ in range(2)] == [0, 0]
+    assert len(open_run(server.folder).faults) == 28
