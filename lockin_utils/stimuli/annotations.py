@@ -33,13 +33,18 @@ def _check_count(count: int, path: Path) -> None:
         raise LockinError(f"{path} holds more than {MAX_RECORDS:,} records, which is the limit. Use a sample of it.")
 
 
+def _field_name(written: object) -> str:
+    """`Earlier X1` is `earlier_x1`."""
+    return "_".join(str(written).lower().split())
+
+
 def _header(lines: list[str]) -> tuple[int, str]:
     """The line that names most of our columns, and its delimiter. Above it may be a title, metadata or `sep=`."""
     known = {*CORNERS, *EXTENTS, *(alias for aliases in ALIASES.values() for alias in aliases)}
 
     def merit(candidate: tuple[int, str]) -> tuple[int, int]:
         number, delimiter = candidate
-        cells = {cell.strip().strip('"').strip().lower() for cell in lines[number].split(delimiter)}
+        cells = {_field_name(cell.strip().strip('"')) for cell in lines[number].split(delimiter)}
         return len(cells & known), len(cells)
 
     candidates = list(product(range(min(len(lines), LINES_ABOVE_HEADER)), DELIMITERS))
@@ -58,7 +63,7 @@ def _table(text: str, path: Path) -> list[Any]:
         else:
             problem = f'{error}. Put text that holds quotes in quotes, and double them ("")'
         raise LockinError(f"{path}, line {start + reader.line_num}: {problem}.") from None
-    names = [name.strip().lower() for name in rows[0]] if rows else []
+    names = list(map(_field_name, rows[0])) if rows else []
     if repeated := [name for name in names if name and names.count(name) > 1]:
         raise LockinError(f"{path} has two columns named `{repeated[0]}`. Rename or remove one.")
     records = []
@@ -128,7 +133,7 @@ def _parse(path: Path) -> list[Any]:
 def _common(record: Any) -> Raw:
     if not isinstance(record, dict):
         return {"_problem": "it is not a record with named fields"}
-    raw = {str(name).strip().lower(): value for name, value in record.items()}
+    raw = {_field_name(name): value for name, value in record.items()}
     if isinstance(embedded := raw.get("image"), dict):
         raw |= {"_embedded": embedded.get("bytes"), "image": embedded.get("path") or "embedded"}
     for name, aliases in ALIASES.items():

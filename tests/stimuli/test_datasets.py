@@ -62,6 +62,7 @@ def records(boxes, image="img_filename", box="bbox", **more):
         "sep=;\r\n" + CLEAN.replace(",", ";"),
         'Screens of "Mail, March\n\n' + CLEAN,
         "Exported;2026-03-01\nimage,count\n# by, hand\n" + CLEAN.replace(",", "\t"),
+        CLEAN.replace("image,", "Image  Path,"),
         CLEAN.replace("300,20,360,50", "360,50,300,20"),
         CLEAN.replace("300,20,360,50", "300,-9,412,50"),
     ],
