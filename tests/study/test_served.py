@@ -47,7 +47,6 @@ def test_a_study_of_histories_runs_through_a_real_server(served, tmp_path, in_pr
     assert cli.main(["run", str(params)]) == 0
     tables = Tables(tmp_path / "outputs/study/tables")
     trials = tables["trials"]
-    print(trials[["condition", "force", "reply", "outcome"]], tables["faults"])
     assert trials.reply.str.len().min() > 0
     assert {"top", "bottom"} <= set(trials.outcome)
     assert "through an endpoint" in (tmp_path / "outputs/study/report.html").read_text()
