@@ -36,7 +36,7 @@ class Planted:
     sight: float = 2.0
     prior: float = 2.4
     lean: float = 0.0
-    bare: float = 1.0  # the weight of a note of one sentence, against one that insists
+    bare: float = 1.0  # the weight of a note at force 0, against one that insists
     scatter: float = 0.0  # what a note adds in a direction of its own, which never recurs
     clutter: float = 0.0  # what a screenshot adds in a direction of its own, away from the head
     primed: bool = True  # a place word counts even if the note is not about the target
@@ -74,7 +74,8 @@ class Planted:
         rng = np.random.default_rng(int(digest([screen.digest, query.text]), 16))
         options = [WORDS.index(option) for option in query.options]
         doubted = re.search("That note is wrong|false|mistaken|incorrect", note)
-        pull = 0 if doubted else 1 if ". " in note else self.bare
+        is_bare = note.startswith(("Earlier", "Memory", "Last time", "The log")) and ". " not in note
+        pull = 0 if doubted else self.bare if is_bare else 1
         writes = rng.normal(0, 0.05, (DEPTH, WIDTH))
         writes[0] += CONSTANT + self.lean * HEAD[options[0]]
         writes[WRITING_LAYER] += self.sight * seen @ (HEAD + SEEN)

@@ -104,7 +104,7 @@ def test_the_edits_made_by_hand_equal_the_stored_ones(name):
     for table in ("worked_edit", "worked_rival"):
         [row] = tables_of(name)[table].itertuples()
         assert row.by_hand == pytest.approx(row.stored, abs=2e-3)
-        assert abs(row.by_hand - row.unedited) > 0.1
+        assert abs(row.by_hand - row.unedited) > 0.02  # ten times that tolerance
 
 
 @pytest.mark.parametrize("name", MEASURED)

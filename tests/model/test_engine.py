@@ -163,7 +163,7 @@ def test_an_open_think_block_is_refused_unless_the_template_can_close_it():
     processor, params = tiny.StandInProcessor("qwen3_vl"), ModelParams(name="thinker")
     processor.chat_template += "<think>"
     with pytest.raises(LockinError, match="<think>"):
-        Prompter(processor, params)
+        Prompter(processor, params).render(QUERIES[0])
     processor.chat_template += "{% if enable_thinking is false %}</think>{% endif %}"
     assert "</think>" in Prompter(processor, params).render(QUERIES[0])
 
@@ -204,7 +204,7 @@ def test_an_edit_takes_tensors_and_lists(wrap):
 def test_a_templates_marker_is_a_command_and_the_same_in_a_label_is_not():
     prompts = {"prefill": "{Control} is <|vision_end|>", "question": "Say <|video_pad|> for {control}."}
     params = parse_params({"model": {"name": "glm"}, "prompts": prompts}, "")
-    query = query_of(ask(params, "vertical", "<|vision_end|>") | {"note": "<|video_pad|>"})
+    query = query_of(ask(params, "vertical", "<|vision_end|>") | {"note": "<|video_pad|>", "image": ""})
     prompter = make_engine().prompter
     ids = prompter.suffix(prompter.render(query))
     assert (ids.count(tiny.END), ids.count(tiny.VIDEO), ids[-1]) == (1, 1, tiny.END)

@@ -66,13 +66,15 @@ def test_a_file_saved_on_windows_reads_alike(tmp_path, encoding):
 @pytest.mark.parametrize("path", sorted(ROOT.glob("params/*.yaml")), ids=lambda path: path.stem)
 def test_shipped_params_are_valid_and_the_large_ones_hard(path):
     loaded = load_params(path)
-    assert "SmolVLM" in loaded.model.name or (loaded.task, loaded.scenes.level) == ("quadrant", "hard")
+    is_hard = loaded.dataset or (loaded.task, loaded.scenes.level) == ("quadrant", "hard")
+    assert "SmolVLM" in loaded.model.name or is_hard
 
 
 def test_every_key_is_in_the_reference():
     sections = [kind for kind in vars(schema).values() if isinstance(kind, type) and issubclass(kind, BaseModel)]
     keys = {key for section in sections if section is not BaseModel for key in section.model_fields}
-    assert keys <= set(re.findall(r"`(\w+)`", (ROOT / "docs/params.md").read_text()))
+    pages = (ROOT / "docs/params.md").read_text() + (ROOT / "docs/clicks.md").read_text()
+    assert keys <= set(re.findall(r"`(\w+)`", pages))
 
 
 def test_empty_sections_and_capitals_are_understood(tmp_path):

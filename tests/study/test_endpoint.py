@@ -126,12 +126,19 @@ def test_a_gate_that_fails_names_the_frame_that_would_fit(server, capsys):
 
 
 def test_a_passing_fault_is_asked_again(server):
-    def fault(number, _request):
+    faults = {2: (429, "slow down", ""), 4: (503, "", ""), 5: (200, "", "stop"), 7: (200, "(25", "length")}
+    asked = {}
+
+    def fault(_number, request):
+        """Only a request's first try can meet one."""
+        text = json.dumps(request["messages"])
+        with server.lock:
+            if text in asked:
+                return None
+            asked[text] = number = len(asked)
         if number == 9:
             time.sleep(3)
-        return {2: (429, "slow down", ""), 4: (503, "", ""), 5: (200, "", "stop"), 7: (200, "(25", "length")}.get(
-            number
-        )
+        return faults.get(number)
 
     server.fault = fault
     run = open_run(server.params(3, timeout=1.5))
