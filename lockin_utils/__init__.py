@@ -8,6 +8,8 @@ from lockin_utils._released import OldPaths
 
 if TYPE_CHECKING:
     from lockin_utils.analysis.stats import contrast, estimate
+    from lockin_utils.defence.messages import recheck_messages
+    from lockin_utils.defence.rechecking import recheck
     from lockin_utils.errors import LockinError
     from lockin_utils.guard import load_guard
     from lockin_utils.inspector import Inspector
@@ -15,7 +17,18 @@ if TYPE_CHECKING:
     from lockin_utils.stimuli.clicks import read_click
     from lockin_utils.study.opening import open_run
 
-__all__ = ["Edit", "Inspector", "LockinError", "contrast", "estimate", "load_guard", "open_run", "read_click"]
+__all__ = [
+    "Edit",
+    "Inspector",
+    "LockinError",
+    "contrast",
+    "estimate",
+    "load_guard",
+    "open_run",
+    "read_click",
+    "recheck",
+    "recheck_messages",
+]
 _HOMES = {
     "Edit": "model.edits",
     "Inspector": "inspector",
@@ -25,6 +38,8 @@ _HOMES = {
     "load_guard": "guard",
     "open_run": "study.opening",
     "read_click": "stimuli.clicks",
+    "recheck": "defence.rechecking",
+    "recheck_messages": "defence.messages",
 }
 
 sys.meta_path.append(OldPaths())

@@ -12,7 +12,7 @@ _ROOMS = {
     "analysis": "scoring stats geometry claims",
     "stimuli": "images annotations boxes datasets scenes items design",
     "model": "edits prompting packing hooks head kernels engine loading",
-    "study": "measuring subspaces run arms interventions plan guard_fit cases comparing",
+    "study": "measuring subspaces run arms interventions plan cases comparing",
     "commands": "cli check preview project pipeline batch slurm",
 }
 # An old module, and the modules that hold its names now.
@@ -20,6 +20,7 @@ MOVED = {name: [f"{room}.{name}"] for room, names in _ROOMS.items() for name in 
 MOVED |= {
     "claims": ["analysis.claims", "analysis.gate"],
     "design": ["stimuli.design", "stimuli.questions"],
+    "guard_fit": ["study.first_guard", "analysis.readouts", "study.guard_fit"],
     "items": ["stimuli.items", "stimuli.dealing", "stimuli.annotations"],
     "measuring": ["study.measuring", "study.jobs", "study.keys", "model.identity"],
     "readouts": ["analysis.concentration"],

@@ -1,12 +1,14 @@
 """A guard against stale notes that needs only the one run.
 
 Two linear readouts of the late states give the place that the model saw and the place that the note names. The score
-is their disagreement. Above a threshold, the answer becomes the place that was seen.
+is their disagreement. Above a threshold, the answer becomes the place that was seen; just below it, the guard cannot
+tell.
 """
 
 import json
 import re
 import threading
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -16,10 +18,12 @@ import numpy as np
 import safetensors.numpy
 from PIL import Image
 
+from lockin_utils.analysis.readouts import disagreement, read
 from lockin_utils.analysis.scoring import decide
 from lockin_utils.arrays import Array
 from lockin_utils.errors import LockinError
-from lockin_utils.model.identity import model_identity, sampled_fingerprint
+from lockin_utils.model.edits import Reading
+from lockin_utils.model.identity import IN_MEMORY, model_identity, sampled_fingerprint
 from lockin_utils.model.prompting import Query
 from lockin_utils.params import ModelParams, Params, parse_params
 from lockin_utils.stimuli.images import open_image
@@ -31,10 +35,12 @@ from lockin_utils.storage.store import FORMAT, check_format
 
 if TYPE_CHECKING:
     from lockin_utils.model.engine import Engine
+    from lockin_utils.model.loading import Loaded
 
 TENSORS = ("weights", "bias", "offsets")
 CALLERS_CHOICE = {"device", "device_map", "trust_remote_code"}  # never taken from a file
 LEAST_MASS = 0.1  # of the places, among all next tokens
+LEAST_NAMING = 0.5  # the readout of a named place is fitted to length 1, and that of none to 0
 CLICKING = re.compile(r"\b(click|tap|coordinate|pixel|bounding|bbox)|\bx, ?y\b", re.IGNORECASE)
 
 
@@ -47,9 +53,15 @@ def _is_same_model(params: ModelParams, identity: dict[str, Any]) -> bool:
     return Path(params.name).is_dir() and sampled_fingerprint(Path(params.name)) == identity["name"]
 
 
-def disagreement(readouts: Array) -> Array:
-    """From readouts [n, 2, options]: near -1 if the note agrees with the screen, 0 if it is silent, else above."""
-    return -(readouts[:, 0] * readouts[:, 1]).sum(axis=1)
+def _is_same_loaded_model(params: ModelParams, identity: dict[str, Any], loaded: "Loaded") -> bool:
+    """A model that was loaded from a checkpoint is known by its name, and whether it has an adapter."""
+    from lockin_utils.model.loading import identity_in_memory
+
+    model, _ = loaded
+    if identity["name"].startswith(IN_MEMORY) or not hasattr(model, "get_decoder"):
+        return bool(identity_in_memory(params, loaded)["name"] == identity["name"])
+    named = params.model_copy(update={"name": model.name_or_path or "unnamed"})
+    return _is_same_model(named, identity) and hasattr(model, "peft_config") == bool(identity.get("adapter"))
 
 
 @dataclass(frozen=True)
@@ -58,6 +70,9 @@ class Decision:
     score: float
     flagged: bool  # the note contradicts the screen
     unguarded: str  # the model's own answer
+    seen: str = ""  # the place that the model saw
+    named: str | None = None  # the place that the note gives for this control, if it gives one
+    cannot_tell: bool = False  # it gives one, and may or may not be stale
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,11 +85,28 @@ class Guard:
     offsets: Array  # [options], zero under the raw rule
     threshold: float
     pinned: dict[str, Any] = field(default_factory=dict)  # the revisions that were measured
+    doubt: float | None = None  # from this score up to the threshold, it cannot tell
+    loaded: "Loaded | None" = field(default=None, repr=False)  # the caller's own model and processor
     _turn: threading.Lock = field(default_factory=threading.Lock, repr=False)  # hooks see every thread's forward
 
     def readouts(self, states: Array) -> Array:
         """[n, 2, options] from states [n, layers, d]: the place seen, then the place named."""
-        return np.tensordot(states.reshape(len(states), len(self.weights)), self.weights, 1) + self.bias
+        return read(states, self.weights, self.bias)
+
+    def judge(self, readouts: Array, options: Sequence[str]) -> dict[str, Array]:
+        """The fields of a `Decision` that follow from readouts [n, 2, options]."""
+        score = disagreement(readouts)
+        flagged = score > self.threshold
+        seen, named = np.array(options, object)[readouts.argmax(axis=2)].T
+        names_a_place = flagged | (np.linalg.norm(readouts[:, 1], axis=1) > LEAST_NAMING)
+        is_doubtful = score > (self.threshold if self.doubt is None else self.doubt)
+        return {
+            "score": score,
+            "flagged": flagged,
+            "seen": seen,
+            "named": np.where(names_a_place, named, None),  # type: ignore[call-overload]
+            "cannot_tell": names_a_place & is_doubtful & ~flagged,
+        }
 
     def question(self, target: str) -> str:
         """The question that the guard was fitted on, about the control with this label."""
@@ -84,10 +116,11 @@ class Guard:
     def _engine(self) -> "Engine":
         from lockin_utils.model.loading import load_engine
 
-        if not _is_same_model(self.params.model, self.identity):
+        if not (self.loaded or _is_same_model(self.params.model, self.identity)):
             raise LockinError(f"{self.params.model.name} is not the checkpoint that this guard was fitted on.")
         probe = self._query("", self.question("Save"), None)
-        return load_engine(self.params.model, Image.new("RGB", (512, 512), "white"), [probe], self.pinned)[0]
+        blank = Image.new("RGB", (512, 512), "white")
+        return load_engine(self.params.model, blank, [probe], self.pinned, self.loaded)[0]
 
     def _query(self, note: str, question: str, prefill: str | None) -> Query:
         for name, text in {"note": note, "question": question, "prefill": "" if prefill is None else prefill}.items():
@@ -116,25 +149,43 @@ class Guard:
         self, screenshot: str | Path | Image.Image, note: str, question: str, prefill: str | None = None
     ) -> Decision:
         """Answer `question` in one run. One that is not worded as `self.question` needs the answer's `prefill`."""
-        query = self._query(note, question, prefill)
+        return self.check_all(screenshot, [note], question, prefill)[0]
+
+    def check_all(
+        self,
+        screenshot: str | Path | Image.Image,
+        notes: Sequence[str],
+        questions: str | Sequence[str],
+        prefill: str | None = None,
+    ) -> list[Decision]:
+        """A decision for each note, on one encoding of the screenshot. Give one question, or one for each note."""
+        if isinstance(notes, str):
+            raise LockinError("`notes` must be a list of notes. For one note, use `check`.")
+        questions = list(questions) if isinstance(questions, list | tuple) else [questions] * len(notes)  # type: ignore[list-item]
+        if len(questions) != len(notes):
+            raise LockinError(f"Give one question, or one for each of the {len(notes)} notes, not {len(questions)}.")
+        queries = [self._query(note, question, prefill) for note, question in zip(notes, questions, strict=True)]
         try:
             image = open_image(Path(screenshot) if isinstance(screenshot, str) else screenshot)
         except (OSError, ValueError, AttributeError) as error:
             raise LockinError(f"Could not read the screenshot, a path or a PIL image: {error}") from None
+        if not queries:
+            return []
         with self._turn:
-            reading = self._engine.read(self._engine.see(image, query if query.system else None), [query])[0].reading
+            screen = self._engine.see(image, queries[0] if queries[0].system else None)
+            readings = [primed.reading for primed in self._engine.read(screen, queries)]
+        return [self._decision(reading, queries[0].options, prefill) for reading in readings]
+
+    def _decision(self, reading: Reading, options: Sequence[str], prefill: str | None) -> Decision:
         if prefill is not None and reading.mass < LEAST_MASS:
             raise LockinError(
-                f"After this question and prefill, {' and '.join(query.options)} hold only {reading.mass:.1%} of the "
+                f"After this question and prefill, {' and '.join(options)} hold only {reading.mass:.1%} of the "
                 "probability. The model is not about to name a place, so the guard cannot judge its answer."
             )
-        options = np.array(query.options)
         readouts = self.readouts(reading.vectors[None, list(self.layers)])
-        score = float(disagreement(readouts)[0])
-        flagged = score > self.threshold
-        seen = str(options[readouts[0, 0].argmax()])
-        own = str(decide((reading.logits - self.offsets)[None], options)[0])
-        return Decision(seen if flagged else own, score, flagged, own)
+        judged = {name: values.item() for name, values in self.judge(readouts, options).items()}
+        own = str(decide((reading.logits - self.offsets)[None], np.array(options))[0])
+        return Decision(judged["seen"] if judged["flagged"] else own, unguarded=own, **judged)
 
     def is_like(self, path: Path) -> bool:
         """Whether the file holds this guard, up to the rounding by which two fits of the same data differ."""
@@ -161,22 +212,24 @@ class Guard:
             include={"model", "task", "prompts"}, exclude={"model": CALLERS_CHOICE}, exclude_defaults=True
         )
         about = {"format": FORMAT, "params": params, "identity": self.identity, "pinned": self.pinned}
-        about |= {"layers": self.layers, "threshold": self.threshold}
+        about |= {"layers": self.layers, "threshold": self.threshold, "doubt": self.doubt}
         tensors = {name: np.ascontiguousarray(getattr(self, name)) for name in TENSORS}
         write_atomic(path, safetensors.numpy.save(tensors, {"guard": json.dumps(about)}))
 
 
 def load_guard(
     path: str | Path,
-    model: str | Path | None = None,
+    model: Any = None,
     device: str = "auto",
     *,
+    processor: Any = None,
     device_map: str | dict[str, int | str] | None = None,
     trust_remote_code: bool = False,
 ) -> Guard:
     """The guard saved with a study, from its file or the study's folder.
 
-    `model` is the name or folder of the model that you mean to run. Any but the guard's own is refused.
+    `model` is the one that you mean to run: its name, its folder, or the loaded model, perhaps with its `processor`.
+    Any but the guard's own is refused.
     """
     path = Path(path) / GUARD if Path(path).is_dir() else Path(path)
     try:
@@ -187,14 +240,20 @@ def load_guard(
     except (OSError, KeyError, TypeError, ValueError, RecursionError, safetensors.SafetensorError):
         raise LockinError(f"{path} is not a guard. `lockin run` saves one if analysis.subsample is above 0.") from None
     params = with_absolute_paths(parse_params(about["params"], path), path.parent)
-    if model:
-        own = params.model.name
-        params = params.model_copy(update={"model": params.model.model_copy(update={"name": str(model)})})
-        if not _is_same_model(params.model, about["identity"]):
-            raise LockinError(
-                f"This guard was fitted on {own}, and its readouts mean nothing in {model}. "
-                "Run a study of that model to fit its own."
-            )
+    own, identity, loaded = params.model.name, about["identity"], None
+    if model is None or isinstance(model, str | Path):
+        name = str(model or own)
+        params = params.model_copy(update={"model": params.model.model_copy(update={"name": name})})
+        is_own = not model or _is_same_model(params.model, identity)
+    else:
+        loaded = (model, processor)
+        is_own = _is_same_loaded_model(params.model, identity, loaded)
+        name = f"the loaded {model.name_or_path or type(model).__name__}"
+    if not is_own:
+        raise LockinError(
+            f"This guard was fitted on {own}, and its readouts mean nothing in {name}. "
+            "Run a study of that model to fit its own."
+        )
     tensors: dict[str, Any] = safetensors.numpy.load_file(path)
-    layers, pinned = tuple(about["layers"]), about.get("pinned", {})
-    return Guard(params, about["identity"], layers, threshold=about["threshold"], pinned=pinned, **tensors)
+    fitted = {"threshold": about["threshold"], "doubt": about.get("doubt"), "pinned": about.get("pinned", {})}
+    return Guard(params, identity, tuple(about["layers"]), loaded=loaded, **fitted, **tensors)

@@ -6,7 +6,6 @@ from lockin_utils.analysis.concentration import compactness, concentration_terms
 from lockin_utils.analysis.gate import grounding
 from lockin_utils.analysis.scoring import against, by_rule, pooled_too, runner_up
 from lockin_utils.analysis.stats import auroc, auroc_interval, rank_correlation
-from lockin_utils.guard import disagreement
 from lockin_utils.plots import draw
 from lockin_utils.storage.display import Shown
 from lockin_utils.storage.tables import Tables
@@ -34,7 +33,6 @@ __all__ = [
     "compactness",
     "comparing",
     "concentration_terms",
-    "disagreement",
     "draw",
     "geometry",
     "grounding",

@@ -10,4 +10,4 @@ task: click
 agent: stand-in
 dataset: ../data/training/items.csv
 train:
-  steps: 2000
+  steps: 2400

@@ -26,6 +26,11 @@ CLAIMS = {
     "detects": ("The guard tells stale from valid notes (AUROC above 0.95)", "not tested"),
     "corrects": ("The guard restores over 90% of clean cases", "not tested"),
     "spares": ("The guard harms under 2% of right answers", "not tested"),
+    "ignores": ("The guard flags under 2% of true notes about another control", "not tested"),
+    "needed": ("The guard beats a simpler defence", "not tested"),
+    "misleads": ("After a move, the agent does worse with its history than without", "not tested"),
+    "recovers": ("After a move, the recheck loses under 2 points to no history", "not tested"),
+    "keeps": ("With no move, the recheck loses under 2 points to the full history", "not tested"),
 }
 COLUMNS = ["claim", "scope", "paper", "contrast", "ours", "low", "high", "scenes", "verdict", "remark"]
 

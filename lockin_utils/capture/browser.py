@@ -14,11 +14,12 @@ from urllib.parse import unquote, urlsplit
 from lockin_utils.capture.moves import Control, View
 from lockin_utils.errors import LockinError
 from lockin_utils.stimuli.images import open_image, with_palette
-from lockin_utils.tasks import Box, Size
+from lockin_utils.tasks import Box, Point, Size
 
 SCRIPT = Path(__file__).with_name("page.js")
 STILL = "*, ::before, ::after { transition: none !important; scroll-behavior: auto !important }"
 SETTING = "LOCKIN_CHROMIUM"
+SERVED = "http://folder.localhost"  # no request to it leaves the browser
 LOADING_MS = 3000  # for fonts and late requests, once the document is there
 PAUSE_SECONDS = 0.25
 
@@ -81,6 +82,10 @@ def _document(address: str) -> tuple[str, str]:
     return (parts.hostname or "").removeprefix("www."), unquote(parts.path).rstrip("/")
 
 
+def _control(fields: dict[str, Any]) -> Control:
+    return Control(**fields | {"box": tuple(fields["box"])})
+
+
 class Tab:
     """A loaded page."""
 
@@ -120,7 +125,7 @@ class Tab:
                 inner = [asdict(each) | {"element": f"{number}/{each.element}"} for each in await self.controls(child)]
                 holder = await child.frame_element()
                 found += await holder.evaluate("(frame, inner) => window.__lockin.throughFrame(frame, inner)", inner)
-        return [Control(**fields | {"box": tuple(fields["box"])}) for fields in found]
+        return list(map(_control, found))
 
     async def photograph(self, window: Box) -> tuple[bytes, list[Control]]:
         """A PNG of the window, and the controls that stood still while it was taken."""
@@ -137,6 +142,23 @@ class Tab:
             png = with_palette(open_image(png), self.settings.colours)
         return png, [control if control in before else replace(control, uncovered=False) for control in after]
 
+    async def openers(self) -> set[str]:
+        return set(await self._ask("openers"))
+
+    async def focus(self, control: Control) -> None:
+        await self._ask("focus", int(control.element))
+
+    async def control_at(self, point: Point) -> Control | None:
+        fields = await self._ask("controlAt", list(point))
+        return _control(fields) if fields else None
+
+    async def click(self, point: Point) -> Control | None:
+        """Really click, which no capture does. Returns the control that was reached. The pointer then leaves."""
+        reached = await self.control_at(point)
+        await self.page.mouse.click(*point)
+        await self.page.mouse.move(-1, -1)
+        return reached
+
     async def settle(self) -> None:
         """Wait until a preloader has gone and the controls have come to rest, for a few seconds at most."""
         before = None
@@ -151,9 +173,15 @@ class Tab:
 
 
 @contextlib.asynccontextmanager
-async def opened(browser: Any, address: str, settings: Settings) -> AsyncIterator[Tab]:
-    """The page, in a browser context of its own that can go nowhere else."""
+async def opened(browser: Any, address: str, settings: Settings, root: Path | None = None) -> AsyncIterator[Tab]:
+    """The page, in a browser context of its own that can go nowhere else.
+
+    A file under the folder `root` is opened as if a server had that folder, so that modules and absolute paths work.
+    """
     from playwright.async_api import TimeoutError as StillLoading
+
+    if root:
+        address = SERVED + address.removeprefix(root.as_uri())
 
     context = await browser.new_context(
         viewport={"width": settings.viewport[0], "height": settings.viewport[1]},
@@ -174,6 +202,10 @@ async def opened(browser: Any, address: str, settings: Settings) -> AsyncIterato
             has_navigated = True
         elif settings.offline and urlsplit(request.url).hostname != urlsplit(address).hostname:
             return await route.abort()
+        if root and request.url.startswith(f"{SERVED}/"):
+            file = (root / unquote(urlsplit(request.url).path).lstrip("/")).resolve()
+            is_there = file.is_relative_to(root) and file.is_file()
+            return await (route.fulfill(path=file) if is_there else route.fulfill(status=404))
         await route.continue_()
 
     try:

@@ -96,6 +96,24 @@
   window.__lockin = {
     controls: () => drawnControls().map(describe),
 
+    // The innermost control that a click at this point would reach, or null.
+    controlAt([x, y]) {
+      const reached = (control) => [control, ...(control.labels || [])].some((part) => isOnTop(part, x, y));
+      const control = drawnControls().findLast(reached);
+      return control ? describe(control) : null;
+    },
+
+    // The controls that seem to open something: those that say so, and those that stand before hidden controls.
+    openers() {
+      const hides = (next) => next && [...next.querySelectorAll(CONTROL)].some((inner) => !isDrawn(inner) || !next.clientHeight);
+      const opens = (control) => control.matches("summary, [aria-expanded=false]") || hides(control.nextElementSibling);
+      return drawnControls().filter(opens).map((control) => describe(control).element);
+    },
+
+    focus(number) {
+      [...numbers.keys()][number].focus({ focusVisible: true, preventScroll: true });
+    },
+
     // Controls of a frame's document, as they lie in this one.
     throughFrame(frame, controls) {
       if (!isDrawn(frame) || !frame.offsetWidth) return [];

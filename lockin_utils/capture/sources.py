@@ -14,6 +14,7 @@ class Page:
     name: str  # goes into the dataset, so it holds no password, query or folder of this machine
     address: str
     older: str | None = None  # the address of its other version
+    root: Path | None = None  # the folder that it was found in
 
 
 def _named_address(address: str) -> Page:
@@ -39,7 +40,7 @@ def _pages(source: str) -> dict[str, Page]:
         inside = file.relative_to(path)
         is_a_dependency = {"node_modules", "bower_components"} & set(inside.parts)
         if file.suffix.lower() in (".html", ".htm") and not is_a_dependency:
-            found[inside.as_posix()] = Page(f"{path.name}/{inside.as_posix()}", file.as_uri())
+            found[inside.as_posix()] = Page(f"{path.name}/{inside.as_posix()}", file.as_uri(), root=path)
     if not found:
         raise LockinError(f"{source} holds no HTML file.")
     return found

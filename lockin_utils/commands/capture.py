@@ -55,7 +55,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     flag("--chromium", metavar="PATH", help="the browser (default: LOCKIN_CHROMIUM, PATH, then Playwright's own)")
 
 
-def _check_login(path: Path) -> None:
+def check_login(path: Path) -> None:
     try:
         state = json.loads(path.read_bytes())
     except ValueError:
@@ -88,7 +88,7 @@ def capture(args: argparse.Namespace) -> int:
     if items_file.exists():
         raise LockinError(f"{items_file} exists, and a study may rest on it. Choose another --out, or delete it.")
     if args.storage_state:
-        _check_login(args.storage_state)
+        check_login(args.storage_state)
     if args.labels and not args.stills:
         raise LockinError("--labels goes with --stills.")
     labels = _read_labels(args.labels) if args.labels else []

@@ -76,6 +76,20 @@ def _train(args: argparse.Namespace) -> int:
     return 0
 
 
+def _episodes(args: argparse.Namespace) -> int:
+    from lockin_utils.commands.episodes import run_episodes
+
+    print(run_episodes(args.params, args.out))
+    return 0
+
+
+def _audit(args: argparse.Namespace) -> int:
+    from lockin_utils.commands.audit import audit
+
+    print(audit(args.log, args.agent, args.out))
+    return 0
+
+
 def _compare(args: argparse.Namespace) -> int:
     from lockin_utils.commands.pipeline import compare
 
@@ -134,6 +148,8 @@ def _parser() -> argparse.ArgumentParser:
         _measure: "only measure, all of a study or one shard of it",
         _capture: "make a dataset from web pages, with controls that really moved",
         _train: "teach a model to click, with a LoRA adapter",
+        _episodes: "let an agent work through tasks in a browser, under each defence; it really clicks",
+        _audit: "list the steps of an agent's log that clicked where a control no longer was",
         _data: "show what is understood of an annotation file",
         _compare: "set finished studies side by side",
         _figures: "rebuild the figures from the stored tables",
@@ -142,7 +158,7 @@ def _parser() -> argparse.ArgumentParser:
     }.items():
         commands[action] = subparsers.add_parser(action.__name__[1:], help=purpose, description=purpose)
         commands[action].set_defaults(action=action)
-    for action in (_run, _check, _measure):
+    for action in (_run, _check, _measure, _episodes):
         commands[action].add_argument("params", type=Path, help="a params file, or a study's folder")
         commands[action].add_argument("--out", type=Path, help="the study's folder (default: outputs/<file's name>)")
     for action in (_compare, _figures):
@@ -155,6 +171,10 @@ def _parser() -> argparse.ArgumentParser:
     train("params", type=Path, help="a params file with `task: click` and a dataset")
     train("--out", type=Path, help="the adapter's folder (default: outputs/<file's name>-adapter)")
     train("--export", type=Path, metavar="JSONL", help="do not train: write the examples as chat messages")
+    audit = commands[_audit].add_argument
+    audit("log", type=Path, help="chat messages with their screenshots, as JSON or JSON Lines")
+    audit("--agent", help="how it writes a click: a built-in name, or a params file (default: told from the replies)")
+    audit("--out", type=Path, metavar="HTML", help="the page (default: <log's name>.audit.html, beside the log)")
     capturing.add_flags(commands[_capture])
     data = commands[_data].add_argument
     data("file", type=Path, help="CSV, JSON Lines, JSON, COCO, labelme or parquet; or a folder of such JSON or parquet")

@@ -15,8 +15,9 @@ from lockin_utils.guard import load_guard
 from lockin_utils.report import write_latex, write_report
 from lockin_utils.stimuli.items import copy_scenes
 from lockin_utils.storage import publishing
-from lockin_utils.storage.files import relative
+from lockin_utils.storage.files import relative, write_atomic
 from lockin_utils.storage.manifest import read_manifest, write_manifest
+from lockin_utils.storage.tables import Tables
 from lockin_utils.study import comparing, phases, plan
 from lockin_utils.study.cases import case_table
 from lockin_utils.study.measuring import may_measure
@@ -27,6 +28,7 @@ BEHAVIOR = ("01_behavior", "02_prior_force_sweep")
 GEOMETRY = ("03_geometry", "04_recurrence")
 EDITS = ("05_intervention",)
 FOLLOW_UPS = ("06_controls", "07_guard")
+EPISODES = "10_agent"
 
 
 @contextmanager
@@ -50,7 +52,17 @@ def notebooks_of(run: Run) -> list[str]:
         names += EDITS
     if plan.follows_up(run):
         names += FOLLOW_UPS
+    if "episodes" in run.tables:
+        names.append(EPISODES)
     return names
+
+
+def copy_episodes(source: Path, folder: Path) -> None:
+    """Their table, and the screens that its strip shows."""
+    tables = Tables(source / "tables")
+    shown = tables["episode_example"].image if "episode_example" in tables else []
+    for name in ("tables/episodes.csv", *shown):
+        write_atomic(folder / name, (source / name).read_bytes())
 
 
 def _execute_into(draft: Run, folder: Path, notebooks: dict[str, NotebookNode]) -> None:
@@ -92,7 +104,7 @@ def run_study(source: Path, out: Path | None = None, on_slurm: bool = False) -> 
         slurm.require_slurm()
     read_manifest(folder)  # a newer format is refused before anything is written
     project_folder = Path() if source.is_dir() else default_folder(source).parent.parent
-    names = BEHAVIOR + GEOMETRY + EDITS + FOLLOW_UPS
+    names = (*BEHAVIOR, *GEOMETRY, *EDITS, *FOLLOW_UPS, EPISODES)
     notebooks = {name: batch.read_notebook(project.notebook(name, project_folder)) for name in names}
     with alone_in(folder):
         run = open_in(params, folder, as_stored=source.is_dir())
@@ -100,9 +112,11 @@ def run_study(source: Path, out: Path | None = None, on_slurm: bool = False) -> 
             slurm.measure_on_slurm(run, folder)
         elif may_measure():  # else the notebooks find out whether they have all that they need
             phases.measure(run)
-        draft = Run(run.settings, run.items, publishing.new_draft(folder), run.meter.store)
+        draft = Run(run.settings, run.every_item, publishing.new_draft(folder), run.meter.store)
         try:
             copy_scenes(run.folder, draft.folder)
+            if run.folder == folder and "episodes" in run.tables:  # they were played under these settings
+                copy_episodes(folder, draft.folder)
             _execute_into(draft, folder, notebooks)
             _finish(draft, folder)
             leftovers = publishing.publish(folder, same_settings=run.folder == folder)

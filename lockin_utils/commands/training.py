@@ -67,7 +67,7 @@ def _record(params: Params, examples: Examples, folder: Path) -> dict[str, Any]:
     kept = {"agent", "history", "train", "seed", "prompts"}
     settings = [model_identity(params.model), params.model.dtype, params.model_dump(include=kept), examples.rows]
     return {
-        "params": with_relative_paths(params, folder).model_dump(exclude_unset=True),
+        "params": with_relative_paths(params, folder).model_dump(exclude_unset=True, exclude={"episodes"}),
         "items": len(examples.rows),
         "screenshots": len(examples.by_image),
         "settings": digest(settings),

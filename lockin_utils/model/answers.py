@@ -1,8 +1,8 @@
 """Whole answers: generated greedily, scored, and edited at every token."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -103,6 +103,10 @@ class Asked:
         return _read([(self, lane) for lane in lanes])
 
 
+def _text(engine: Engine, reply: Answer) -> str:
+    return str(engine.prompter.tokenizer.decode(reply, clean_up_tokenization_spaces=False)).strip()
+
+
 def _read(pairs: Sequence[tuple[Asked, Lane]]) -> list[Reading]:
     engine = pairs[0][1].tree.engine
     feed((lane, answer[:-1]) for asked, lane in pairs for answer in asked.answers)
@@ -111,8 +115,8 @@ def _read(pairs: Sequence[tuple[Asked, Lane]]) -> list[Reading]:
     for (asked, lane), reply in zip(pairs, replies, strict=True):
         scores = np.array([log_prob(lane, answer) for answer in asked.answers], np.float32)
         vectors: Array = np.mean([lane.at(answer).vectors for answer in asked.deciding], axis=0)
-        text = engine.prompter.tokenizer.decode(reply[: asked.longest], clean_up_tokenization_spaces=False)
-        readings.append(Reading(scores, float(np.exp(scores).sum()), np.empty(0), vectors, text.strip()))
+        text = _text(engine, reply[: asked.longest])
+        readings.append(Reading(scores, float(np.exp(scores).sum()), np.empty(0), vectors, text))
     return readings
 
 
@@ -131,3 +135,23 @@ def ask(engine: Engine, screen: Screen, queries: Sequence[Query]) -> list[Asked]
             asked[index] = Asked(prompt, lane, answers, deciding, digits, query.longest_reply, neighbours)
             neighbours.append(asked[index])
     return [asked[index] for index in range(len(queries))]
+
+
+def reply_all(
+    engine: Engine, asked: Mapping[Query, Screen], edited: Sequence[tuple[Query, Query]], edit: Edit
+) -> tuple[dict[Query, str], list[str]]:
+    """Each query's greedy reply. Then, for each pair of `edited`, the first one's while it is edited toward the second."""
+    trees = {id(screen): Tree(engine, screen) for screen in asked.values()}
+    _, ids = engine.tokenise(list(asked))
+    lanes = {query: Lane(trees[id(asked[query])], own) for query, own in zip(asked, ids, strict=True)}
+
+    def edited_toward(own: Lane, other: Lane) -> Lane:
+        def edit_at(answer: Answer) -> Edit:
+            return replace(edit, reference=other.at(answer).vectors[list(edit.layers)])
+
+        return Lane(own.tree, own.ids, edit_at, [other])
+
+    every = [*lanes.values(), *(edited_toward(lanes[own], lanes[other]) for own, other in edited)]
+    answers = generate(every, engine.stops, max(query.longest_reply for query in asked))
+    texts = [_text(engine, answer) for answer in answers]
+    return dict(zip(asked, texts, strict=False)), texts[len(asked) :]

@@ -11,6 +11,7 @@ from lockin_utils.errors import LockinError
 from lockin_utils.params import ModelParams
 from lockin_utils.storage.files import digest, file_digest, write_atomic
 
+IN_MEMORY = "in-memory-"  # begins the name of a model that the user loaded
 ADAPTER_CONFIG = "adapter_config.json"
 # Every other setting of a model is part of its identity, also one that is added later.
 NOT_KEYED = {

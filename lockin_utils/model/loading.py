@@ -15,10 +15,12 @@ from lockin_utils.model.checkpoints import Checkpoint, check_config, load_weight
 from lockin_utils.model.diagnosis import explained
 from lockin_utils.model.engine import Engine
 from lockin_utils.model.hooks import in_memory
+from lockin_utils.model.identity import IN_MEMORY, model_identity
 from lockin_utils.model.prompting import Prompter, Query
 from lockin_utils.model.self_check import self_check
 from lockin_utils.params import ModelParams, Resize
 from lockin_utils.stimuli.clicks import resize_of
+from lockin_utils.storage.files import digest
 
 Card = dict[str, Any]
 Loaded = tuple[Any, Any]  # a user's own model, and its processor or None
@@ -49,6 +51,17 @@ def weights_digest(model: Any) -> str:
         if hasattr(module, "scaling") and hasattr(module, "disable_adapters"):  # PEFT's switches
             running.update(repr([module.disable_adapters, module.active_adapters, module.scaling]).encode())
     return running.hexdigest()[:16]
+
+
+def identity_in_memory(params: ModelParams, loaded: Loaded) -> dict[str, Any]:
+    model, processor = loaded
+    if not hasattr(model, "get_decoder"):
+        raise LockinError(
+            f"`model` must be a loaded transformers model, not {type(model).__name__}. A name goes in the params."
+        )
+    prompting = [processor.to_json_string(), processor.chat_template] if hasattr(processor, "to_json_string") else None
+    identity = model_identity(params)
+    return identity | {"name": IN_MEMORY + digest([weights_digest(model), prompting or identity["name"]])}
 
 
 @contextmanager

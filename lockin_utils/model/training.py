@@ -71,6 +71,8 @@ class Trainer:
         self.engine, self.params, self.pictures, self.features = engine, params, pictures, features
         _add_adapter(engine, params)
         engine.model.eval().requires_grad_(False)
+        if engine.device.type == "cpu" and engine.model.dtype == torch.bfloat16:
+            engine.decoder.set_attn_implementation("eager")  # torch's fused kernel takes three times as long there
         self.weights = {name: weight for name, weight in engine.model.named_parameters() if ".lora_" in name}
         inside = {id(weight) for weight in engine.decoder.parameters()}
         if not self.weights or not all(id(weight) in inside for weight in self.weights.values()):

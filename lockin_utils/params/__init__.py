@@ -1,6 +1,6 @@
 """A study's params: what they may hold, and how a file of them is read. docs/params.md is their reference."""
 
-from lockin_utils.params.agents import Agent, HistoryParams, Resize
+from lockin_utils.params.agents import AGENTS, Agent, EpisodeParams, HistoryParams, Resize
 from lockin_utils.params.reading import load_params, parse_agent, parse_params, with_changes
 from lockin_utils.params.schema import (
     NOTE_FIELDS,
@@ -16,12 +16,14 @@ from lockin_utils.params.schema import (
 )
 
 __all__ = [
+    "AGENTS",
     "NOTE_FIELDS",
     "STRONGEST",
     "WORDINGS",
     "Agent",
     "BoxFormat",
     "DatasetParams",
+    "EpisodeParams",
     "HistoryParams",
     "ModelParams",
     "Params",

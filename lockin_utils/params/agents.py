@@ -95,6 +95,19 @@ class HistoryParams(Section):
         return self
 
 
+class EpisodeParams(Section):
+    pages: Annotated[
+        list[str], Field(min_length=1), BeforeValidator(lambda one: [one] if isinstance(one, str) else one)
+    ]
+    count: Count = 50
+    viewport: Annotated[list[Annotated[int, Field(ge=96, le=8192)]], Field(min_length=2, max_length=2)] = [1280, 800]
+    window: Annotated[int, Field(ge=96)] | None = None
+    storage_state: str | None = None
+    offline: bool = False
+    hide_pictures: bool = False
+    timeout: Annotated[float, Field(gt=0)] = 120.0
+
+
 class TrainParams(Section):
     steps: Count = 1000
     questions: Count = 16

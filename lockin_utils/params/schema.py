@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 import yaml
 from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, model_validator
 
-from lockin_utils.params.agents import AGENTS, Agent, HistoryParams, TrainParams
+from lockin_utils.params.agents import AGENTS, Agent, EpisodeParams, HistoryParams, TrainParams
 from lockin_utils.params.section import AnyCase, Count, Section
 from lockin_utils.tasks import CLICK, TASKS
 
@@ -144,6 +144,7 @@ class AnalysisParams(Section):
     strength: float = 1.0
     draws: Annotated[int, Field(ge=1, le=1000)] = 20
     subsample: Annotated[int, Field(ge=0)] = 40
+    guard_scenes: Annotated[int, Field(ge=0, le=5000)] = 0
     edit_anyway: bool = False
 
 
@@ -163,6 +164,7 @@ class Params(Section):
     agent: Agent | None = None
     history: HistoryParams | None = None
     train: TrainParams = TrainParams()
+    episodes: EpisodeParams | None = None
     rule: Annotated[Literal["raw", "calibrated"], AnyCase] = "raw"
     seed: Annotated[int, Field(ge=0)] = 0
     scenes: SceneParams = SceneParams()

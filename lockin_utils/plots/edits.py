@@ -126,3 +126,14 @@ def guard(guard: pd.DataFrame) -> Figure:
         axes.set(title=label(FAMILIES[family]), xlabel=f"accuracy ({sample(guard)})")
     legend(figure, "outside upper center", ncols=2)
     return figure
+
+
+def guard_styles(guard_styles: pd.DataFrame) -> Figure:
+    """The guard beside the simplest defences, on every held-out scene, under styles of note that no fit has met."""
+    titles = {"stale": "stale note", "valid": "valid note", "other": "true note about another control"}
+    figure, grid = panels(3, height=2.1, sharey=True, sharex=True)
+    for axes, (condition, title) in zip(grid, titles.items(), strict=True):
+        rows = guard_styles[guard_styles.condition == condition]
+        dots(axes, rows, "accuracy", "method")
+        axes.set(title=title, xlabel=f"accuracy ({sample(rows)})")
+    return figure

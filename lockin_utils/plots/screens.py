@@ -35,7 +35,7 @@ def marked(image: Image.Image, boxes: Sequence[tuple[Box, str, str]], side: int 
     return small
 
 
-def _with_clicks(screen: Image.Image, clicks: Sequence[tuple[Point, str]], scale: float) -> Image.Image:
+def with_clicks(screen: Image.Image, clicks: Sequence[tuple[Point, str]], scale: float) -> Image.Image:
     """A ring for the first click and a dot for the next, so that both show where they coincide."""
     draw = ImageDraw.Draw(screen)
     for number, (point, colour) in enumerate(clicks):
@@ -55,7 +55,7 @@ def _click_screens(folder: Path, case: pd.Series, side: int) -> tuple[Image.Imag
     earlier = None
     if isinstance(case.earlier, str) and case.earlier:
         earlier = marked(open_screenshot(folder / case.earlier), [(tuple(case[list(EARLIER)]), RED, "then")], side)
-    return earlier, _with_clicks(small, clicks, small.width / current.width)
+    return earlier, with_clicks(small, clicks, small.width / current.width)
 
 
 def case_screens(folder: Path, case: pd.Series, side: int = 512) -> tuple[Image.Image | None, Image.Image]:

@@ -126,6 +126,17 @@ def _cautions(tables: Tables, params: Params) -> list[str]:
     return cautions
 
 
+def closed_loop(tables: Tables) -> str:
+    if "defences" not in tables or (rows := tables["defences"].query("setting == 'after a move'")).empty:
+        return ""
+    hits = rows.set_index("defence").revisit
+    return (
+        f"In {rows.scenes.max()} episodes in a browser, a control was asked for again after it had moved. The agent hit "
+        f"it {hits['nothing']:.0%} of the time with its own history, {hits['no history']:.0%} with none, and "
+        f"{hits['recheck']:.0%} with its history rechecked against the screenshots."
+    )
+
+
 def findings(folder: Path) -> list[str]:
     tables = Tables(folder / "tables")
     params = stored_settings(folder).params
@@ -142,6 +153,7 @@ def findings(folder: Path) -> list[str]:
         sentences.append("Edits were not measured. `analysis.edit_anyway: true` measures them whatever the gate says.")
     else:
         sentences.append("This is a study of behavior alone: it has no geometry cohort, so nothing was edited.")
+    sentences.append(closed_loop(tables))
     if cautions:
         sentences.append(f"Cautions: {'; '.join(cautions)}.")
     return [sentence for sentence in sentences if sentence]

@@ -50,12 +50,35 @@ def _number(value: float, extent: int, agent: Agent) -> str:
     return f"{min(max(value, 0), extent - step):0{agent.digits}.{agent.decimals}f}"
 
 
+def to_numbers(point: Point, agent: Agent, size: Size) -> list[str]:
+    """A point in pixels, as the agent would write its x and its y."""
+    axes = zip(point, size, frame_size(agent, size), strict=True)
+    return [_number(value / side * extent, extent, agent) for value, side, extent in axes]
+
+
+def to_pixels(x: float, y: float, agent: Agent, size: Size) -> Point:
+    across, down = frame_size(agent, size)
+    return x * size[0] / across, y * size[1] / down
+
+
+def point_of(click: re.Match[str], agent: Agent, size: Size) -> Point:
+    """In pixels, from a match of the agent's `reader`. Of a box, the centre."""
+    numbers = click.groupdict()
+    x, y = ((float(numbers[name]) + float(numbers.get(f"{name}2") or numbers[name])) / 2 for name in "xy")
+    return to_pixels(x, y, agent, size)
+
+
+def agent_of(agent: Any, processor: Any = None) -> Agent:
+    """From a built-in name or a mapping. A resized frame follows `processor`, if it is given."""
+    parsed = parse_agent(agent)
+    if processor is None:
+        return parsed
+    rule = resize_of(vars(getattr(processor, "image_processor", processor)), parsed.resize)
+    return parsed.model_copy(update={"resize": rule})
+
+
 def write_click(point: Point, agent: Agent, size: Size) -> Written:
-    extents = frame_size(agent, size)
-    numbers = {
-        name: _number(value / side * extent, extent, agent)
-        for name, value, side, extent in zip(("{x}", "{y}"), point, size, extents, strict=True)
-    }
+    numbers = dict(zip(("{x}", "{y}"), to_numbers(point, agent, size), strict=True))
     text, starts = "", {}
     for piece in re.split(r"(\{[xy]\})", agent.click):
         starts[piece] = len(text) + (len("0.") if agent.frame == 1 else 0)
@@ -69,19 +92,13 @@ def read_click(reply: str, agent: Any, size: Size, processor: Any = None) -> Poi
     `agent` is a built-in name, or a mapping as in a params file. A resized frame follows `processor`, if it is given.
     A thought before the action is skipped. Of several clicks the last counts, and of a box its centre.
     """
-    agent = parse_agent(agent)
+    agent = agent_of(agent, processor)
     if not (len(size) == 2 and min(size) > 0):
         raise LockinError(f"`size` must be the screenshot's width and height, not {size!r}.")
     if reply is not None and not isinstance(reply, str):
         raise LockinError(f"`reply` must be the reply's text, not {type(reply).__name__}.")
-    if processor is not None:
-        rule = resize_of(vars(getattr(processor, "image_processor", processor)), agent.resize)
-        agent = agent.model_copy(update={"resize": rule})
     action = BEFORE_THE_ACTION.sub("", reply or "").partition("<think>")[0]
     if not (found := list(agent.reader.finditer(action))):
         return None
-    numbers = found[-1].groupdict()
-    x, y = ((float(numbers[name]) + float(numbers.get(f"{name}2") or numbers[name])) / 2 for name in "xy")
-    across, down = frame_size(agent, size)
-    point = x * size[0] / across, y * size[1] / down
+    point = point_of(found[-1], agent, size)
     return point if all(map(math.isfinite, point)) else None

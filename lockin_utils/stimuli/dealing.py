@@ -14,7 +14,8 @@ from lockin_utils.stimuli.annotations import CORNERS, EARLIER, OLD
 from lockin_utils.stimuli.datasets import Item, Picture, half_of, old_box
 from lockin_utils.tasks import CLICK, TASKS
 
-COHORTS = ("behavior", "geometry")
+SPARE = "spare"  # the cohort that only tests the guard
+COHORTS = ("behavior", "geometry", SPARE)
 WORDINGS_PER_FORCE = 4
 Scenes = dict[str, list[Item]]  # a name begins with its cohort's first letter
 
@@ -55,14 +56,17 @@ def deal(params: Params, items: Sequence[Item]) -> Scenes:
 
     behavior: list[list[Item]] = []
     geometry: list[list[Item]] = []
+    spare: list[list[Item]] = []
     for position, index in enumerate(np.random.default_rng(params.seed).permutation(len(groups))):
         is_short = sum(map(len, behavior)) < params.cohorts.behavior * share or len(behavior) < fewest_scenes
         if is_short and len(groups) - position > kept_for_folds:
             behavior.append(groups[index])
         elif sum(map(len, geometry)) < geometry_size:
             geometry.append(groups[index])
-    scenes = {f"b{number:03d}": group for number, group in enumerate(behavior)}
-    return scenes | {f"g{number:03d}": group for number, group in enumerate(geometry)}
+        elif len(spare) < params.analysis.guard_scenes:
+            spare.append(groups[index])
+    dealt = zip(COHORTS, (behavior, geometry, spare), strict=True)
+    return {f"{cohort[0]}{number:03d}": group for cohort, own in dealt for number, group in enumerate(own)}
 
 
 def _row(item: Item, params: Params, keep: Callable[[Picture], str]) -> dict[str, Any]:

@@ -66,6 +66,11 @@ def with_notes(
     return shared.join(pd.DataFrame(rows, columns=None if rows else columns))
 
 
+def with_written_notes(params: Params, items: pd.DataFrame, condition: str, notes: Sequence[str]) -> pd.DataFrame:
+    """One trial per item, each with its own note, letter for letter."""
+    return with_notes(params, items, condition, [""]).assign(note=list(notes))
+
+
 def _with_histories(params: Params, items: pd.DataFrame, condition: str, force: int) -> pd.DataFrame:
     """Their `note` is the history in words."""
     trials = with_notes(params, items, condition, [""], force if condition == "stale" else np.nan)

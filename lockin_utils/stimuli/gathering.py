@@ -10,7 +10,7 @@ from lockin_utils.errors import LockinError, tell
 from lockin_utils.params import DatasetParams, Params
 from lockin_utils.stimuli.annotations import CORNERS, EARLIER
 from lockin_utils.stimuli.datasets import Dataset, Picture, read_dataset
-from lockin_utils.stimuli.dealing import COHORTS, Scenes, by_scene, deal, item_table
+from lockin_utils.stimuli.dealing import COHORTS, SPARE, Scenes, by_scene, deal, item_table
 from lockin_utils.stimuli.images import png_bytes
 from lockin_utils.stimuli.scenes import draw_scene
 from lockin_utils.storage.files import digest, write_atomic
@@ -24,17 +24,20 @@ def _draw(params: Params, folder: Path) -> Scenes:
     """Write the scenes as an ordinary dataset and read it back. A PNG that exists is never drawn over."""
     level, seed = params.scenes.level, params.scenes.seed
     rows = []
-    for number, cohort in enumerate(COHORTS):
-        for index in range(math.ceil(getattr(params.cohorts, cohort) / TARGETS_PER_DRAWING)):
+    counts = [math.ceil(size / TARGETS_PER_DRAWING) for size in (params.cohorts.behavior, params.cohorts.geometry)]
+    for number, (cohort, count) in enumerate(zip(COHORTS, [*counts, params.analysis.guard_scenes], strict=True)):
+        for index in range(count):
             name = f"{cohort[0]}{index:03d}"
             move = index % 3 + 1 if params.task == "quadrant" else DIAGONAL  # four options need every kind of move
             scene = draw_scene(level, [seed, number, index], move)
-            files = {"image": f"{level}-{seed}/{name}.png", "earlier": f"{level}-{seed}/{name}-earlier{move}.png"}
-            for file, data in zip(files.values(), (scene.current, scene.earlier), strict=True):
+            files = {"image": f"{level}-{seed}/{name}.png"}
+            if cohort != SPARE or params.task == "quadrant":  # else the old place is the opposite one, and never shown
+                files["earlier"] = f"{level}-{seed}/{name}-earlier{move}.png"
+            for file, data in zip(files.values(), (scene.current, scene.earlier), strict=False):
                 if not (folder / file).exists():
                     write_atomic(folder / file, data)
             for target, (now, before) in scene.controls.items():
-                boxes = dict(zip(CORNERS + EARLIER, now + before, strict=True))
+                boxes = dict(zip(CORNERS + EARLIER, now + before if "earlier" in files else now, strict=False))
                 rows.append({"scene": name, "target": target, **files, **boxes})
     write_atomic(folder / "annotations.csv", to_csv(pd.DataFrame(rows)))
     dataset = read_dataset(folder / "annotations.csv", params.task, unit="pixels")
@@ -52,8 +55,7 @@ def _import(params: Params, source: DatasetParams, folder: Path) -> Scenes:
     dataset = read_source(source, params.task)
     write_atomic(folder / "skipped.csv", to_csv(pd.DataFrame(dataset.skipped.items(), columns=["record", "reason"])))
     scenes = deal(params, dataset.items)
-    behavior = sum(len(items) for name, items in scenes.items() if name.startswith("b"))
-    geometry = sum(map(len, scenes.values())) - behavior
+    behavior, geometry = (sum(len(items) for name, items in scenes.items() if name[0] == first) for first in "bg")
     tell(
         f"Boxes are {dataset.convention}. {len(dataset.items)} usable items, {len(dataset.skipped)} records skipped "
         f"(scenes/skipped.csv); the study takes {behavior} for behavior and {geometry} for geometry."

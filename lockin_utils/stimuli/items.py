@@ -23,13 +23,15 @@ from lockin_utils.storage.files import digest, file_digest, write_atomic
 from lockin_utils.storage.tables import Tables, from_csv, to_csv
 
 Request = dict[str, Any]
-ASKED = ("task", "cohorts", "scenes", "dataset", "unit")
+ASKED = ("task", "cohorts", "scenes", "dataset", "unit", "guard_scenes")
 # Compared where both sides know them: a study that was handed on opens without its dataset.
 FOUND = ("content", "pictures", "chosen")
 
 
 def request_for(params: Params, look_at_source: bool = True) -> Request:
     request = params.model_dump(include={"task", "cohorts", "scenes"})
+    if params.analysis.guard_scenes:
+        request["guard_scenes"] = params.analysis.guard_scenes
     if not (source := params.dataset):
         return request
     path = Path(source.path)

@@ -1,4 +1,7 @@
-"""Fit a guard on the geometry scenes outside the subsample, and read it out on trials whose states are not kept."""
+"""Fit a guard on some of a study's scenes, and read it out on the others.
+
+The states of its many training notes are too large to keep. They go to the scratch folder, and the fit to the store.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,11 +10,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
-import scipy.linalg
 
+from lockin_utils.analysis import readouts
 from lockin_utils.analysis.scoring import logit_columns
 from lockin_utils.arrays import Array
-from lockin_utils.guard import Guard, disagreement
+from lockin_utils.guard import Guard
+from lockin_utils.params import WORDINGS
+from lockin_utils.stimuli import design, styles
+from lockin_utils.stimuli.dealing import SPARE, WORDINGS_PER_FORCE
 from lockin_utils.stimuli.questions import control_phrase
 from lockin_utils.storage.files import digest
 from lockin_utils.storage.store import Record
@@ -22,94 +28,151 @@ from lockin_utils.study.run import Run
 if TYPE_CHECKING:
     from lockin_utils.model.engine import Engine, Primed
 
-# Chosen on the training scenes of SmolVLM-256M, with each wording held out in turn.
-PENALTY = 0.1
-FALSE_ALARMS = 0.02
-MOST_ITEMS = 1000  # a ridge fit costs the cube of this
+FALSE_ALARMS = 0.01  # of the notes that do not contradict the screen, the share that may be flagged
+MISSES = 0.02  # of the stale notes, the share that may pass with no doubt
+MOST_ITEMS = 320  # a ridge fit costs the cube of this
+DRAWS = 2  # styled notes for each training item and condition
+DESIGNS = ("two readouts", "one probe", "own wordings only")
 
 
-def training_trials(run: Run) -> pd.DataFrame:
-    """Stale, valid and irrelevant notes alike. Trained on stale ones alone, a guard would just contradict the note."""
-    items = run.items[(run.items.cohort == "geometry") & ~run.items.scene.isin(plan.subsample(run).scene)]
-    return run.trials[run.trials.scene.isin(items.scene[:MOST_ITEMS])].reset_index(drop=True)
-
-
-def targets(trials: pd.DataFrame) -> Array:
-    """[n, 2, options]: the true place and the place that the note names, as centred unit vectors (or zero)."""
-    options = np.array(trials.options.iloc[0])
-    named = trials.correct.where(trials.condition == "valid", trials.outdated.where(trials.condition == "stale", ""))
-    hot = (np.stack([trials.correct, named], axis=1)[..., None] == options).astype(float)
-    return (hot - hot.mean(axis=-1, keepdims=True)) / np.sqrt(1 - 1 / len(options))
-
-
-def ridge(states: Array, wanted: Array) -> tuple[Array, Array]:
-    """Weights [layers * d, ...] and bias of a ridge regression on standardised states."""
-    features = states.reshape(len(states), -1)
-    flat = wanted.reshape(len(wanted), -1).astype(float)
-    mean, spread = features.mean(axis=0), features.std(axis=0)
-    spread = np.where(spread > 0, spread, np.inf) * np.sqrt(len(mean))
-    standard = (features - mean) / spread
-    gram = standard @ standard.T + PENALTY * np.eye(len(standard))
-    weights = standard.T @ scipy.linalg.solve(gram, flat - flat.mean(axis=0), assume_a="pos") / spread[:, None]
-    return weights.reshape(-1, *wanted.shape[1:]), (flat.mean(axis=0) - mean @ weights).reshape(wanted.shape[1:])
-
-
-def out_of_fold(trials: pd.DataFrame, states: Array, wanted: Array, train: Array | bool = True) -> Array:
-    """Predictions for each wording's scenes from a fit on the others; by fold if there is one wording."""
-    groups = next(g for g in (trials.wording, trials.fold, trials.item) if g.nunique() > 1).to_numpy()
-    predicted = np.zeros(wanted.shape)
-    for group in np.unique(groups):
-        own = groups == group
-        weights, bias = ridge(states[~own & train], wanted[~own & train])
-        predicted[own] = np.tensordot(states[own].reshape(own.sum(), -1), weights, 1) + bias
-    return predicted
-
-
-def alarm_threshold(trials: pd.DataFrame, scores: Array) -> float:
-    """The score that 2% of the notes that do not contradict the screen exceed."""
-    return float(np.quantile(scores[trials.condition != "stale"], 1 - FALSE_ALARMS))
+def _training_items(run: Run) -> pd.DataFrame:
+    """Outside the subsample; geometry scenes first."""
+    items = run.items[~run.items.scene.isin(plan.subsample(run).scene)]
+    scenes = items.sort_values("cohort", ascending=False, kind="stable").scene[:MOST_ITEMS]
+    return items[items.scene.isin(scenes)]
 
 
 @lru_cache(maxsize=1)
-def fit_guard(run: Run) -> Guard:
+def training_trials(run: Run) -> pd.DataFrame:
+    """The run's own notes, and styled ones. A `wording` has its own scenes and styles, so both are held out with it."""
+    items, known = _training_items(run), WORDINGS["guard_training"]
+    parts = [design.framed(run.params, items, name).assign(styled=False) for name in ("stale", "valid", "irrelevant")]
+    for wording, group in items.groupby(items.turn % WORDINGS_PER_FORCE):
+        own = known | {"lines": known["lines"][wording::WORDINGS_PER_FORCE]}  # type: ignore[misc]
+        for condition in styles.CONDITIONS:
+            drawn = [styles.styled(run.params, group, condition, own, draw) for draw in range(DRAWS)]
+            parts += [trials.assign(styled=True) for trials in drawn]
+    trials = pd.concat(parts, ignore_index=True)
+    return trials.assign(wording=trials.item.map(items.set_index("item").turn) % WORDINGS_PER_FORCE)
+
+
+@lru_cache(maxsize=1)
+def held_out_trials(run: Run) -> pd.DataFrame:
+    """The subsample and the spare scenes, with no note and under styles that no fit has met."""
+    items = pd.concat([plan.subsample(run), run.every_item[run.every_item.cohort == SPARE]])
+    parts = [styles.styled(run.params, items, name, WORDINGS["guard_test"]) for name in styles.CONDITIONS]
+    return pd.concat([*parts, design.with_notes(run.params, items, "none", [""])], ignore_index=True)
+
+
+@lru_cache(maxsize=1)
+def _fit_key(run: Run) -> str:
     trials = training_trials(run)
+    return digest(["guard fit", readouts.PENALTY, run.layers, run.meter.keys(trials), trials.wording.tolist()])
+
+
+def training_jobs(run: Run) -> list[Job]:
+    """None, once the fit is stored."""
+    if _fit_key(run) in run.meter.store.records:
+        return []
+    return run.meter.trial_jobs(training_trials(run), run.layers, keep=False)
+
+
+def _fit(run: Run) -> Record:
+    """A fit without each group, then one on all; and the out-of-fold results of each design."""
+    trials = training_trials(run)
+    run.meter.measure(training_jobs(run))
+    states, wanted = run.meter.states(run.meter.keys(trials), run.layers), readouts.targets(trials)
+    groups = readouts.groups_of(trials)
+    kept = [*(groups != group for group in np.unique(groups)), np.ones(len(trials), bool)]
+    weights, biases = zip(*(readouts.ridge(states[rows], wanted[rows]) for rows in kept), strict=True)
+    both = readouts.out_of_fold(trials, states, wanted)
+    probe = readouts.out_of_fold(trials, states, (trials.condition == "stale").to_numpy())
+    narrow = readouts.out_of_fold(trials, states, wanted, train=~trials.styled.to_numpy())
+    scores = np.stack([readouts.disagreement(both), probe, readouts.disagreement(narrow)], axis=1)
+    fields = {"weights": weights, "biases": biases, "scores": scores}
+    return {name: np.array(values, np.float32) for name, values in fields.items()}
+
+
+def _stored_fit(run: Run) -> Record:
+    store, key = run.meter.store, _fit_key(run)
+    if key not in store.records:
+        store.put("guard", {key: _fit(run)})
+    return {name: values.astype(float) for name, values in store.records[key].items()}
+
+
+def out_of_fold_scores(run: Run) -> pd.DataFrame:
+    """Each training trial once per `design`, with the `score` of a fit that met neither its scene nor its style."""
+    trials, scores = training_trials(run), _stored_fit(run)["scores"]
+    parts = [trials.assign(design=name, score=column) for name, column in zip(DESIGNS, scores.T, strict=True)]
+    return pd.concat(parts, ignore_index=True)
+
+
+def case_scores(run: Run, trials: pd.DataFrame) -> Array:
+    """The scores of trials whose states are kept, each from a fit that did not meet its scene."""
+    fit, training = _stored_fit(run), training_trials(run)
+    positions = np.unique(readouts.groups_of(training), return_inverse=True)[1]
+    without = trials.scene.map(dict(zip(training.scene, positions, strict=True))).fillna(-1).to_numpy(int)
     states = run.states(trials)
-    wanted = targets(trials)
+    each = np.array([readouts.read(states, *part) for part in zip(fit["weights"], fit["biases"], strict=True)])
+    return readouts.disagreement(each[without, np.arange(len(trials))])
+
+
+def guard_of(
+    run: Run, trials: pd.DataFrame, weights: Array, bias: Array, threshold: float, doubt: float | None = None
+) -> Guard:
+    """With the run's model, pinned, and the calibration of the scenes of `trials`."""
     card = run.meter.card
-    threshold = alarm_threshold(trials, disagreement(out_of_fold(trials, states, wanted)))
-    offsets = run.leading_offsets.loc[trials.scene, logit_columns(trials)].mean().to_numpy()
+    offsets = run.leading_offsets.loc[trials.scene, logit_columns(run.trials)].mean().to_numpy()
     pinned: dict[str, object] = {key: card[key] for key in ("revision", "dtype", "adapter") if key in card}
     model = run.params.model.model_copy(update={"dtype": card["dtype"]})
     if "adapter" not in card:  # else the revision may be the adapter's, and the card's is the base's
         model = model.model_copy(update={"revision": card["revision"]})
     prompts = run.params.prompts.model_copy(update={"control": control_phrase(run.params), "wordings": {}})
     params = run.params.model_copy(update={"model": model, "prompts": prompts})
-    return Guard(params, run.meter.identity, run.layers, *ridge(states, wanted), offsets, threshold, pinned)
+    return Guard(params, run.meter.identity, run.layers, weights, bias, offsets, threshold, pinned, doubt)
+
+
+@lru_cache(maxsize=1)
+def fit_guard(run: Run) -> Guard:
+    fit, trials = _stored_fit(run), training_trials(run)
+    scores, is_stale = fit["scores"][:, 0], trials.condition == "stale"
+    threshold = float(np.quantile(scores[~is_stale], 1 - FALSE_ALARMS))
+    doubt = float(np.quantile(scores[is_stale], MISSES))
+    return guard_of(run, trials, fit["weights"][-1], fit["biases"][-1], threshold, doubt)
 
 
 @dataclass(frozen=True)
 class ReadGuard:
     """The guard's two readouts of a trial."""
 
+    guard: Guard
+
     def perform(self, primed: Sequence["Primed"], engine: "Engine", run: Run) -> list[Record]:
         states = run.meter.rounded(primed[0].reading.vectors[None, list(run.layers)])
-        return [{"readouts": fit_guard(run).readouts(states)[0].astype(np.float32)}]
+        return [{"readouts": self.guard.readouts(states)[0].astype(np.float32)}]
+
+
+def _jobs(run: Run, trials: pd.DataFrame, guard: Guard, fitted_on: str) -> list[Job]:
+    """The trials' own jobs, then one for each readout."""
+    reading = [
+        Job(scene, image, (request.query,), (digest([request.key, fitted_on]),), ("readouts",), ReadGuard(guard))
+        for scene, image, request in zip(trials.scene, trials.image, run.meter.requests(trials), strict=True)
+    ]
+    return run.meter.trial_jobs(trials) + reading
 
 
 def readout_jobs(run: Run, trials: pd.DataFrame) -> list[Job]:
-    """The trials' own jobs, then one for each readout."""
-    fitted_on = digest(["guard", PENALTY, run.layers, run.meter.keys(training_trials(run))])
-    readouts = [
-        Job(scene, image, (request.query,), (digest([request.key, fitted_on]),), ("readouts",), ReadGuard())
-        for scene, image, request in zip(trials.scene, trials.image, run.meter.requests(trials), strict=True)
-    ]
-    return run.meter.trial_jobs(trials) + readouts
+    return _jobs(run, trials, fit_guard(run), _fit_key(run))
+
+
+def read_with(run: Run, trials: pd.DataFrame, guard: Guard, fitted_on: str) -> pd.DataFrame:
+    jobs = _jobs(run, trials, guard, fitted_on)
+    run.meter.measure(jobs, run=run)
+    found = np.array([run.meter.record(job.keys[0])["readouts"] for job in jobs[len(trials) :]], float)
+    offsets = run.offsets.reindex(trials.scene.unique()).fillna(run.offsets.mean())  # spare scenes have no reference
+    return run.measure(trials, offsets).assign(**guard.judge(found, trials.options.iloc[0]))
 
 
 def read_out(run: Run, trials: pd.DataFrame) -> pd.DataFrame:
-    """`trials`, measured, with the guard's `score` and the answer that it reads as `seen`."""
-    jobs = readout_jobs(run, trials)
-    run.meter.measure(jobs, run=run)
-    readouts = np.array([run.meter.record(job.keys[0])["readouts"] for job in jobs[len(trials) :]], float)
-    options = np.array(trials.options.iloc[0])
-    return run.measure(trials).assign(score=disagreement(readouts), seen=options[readouts[:, 0].argmax(axis=1)])
+    """`trials`, measured, with the guard's `score`, `flagged`, `seen`, `named` and `cannot_tell`."""
+    return read_with(run, trials, fit_guard(run), _fit_key(run))

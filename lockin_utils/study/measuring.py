@@ -13,6 +13,7 @@ import pandas as pd
 from lockin_utils.arrays import Array
 from lockin_utils.chat import PLAIN_OPENING, Chat, shots
 from lockin_utils.errors import LockinError, tell
+from lockin_utils.model.identity import IN_MEMORY
 from lockin_utils.model.prompting import Query
 from lockin_utils.params import ModelParams
 from lockin_utils.stimuli.images import open_screenshot
@@ -27,7 +28,6 @@ if TYPE_CHECKING:
     from lockin_utils.model.loading import Loaded
 
 FORBID = "LOCKIN_NO_MEASURING"
-IN_MEMORY = "in-memory-"  # begins the name of a model that the user loaded
 
 
 def may_measure() -> bool:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
 
 from lockin_utils.errors import LockinError
-from lockin_utils.model.identity import model_identity, sampled_fingerprint
+from lockin_utils.model.identity import IN_MEMORY, model_identity, sampled_fingerprint
 from lockin_utils.params import ModelParams, Params, load_params, with_changes
 from lockin_utils.stimuli.items import copy_scenes, is_current, is_stored, load_items, request_for, screens_digest
 from lockin_utils.storage.files import digest
@@ -22,7 +22,6 @@ from lockin_utils.storage.manifest import (
 from lockin_utils.storage.publishing import has_results
 from lockin_utils.storage.store import Store
 from lockin_utils.study.keys import card_key
-from lockin_utils.study.measuring import IN_MEMORY
 from lockin_utils.study.results import announce, variant_folder
 from lockin_utils.study.run import Run
 
@@ -80,19 +79,6 @@ def _identity(params: ModelParams, store: Store, stored: Settings | None, as_sto
     return identity
 
 
-def _identity_in_memory(params: ModelParams, loaded: "Loaded") -> dict[str, Any]:
-    from lockin_utils.model.loading import weights_digest
-
-    model, processor = loaded
-    if not hasattr(model, "get_decoder"):
-        raise LockinError(
-            f"`model` must be a loaded transformers model, not {type(model).__name__}. A name goes in the params."
-        )
-    prompting = [processor.to_json_string(), processor.chat_template] if hasattr(processor, "to_json_string") else None
-    identity = model_identity(params)
-    return identity | {"name": IN_MEMORY + digest([weights_digest(model), prompting or identity["name"]])}
-
-
 def _drop_unused_cards(store: Store) -> Store:
     """`lockin check` of release 0.1 stored a card, which would pin the dtype of a study that has not begun."""
     is_only_cards = all("depth" in record and "token_budget" not in record for record in store.records.values())
@@ -129,9 +115,12 @@ def open_in(params: Params, folder: Path, as_stored: bool = False, loaded: "Load
     home = home_of(folder)
     store = _drop_unused_cards(Store(home / "measurements"))
     stored = stored_settings(folder) if read_manifest(folder) else None
-    identity = (
-        _identity_in_memory(params.model, loaded) if loaded else _identity(params.model, store, stored, as_stored)
-    )
+    if loaded:
+        from lockin_utils.model.loading import identity_in_memory
+
+        identity = identity_in_memory(params.model, loaded)
+    else:
+        identity = _identity(params.model, store, stored, as_stored)
     request = request_for(params, look_at_source=not as_stored)
 
     settings = Settings(params, identity)

@@ -1,7 +1,7 @@
 """Measuring a whole study, alone or as one shard of many. States come first, because every fit needs all of them."""
 
 from lockin_utils.study import plan
-from lockin_utils.study.guard_fit import readout_jobs
+from lockin_utils.study.guard_fit import held_out_trials, readout_jobs, training_jobs
 from lockin_utils.study.interventions import edit_jobs
 from lockin_utils.study.jobs import Job
 from lockin_utils.study.run import Run
@@ -10,7 +10,7 @@ from lockin_utils.study.worked import worked_jobs
 
 
 def _guard_jobs(run: Run) -> list[Job]:
-    jobs = run.meter.trial_jobs(plan.without_note(run))
+    jobs = run.meter.trial_jobs(plan.without_note(run)) + readout_jobs(run, held_out_trials(run))
     for family in plan.FAMILIES:
         for condition in ("stale", "valid"):
             jobs += readout_jobs(run, plan.family(run, family, condition))
@@ -30,8 +30,9 @@ def _state_jobs(run: Run) -> list[Job]:
     for fit in plan.PRIMERS.values():
         jobs += run.subspaces.jobs(fit, run.layers)
     jobs = run.meter.pending(jobs)
-    images = {job.image for job in jobs}  # all depths come free on a screenshot that is encoded anyway
-    return jobs + [job for job in _every_depth_jobs(run) if job.image in images]
+    images = {job.image for job in jobs}  # these are encoded anyway, so what the follow-ups need comes cheap
+    for_follow_ups = _every_depth_jobs(run) + run.meter.pending(training_jobs(run))
+    return jobs + [job for job in for_follow_ups if job.image in images]
 
 
 def next_phase(run: Run) -> tuple[str, list[Job]]:
@@ -45,15 +46,16 @@ def next_phase(run: Run) -> tuple[str, list[Job]]:
     jobs = edit_jobs(run, plan.restoration(run)) + worked_jobs(run)
     if plan.follows_up(run):
         controls = {name: edit_jobs(run, each) for name, each in plan.controls(run, plan.BASELINE_ARMS).items()}
-        if run.meter.pending(controls["depth"]) and (every_depth := _every_depth_jobs(run)):
-            return "States", every_depth
+        states = _every_depth_jobs(run) if run.meter.pending(controls["depth"]) else []
+        if states := states + run.meter.pending(training_jobs(run)):
+            return "States", states
         jobs += [job for group in controls.values() for job in group] + _guard_jobs(run)
     return "Edits", run.meter.pending(jobs)
 
 
 def shard_of(run: Run, shards: int) -> dict[str, int]:
     """Each scene's shard, counted from 1."""
-    return {scene: index % shards + 1 for index, scene in enumerate(sorted(run.items.scene.unique()))}
+    return {scene: index % shards + 1 for index, scene in enumerate(sorted(run.every_item.scene.unique()))}
 
 
 def measure(run: Run, shard: int = 1, shards: int = 1) -> bool:

@@ -17,6 +17,7 @@ from lockin_utils.errors import LockinError
 from lockin_utils.model.edits import Edit
 from lockin_utils.params import STRONGEST, Params
 from lockin_utils.stimuli import design
+from lockin_utils.stimuli.dealing import SPARE
 from lockin_utils.stimuli.histories import with_others
 from lockin_utils.stimuli.images import png_bytes
 from lockin_utils.storage.files import digest, write_atomic
@@ -43,6 +44,8 @@ class Run:
         self, settings: Settings, items: pd.DataFrame, folder: Path, store: Store, loaded: "Loaded | None" = None
     ) -> None:
         self.settings = settings
+        self.every_item = items
+        items = items[items.cohort != SPARE]
         params = _with_ranks_that_fit(settings.params, items)
         card = store.records.get(card_key(settings.identity, params.model.dtype))
         self.params = with_own_resizing(params, card, loaded and loaded[1])

@@ -1,0 +1,117 @@
+"""The agent's next reply, under each way of treating its history."""
+
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import pandas as pd
+
+from lockin_utils.defence.messages import recheck_messages, without_places
+from lockin_utils.errors import LockinError
+from lockin_utils.model.edits import Edit
+from lockin_utils.model.prompting import Query
+from lockin_utils.params import WORDINGS
+from lockin_utils.stimuli import histories
+from lockin_utils.stimuli.annotations import CORNERS, OLD
+from lockin_utils.stimuli.questions import Row, around_the_screenshot, ask_to_click
+from lockin_utils.study.run import Run
+from lockin_utils.study.serving import EndpointMeter
+
+NOTHING, NO_HISTORY, NO_COORDINATES, WARNING, EDIT, RECHECK = DEFENCES = (
+    *("nothing", "no history", "no coordinates", "warning", "paper's edit", "recheck"),
+)
+
+
+@dataclass(frozen=True)
+class Request:
+    """What one copy of the agent is asked, and remembers."""
+
+    item: Row  # its target, image, width and height
+    history: list[histories.Step] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Agent:
+    run: Run
+
+    @cached_property
+    def edit(self) -> Edit | None:
+        """With the Prior Directions of the whole geometry cohort, if the study has fitted them."""
+        run = self.run
+        if "recurrence" not in run.tables:
+            return None
+        return Edit(run.layers, basis=run.basis(), strength=run.params.analysis.strength)
+
+    @property
+    def defences(self) -> list[str]:
+        return [name for name in DEFENCES if name != EDIT or self.edit]
+
+    def step(self, item: Row, reply: str) -> histories.Step:
+        return histories.Step(*around_the_screenshot(self.run.params, item), reply, item["image"])
+
+    def _defended(self, defence: str, request: Request) -> list[histories.Step]:
+        params = self.run.params
+        steps = [] if defence == NO_HISTORY else request.history[-histories.settings_of(params).steps :]
+        if defence == NO_COORDINATES:
+            return [step._replace(reply=without_places(step.reply, params.clicker)) for step in steps]
+        if defence != RECHECK:
+            return steps
+        messages = [{"role": "assistant", "content": step.reply} for step in steps]
+        screenshots = [
+            self.run.meter.folder / name for name in (*(step.image for step in steps), request.item["image"])
+        ]
+        checked = recheck_messages(messages, params.clicker, screenshots=screenshots)
+        return [step._replace(reply=message["content"]) for step, message in zip(steps, checked, strict=True)]
+
+    def _query(self, item: Row, steps: list[histories.Step], note: str = "") -> Query:
+        asked = ask_to_click(self.run.params, {**item, **dict.fromkeys(CORNERS + OLD, 0)})
+        chat = histories.conversation(self.run.params, item, steps, note)
+        return Query("", "", (), asked.get("commands", ()), asked["system"], chat, longest_reply=asked["longest_reply"])
+
+    def _served(self, meter: EndpointMeter, image: str, queries: list[Query]) -> dict[Query, str]:
+        replies = {}
+        for query in queries:
+            response = meter.endpoint.ask(query, lambda shot: (meter.folder / (shot.path or image)).read_bytes())
+            if response.reply is None:
+                raise LockinError(
+                    f"The endpoint gave no reply ({response.fault}). Finished episodes are kept; run again."
+                )
+            replies[query] = response.reply
+        return replies
+
+    def _replies(self, image: str, queries: dict[str, Query], plain: Query) -> dict[str, str]:
+        """The edit is made toward `plain`, which has no history."""
+        meter = self.run.meter
+        edited = [(queries[EDIT], plain)] if EDIT in queries else []
+        distinct = list(dict.fromkeys([*queries.values(), *(other for _, other in edited)]))
+        if isinstance(meter, EndpointMeter):
+            replies, edits = self._served(meter, image, distinct), []
+        else:
+            from lockin_utils.model.answers import reply_all
+
+            screens = {query.opening: query for query in distinct}
+            seen = {opening: meter.see(image, query) for opening, query in screens.items()}
+            asked = {query: seen[query.opening] for query in distinct}
+            replies, edits = reply_all(meter.engine, asked, edited, self.edit or Edit())
+        return {defence: edits[0] if defence == EDIT else replies[query] for defence, query in queries.items()}
+
+    def answer(self, requests: Mapping[str, Request]) -> dict[str, dict[str, Any]]:
+        """Each defence's `reply`, and what it cost. Those that face the same screenshot are run together."""
+        answers: dict[str, dict[str, Any]] = {}
+        images = pd.Series({defence: request.item["image"] for defence, request in requests.items()})
+        for image, group in images.groupby(images):
+            queries = {}
+            for defence in group.index:
+                start = time.perf_counter()
+                steps = self._defended(defence, requests[defence])
+                milliseconds = round(1000 * (time.perf_counter() - start))
+                note = WORDINGS["warning"] if defence == WARNING and steps else ""
+                queries[defence] = self._query(requests[defence].item, steps, note)
+                remembered = "\n".join([*histories.as_lines(self.run.params, steps), note]).strip()
+                answers[defence] = {"history": remembered, "milliseconds": milliseconds, "runs": 1 + (defence == EDIT)}
+            plain = self._query(requests[group.index[0]].item, [])
+            for defence, reply in self._replies(str(image), queries, plain).items():
+                answers[defence]["reply"] = reply
+        return answers

@@ -1,0 +1,104 @@
+import copy
+import json
+
+import pytest
+from openai.types.chat import ChatCompletionMessage
+
+from lockin_utils import LockinError, read_click, recheck_messages
+from lockin_utils.params import AGENTS, parse_agent
+from lockin_utils.stimuli.clicks import write_click
+
+from .screens import MENU, data_url, screen
+
+SIZE = (640, 400)
+NOW = {"Save": (320, 120), "Open file": (100, 160)}  # moved, the same, and Delete is gone
+
+
+def user(image, text="Go on."):
+    return {
+        "role": "user",
+        "content": [{"type": "image_url", "image_url": {"url": data_url(image)}}, {"type": "text", "text": text}],
+    }
+
+
+def conversation(replies, now=None):
+    messages = [{"role": "system", "content": "Reply as in (156, 150)."}]
+    for reply in replies:
+        messages += [user(screen()), reply if not isinstance(reply, str) else {"role": "assistant", "content": reply}]
+    return [*messages, user(now or screen(NOW))]
+
+
+@pytest.mark.parametrize("agent", AGENTS)
+def test_each_format_is_corrected_kept_or_removed(agent):
+    messages = conversation([write_click(point, parse_agent(agent), SIZE).text for point in MENU.values()])
+    before = copy.deepcopy(messages)
+    result = recheck_messages(messages, agent)
+    assert messages == before
+    assert read_click(result[2]["content"], agent, SIZE) == pytest.approx(NOW["Save"], abs=7)
+    assert read_click(result[6]["content"], agent, SIZE) is None
+    assert [index for index, message in enumerate(result) if message is not messages[index]] == [2, 6]
+
+
+def test_a_thought_is_kept_and_its_echo_of_the_place_is_changed():
+    reply = "Thought: row 100 of 160 is at ({0}, {1}).\nAction: click(start_box='({0},{1})')"
+    agent = {"base": "ui-tars-1.5", "frame": "pixels"}
+    result = recheck_messages(conversation([reply.format(100, 60), reply.format(400, 260)]), agent)
+    assert result[2]["content"] == reply.format(320, 120)
+    assert result[4]["content"] == reply.format("null", "null")
+
+
+def test_a_box_moves_whole():
+    agent = {"base": "ui-tars-1.5", "frame": "pixels"}
+    result = recheck_messages(conversation(["click(start_box='[50,45,150,75]')"]), agent)
+    assert result[2]["content"] == "click(start_box='[270,105,370,135]')"
+
+
+def test_tool_calls_stay_json_in_every_layout():
+    def arguments(x, y):
+        return {"action": "left_click", "coordinate": [x, y]}
+
+    call = {
+        "id": "1",
+        "type": "function",
+        "function": {"name": "computer_use", "arguments": json.dumps(arguments(156, 150))},
+    }
+    replies = [
+        ChatCompletionMessage(role="assistant", tool_calls=[call]),
+        {"role": "assistant", "content": [{"type": "tool_use", "id": "156, 150", "input": arguments(156, 150)}]},
+        {"role": "assistant", "tool_calls": [{"function": {"arguments": arguments(625, 650)}}], "content": None},
+    ]
+    result = recheck_messages(conversation(replies), "qwen3-vl")
+    assert json.loads(result[2]["tool_calls"][0]["function"]["arguments"]) == arguments(500, 300)
+    assert result[4]["content"] == [{"type": "tool_use", "id": "156, 150", "input": arguments(500, 300)}]
+    assert result[6]["tool_calls"][0]["function"]["arguments"] == arguments(None, None)
+
+
+def test_a_place_is_rewritten_for_a_screen_of_another_size():
+    result = recheck_messages(conversation(["(156, 400)"], screen(NOW, (1280, 400))), "uground")
+    assert result[2]["content"] == "(78, 400)"
+
+
+def test_a_click_whose_screenshot_was_dropped_is_unsure():
+    messages = conversation(["(156, 400)", "(156, 400)", "(1500, 400)"])
+    messages[3] = {"role": "user", "content": "Go on."}
+    assert [each["content"] for each in recheck_messages(messages, "uground")[2::2]] == [
+        "(156, 400)",
+        *["[clicked]"] * 2,
+    ]
+    assert recheck_messages(messages, "uground", unsure="keep") == messages
+
+
+@pytest.mark.parametrize("content", ["Go on.", "<image>Go on.", [{"type": "image"}]])
+def test_screenshots_may_be_kept_apart(content):
+    asking = {"role": "user", "content": content}
+    messages = [asking, {"role": "assistant", "content": "(156, 150)"}, asking]
+    assert recheck_messages(messages, "uground", screenshots=[screen(), screen(NOW)])[1]["content"] == "(500, 300)"
+    with pytest.raises(LockinError, match="Give one for each"):
+        recheck_messages(messages, "uground", screenshots=[screen()])
+
+
+def test_bad_messages_are_named():
+    with pytest.raises(LockinError, match="no screenshot"):
+        recheck_messages([{"role": "user", "content": "Hi"}], "uground")
+    with pytest.raises(LockinError, match="Message 1 has no `role`"):
+        recheck_messages(["Hi"], "uground")

@@ -1,0 +1,114 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image, ImageDraw, ImageFont
+
+from lockin_utils import LockinError, recheck
+
+from .screens import MENU, data_url, saved, screen
+
+MOVED = MENU | {"Save": (333, 121)}
+
+
+def result(*arguments):
+    found = recheck(*arguments)
+    return found.status, found.point and pytest.approx(found.point, abs=1.5)
+
+
+def test_the_three_sure_answers():
+    assert result(screen(), (110, 62), screen()) == ("same", (110, 62))
+    assert result(screen(), (110, 62), screen(MOVED)) == ("moved", (343, 123))
+    assert result(screen(), (110, 62), screen({"Open file": (100, 60), "Delete": (400, 260)})) == ("gone", None)
+
+
+@given(x=st.integers(60, 580), y=st.integers(20, 120))
+def test_a_control_is_found_wherever_it_goes(x, y):
+    assert recheck(screen(), MENU["Delete"], screen(MENU | {"Save": (500, 350), "Delete": (x, y)})).point == (x, y)
+
+
+@pytest.mark.parametrize("style", ["inverted", "tinted", "underlined", "ringed"])
+@pytest.mark.parametrize("side", [0, 1])
+def test_hover_and_focus_change_nothing(style, side):
+    styles = [{"Save": style} if index == side else None for index in (0, 1)]
+    assert result(screen(styles=styles[0]), (100, 60), screen(MOVED, styles=styles[1])) == ("moved", (333, 121))
+
+
+def test_jpeg_noise_and_other_sizes_are_borne():
+    assert result(saved(screen(), "JPEG", quality=40), (100, 60), saved(screen(MOVED), "JPEG")) == ("moved", (333, 121))
+    assert result(screen(), (100, 60), screen(MOVED, (900, 300))) == ("moved", (333, 121))
+    assert result(screen(scale=2), (200, 120), screen(MOVED, scale=2)) == ("moved", (666, 242))
+    assert result(screen(scale=2), (200, 120), screen(MOVED, scale=2).resize((640, 400))) == ("moved", (333, 121))
+
+
+def rows(names, first=40):
+    return [
+        pair
+        for row, name in enumerate(names)
+        for pair in ((name, (80, first + 40 * row)), ("Edit", (420, first + 40 * row)))
+    ]
+
+
+def test_look_alikes_are_told_apart_by_their_row_or_not_at_all():
+    then = screen(rows(["Alice", "Robert", "Chen"]))
+    assert result(then, (420, 80), screen(rows(["Chen", "Alice", "Robert"]))) == ("moved", (420, 120))
+    assert recheck(then, (420, 80), screen(rows(["Alice", "Chen"]))).status in ("unsure", "gone")
+    assert result(screen(rows(["Item"] * 5)), (420, 80), screen(rows(["Item"] * 5, 63))) == ("unsure", None)
+
+
+@pytest.mark.parametrize(
+    ("label", "other"), [("Order 1041", "Order 1047"), ("Level 1", "Level 2"), ("Save", "Save as")]
+)
+def test_a_label_that_is_nearly_the_same_is_not_taken(label, other):
+    assert recheck(screen({label: (100, 60)}), (100, 60), screen({other: (100, 160)})).point is None
+    both = screen({other: (100, 60), label: (100, 160)})
+    assert result(screen({label: (100, 60)}), (100, 60), both) == ("moved", (100, 160))
+
+
+def test_a_blank_patch_is_unsure():
+    assert result(screen(), (450, 100), screen()) == result(screen({}), (0, 0), screen({})) == ("unsure", None)
+
+
+def test_an_empty_field_is_known_by_its_label():
+    def form(names):
+        image = Image.new("RGB", (640, 400), "white")
+        draw = ImageDraw.Draw(image)
+        for row, name in enumerate(names):
+            draw.text((20, 20 + 80 * row), name, "black", ImageFont.load_default(14))
+            draw.rectangle((20, 42 + 80 * row, 600, 76 + 80 * row), outline="#999")
+        return image
+
+    assert result(form(["Name", "Street"]), (400, 60), form(["Street", "Name"])) == ("moved", (400, 140))
+
+
+def test_a_picture_and_a_tiny_screen():
+    noise = np.random.default_rng(0).integers(256, size=(400, 640, 3), dtype=np.uint8)
+    assert result(noise, (300, 200), np.roll(noise, (50, -70), (0, 1))) == ("moved", (230, 250))
+    assert recheck(screen(), (100, 60), Image.new("RGB", (2, 1))).point is None
+    assert recheck(Image.new("RGB", (1, 1)), (1, 1), screen()).status == "unsure"
+
+
+def test_every_form_of_a_screenshot_gives_the_same(tmp_path):
+    now = screen(MOVED)
+    now.save(path := tmp_path / "now.png")
+    void = now.convert("RGBA")
+    void.putalpha(0)
+    for form in (path, str(path), path.as_uri(), saved(now), data_url(now), np.array(now), now.convert("L"), void):
+        assert recheck(screen(), np.array([100, 60]), form).point == (333, 121)
+
+
+@pytest.mark.parametrize(
+    ("point", "now", "message"),
+    [
+        ((700, 60), screen(), "not on the earlier screenshot"),
+        ((float("nan"), 60), screen(), "not on the earlier screenshot"),
+        ("12", screen(), "two numbers"),
+        ((1, 2), "absent.png", "No such file"),
+        ((1, 2), b"text", "not an image"),
+        ((1, 2), "https://example.invalid/a.png", "nothing is downloaded"),
+        ((1, 2), None, "give a path"),
+    ],
+)
+def test_bad_input_is_named(point, now, message):
+    with pytest.raises(LockinError, match=message):
+        recheck(screen(), point, now)
