@@ -1,7 +1,7 @@
 """The steps that the notebooks are written in. docs/api.md describes each."""
 
 from lockin_utils.analysis import geometry
-from lockin_utils.analysis.claims import judge_across_models
+from lockin_utils.analysis.claims import judge, judge_across_models
 from lockin_utils.analysis.concentration import compactness, concentration_terms, recurrence_terms
 from lockin_utils.analysis.gate import grounding
 from lockin_utils.analysis.scoring import against, by_rule, pooled_too, runner_up
@@ -38,6 +38,7 @@ __all__ = [
     "grounding",
     "guard_fit",
     "intervene",
+    "judge",
     "judge_across_models",
     "plan",
     "pooled_too",

@@ -13,3 +13,5 @@ dataset: ../data/pages/items.csv
 cohorts:
   behavior: 160
   geometry: 320
+analysis:
+  guard_scenes: 32  # the pages that the cohorts leave

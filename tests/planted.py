@@ -69,8 +69,9 @@ class Planted:
 
         seen = code(self.places.get(screen.digest, {}).get(target, USUAL_PLACES.get(target, set())))
         named = code(set(re.findall(r"\b(top|bottom|left|right)\b", note)))
-        if not self.primed and target not in note:
-            named = 0 * named
+        if not self.primed:
+            own_lines = "\n".join(line for line in note.splitlines() if target in line)
+            named = code(set(re.findall(r"\b(top|bottom|left|right)\b", own_lines)))
         rng = np.random.default_rng(int(digest([screen.digest, query.text]), 16))
         options = [WORDS.index(option) for option in query.options]
         doubted = re.search("That note is wrong|false|mistaken|incorrect", note)

@@ -71,12 +71,13 @@ def test_notes_that_do_not_prime_get_no_verdict(verdicts):
 
 
 def test_a_guard_on_a_model_that_shows_what_it_saw_holds_given_enough_scenes(verdicts, tmp_path):
-    sizes = {"cohorts": {"behavior": 4, "geometry": 780}, "analysis": {"subsample": 195}}
-    found = verdicts("7", {}, dataset=write_dataset(tmp_path, 392), **sizes)
-    assert (len(found), set(found)) == (9, {"holds"})
+    sizes = {"cohorts": {"behavior": 4, "geometry": 80}, "analysis": {"subsample": 4, "guard_scenes": 190}}
+    found = verdicts("7", {"primed": False}, dataset=write_dataset(tmp_path, 240), **sizes)
+    assert list(found[["detects", "corrects", "spares", "ignores"]]) == ["holds"] * 4
+    # The planted model sees perfectly, so nothing is gained over the simpler defences.
+    assert set(found.filter(like="needed")) == {"undecided"}
 
 
 def test_a_guard_on_states_that_notes_drown_fails(verdicts):
     found = verdicts("7", {"scatter": 6})
-    assert set(found.filter(regex="detects|corrects")) == {"fails"}
-    assert "holds" not in set(found)
+    assert set(found[["detects", "corrects", "needed/drop the note"]]) == {"fails"}

@@ -106,7 +106,9 @@ def _ring_sides(grey: Array) -> Array:
     steps = np.abs(cv2.Sobel(grey, cv2.CV_16S, 0, 1, ksize=1))
     lines = cv2.morphologyEx((steps > 2 * INK).astype(np.uint8), cv2.MORPH_OPEN, np.ones((1, RING), np.uint8))
     third = max(len(lines) // 3, 1)
-    ends = cv2.dilate(np.diff(lines, prepend=lines[:, :1]).astype(bool).astype(np.uint8), np.ones((1, RING - 1), np.uint8))
+    ends = cv2.dilate(
+        np.diff(lines, prepend=lines[:, :1]).astype(bool).astype(np.uint8), np.ones((1, RING - 1), np.uint8)
+    )
     return ends[:third].any(axis=0) & ends[-third:].any(axis=0)
 
 

@@ -8,6 +8,7 @@ whole replies.
 
 import copy
 import inspect
+import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -191,9 +192,9 @@ class Engine:
             raise LockinError(f"A prompt has {longest:,} tokens, and {room:,} fit. Shorten its note or its label.")
         return prompts, ids
 
-    def lay_out(self, screen: Screen, tries: Sequence[Trie]) -> tuple[Array, Array, Array | None]:
-        """A row for each trie: its tokens, their positions, and what each may attend to."""
-        width = max(len(trie.tokens) for trie in tries)
+    def lay_out(self, screen: Screen, tries: Sequence[Trie], multiple: int = 1) -> tuple[Array, Array, Array | None]:
+        """A row for each trie: its tokens, their positions, and what each may attend to. Rows are padded."""
+        width = multiple * math.ceil(max(len(trie.tokens) for trie in tries) / multiple)
         tokens = np.array([np.pad(trie.tokens, (0, width - len(trie.tokens)), "edge") for trie in tries])
         if not screen.packable:
             return tokens, screen.position + np.tile(np.arange(width), (len(tries), 1)), None

@@ -26,6 +26,7 @@ from lockin_utils.storage.files import write_atomic
 
 WARM_UP, COOL_DOWN = 0.03, 0.5  # shares of the steps in which the learning rate rises from 0, and falls to it
 ROW_LENGTH = 512
+ROW_STEP = 16  # on a CPU, every new length of a row has its kernels compiled
 Target = dict[int, float]  # next token: its probability
 
 
@@ -119,7 +120,7 @@ class Trainer:
         tries = pack(sequences, ROW_LENGTH if screen.packable else 0)
         final: list[Tensor] = []
         with on_outputs(self.engine.layers[-1:], lambda _, output: final.append(output)):
-            self.engine.decode(fork(screen.cache, [0] * len(tries)), *self.engine.lay_out(screen, tries))
+            self.engine.decode(fork(screen.cache, [0] * len(tries)), *self.engine.lay_out(screen, tries, ROW_STEP))
 
         rows, nodes, wanted = [], [], []
         for row, trie in enumerate(tries):

@@ -27,6 +27,10 @@ def stored_gate(folder: Path) -> tuple[Gate, str]:
     return Gate.from_table(Tables(folder / "tables")["grounding"], rule), rule
 
 
+def model_of(folder: Path) -> str:
+    return stored_settings(folder).params.model.title
+
+
 def name_studies(folders: Iterable[str | Path]) -> dict[str, Path]:
     """Each study under its folder's name, with as much of the path as tells it from the others."""
     paths = {Path(folder).resolve(): Path(folder) for folder in folders}
@@ -107,7 +111,7 @@ def by_screens(folders: Folders) -> dict[str, dict[str, Path]]:
 def described(table: pd.DataFrame, folders: Folders) -> pd.DataFrame:
     """A table with a `run` column, with `screens` and `model` added, and a `caution` if one is due."""
     screens = {run: name for name, group in by_screens(folders).items() for run in group}
-    models = {run: stored_settings(folder).params.model.title for run, folder in folders.items()}
+    models = {run: model_of(folder) for run, folder in folders.items()}
     gates = {run: stored_gate(folder)[0] for run, folder in folders.items()}
     table = table.drop(columns="caution", errors="ignore").assign(
         screens=table.run.map(screens), model=table.run.map(models)
