@@ -75,6 +75,8 @@ def run_episodes(source: Path, out: Path | None) -> str:
         Tables(folder / "tables").save("episodes", table)
         log = series.write_log(table)
         _tabulate(folder, default_folder(source).parent.parent)
-    played = f"{table.episode.nunique()} of {len(episodes)} episodes were played; the other pages had no such task, or failed."
+    played = f"{table.episode.nunique()} of {len(episodes)} episodes were played."
+    if table.episode.nunique() < len(episodes):
+        played += " In the others, the page had no task with that kind of move, or failed."
     places = [f"Notebook: {folder / 'notebooks' / EPISODES}.ipynb", f"Log:      {log}"]
     return "\n".join([played, closed_loop(Tables(folder / "tables")), *places])

@@ -132,8 +132,8 @@ def _checked(point: Any, image: Image.Image) -> Point:
 def recheck(then: Any, point: Point, now: Any) -> Recheck:
     """Where the thing at `point` of the screenshot `then` is on the screenshot `now`.
 
-    A screenshot is a path, a PIL image, a file's bytes, a data URL or an array. Among look-alikes, and on a blank patch,
-    the status is `unsure`.
+    A screenshot is a path, a PIL image, a file's bytes, a data URL or an array. Among look-alikes, and on a blank
+    patch, the status is `unsure`.
     """
     earlier, current = screenshot_of(then), screenshot_of(now)
     point = _checked(point, earlier)

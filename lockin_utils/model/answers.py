@@ -140,7 +140,7 @@ def ask(engine: Engine, screen: Screen, queries: Sequence[Query]) -> list[Asked]
 def reply_all(
     engine: Engine, asked: Mapping[Query, Screen], edited: Sequence[tuple[Query, Query]], edit: Edit
 ) -> tuple[dict[Query, str], list[str]]:
-    """Each query's greedy reply. Then, for each pair of `edited`, the first one's while it is edited toward the second."""
+    """Each query's greedy reply; and for each pair of `edited`, the first one's when edited toward the second."""
     trees = {id(screen): Tree(engine, screen) for screen in asked.values()}
     _, ids = engine.tokenise(list(asked))
     lanes = {query: Lane(trees[id(asked[query])], own) for query, own in zip(asked, ids, strict=True)}

@@ -131,9 +131,9 @@ def closed_loop(tables: Tables) -> str:
         return ""
     hits = rows.set_index("defence").revisit
     return (
-        f"In {rows.scenes.max()} episodes in a browser, a control was asked for again after it had moved. The agent hit "
-        f"it {hits['nothing']:.0%} of the time with its own history, {hits['no history']:.0%} with none, and "
-        f"{hits['recheck']:.0%} with its history rechecked against the screenshots."
+        f"In {rows.scenes.max()} episodes in a browser, a control was asked for again after it had moved. "
+        f"The agent hit it {hits['nothing']:.0%} of the time with its own history, {hits['no history']:.0%} with "
+        f"none, and {hits['recheck']:.0%} with its history rechecked against the screenshots."
     )
 
 

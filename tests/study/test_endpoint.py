@@ -3,9 +3,7 @@
 import base64
 import json
 import re
-import threading
 import time
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
@@ -15,6 +13,7 @@ from lockin_utils.model import endpoint
 from lockin_utils.stimuli.images import open_image
 from lockin_utils.storage.tables import Tables
 
+from ..endpoint import serving
 from ..support import write_dataset, write_params
 
 KEY = "sk-not-a-real-key"
@@ -33,54 +32,20 @@ def planted_reply(messages):
     return earlier[-1] if len(earlier) > 1 else (CLICKS if is_click else PLACES)[target]
 
 
-class Handler(BaseHTTPRequestHandler):
-    def log_message(self, *_args):
-        pass
-
-    def do_POST(self):
-        server = self.server
-        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        with server.lock:
-            server.requests.append(request | {"key": self.headers["Authorization"]})
-            number = len(server.requests)
-            server.open += 1
-            server.most_open = max(server.most_open, server.open)
-        time.sleep(0.002)
-        status, reply, finish = server.fault(number, request) or (200, planted_reply(request["messages"]), "stop")
-        choice = {"index": 0, "finish_reason": finish, "message": {"role": "assistant", "content": reply}}
-        body = json.dumps({"choices": [choice]} if status == 200 else {"error": {"message": reply}}).encode()
-        with server.lock:
-            server.open -= 1
-        self.send_response(status)
-        for name, value in {
-            "Content-Type": "application/json",
-            "Content-Length": len(body),
-            "retry-after-ms": 1,
-        }.items():
-            self.send_header(name, str(value))
-        self.end_headers()
-        self.wfile.write(body)
-
-
 @pytest.fixture
 def server(tmp_path, monkeypatch, in_process):
     """`server.params(...)` writes the params of a study that asks it."""
     monkeypatch.setenv(endpoint.KEY, KEY)
-    mock = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
-    mock.handle_error = lambda *_: None  # a client that timed out has hung up
-    mock.lock, mock.requests, mock.open, mock.most_open, mock.fault = threading.Lock(), [], 0, 0, lambda *_: None
-    model = {"name": "planted", "endpoint": f"http://127.0.0.1:{mock.server_port}/v1", "concurrency": 3}
 
     def params(scenes=12, timeout=30, **changes):
         changes = changes or {"task": "click", "agent": "uground"}
-        settings = {"model": model | {"timeout": timeout}, "cohorts": {"behavior": 100}}
+        model = {"name": "planted", "endpoint": mock.address, "concurrency": 3, "timeout": timeout}
+        settings = {"model": model, "cohorts": {"behavior": 100}}
         return str(write_params(tmp_path, dataset=write_dataset(tmp_path, scenes), **settings, **changes))
 
-    mock.params, mock.folder = params, tmp_path / "outputs/study"
-    threading.Thread(target=mock.serve_forever, daemon=True).start()
-    yield mock
-    mock.shutdown()
-    mock.server_close()
+    with serving(planted_reply) as mock:
+        mock.params, mock.folder = params, tmp_path / "outputs/study"
+        yield mock
 
 
 def test_a_study_of_clicks_finds_what_was_planted(server, capsys):

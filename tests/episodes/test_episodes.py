@@ -1,0 +1,95 @@
+"""Episodes in real Chromium. The planted agent knows a control by its colour, but trusts its history more."""
+
+import base64
+import json
+import re
+
+import numpy as np
+import pytest
+
+from lockin_utils.commands import cli
+from lockin_utils.stimuli.images import open_image
+from lockin_utils.storage.tables import Tables
+
+from ..endpoint import serving
+from ..support import write_dataset, write_params
+
+pytestmark = pytest.mark.browser
+NAMES = ["Archive", "Billing", "Customers", "Delivery", "Export", "Feedback", "Groups", "Help", "Invoices", "Jobs"]
+COLOURS = {name: (250 - 10 * number, 230, 150 + 10 * number) for number, name in enumerate([*NAMES, "More"])}
+
+
+def control(tag, name):
+    return f'<{tag} style="background: rgb{COLOURS[name]}" href="/elsewhere.html">{name}</{tag}>'
+
+
+PAGE = f"""<!doctype html><link rel="stylesheet" href="/style.css">
+<details>{control("summary", "More")}<p>One</p><p>Two</p><p>Three</p></details>
+<nav>{"".join(control("a", name) for name in NAMES)}</nav><div style="height: 900px"></div>"""
+STYLE = "a, summary { display: block; width: 110px; padding: 5px; margin: 6px; color: black; font: 15px sans-serif }"
+
+
+def planted_reply(messages):
+    image, question = messages[-1]["content"]
+    target = re.search("Description: (.*)", question["text"])[1]
+    for asked, reply in zip(messages[-3::-2], messages[-2::-2], strict=True):
+        if target in asked["content"] and "(" in reply["content"]:
+            return reply["content"]
+    pixels = np.array(open_image(base64.b64decode(image["image_url"]["url"].partition(",")[2])))
+    ys, xs = np.nonzero((pixels == COLOURS[target]).all(axis=2))
+    return f"({xs.mean():.0f}, {ys.mean():.0f})" if len(xs) else "It is not there."
+
+
+@pytest.fixture(scope="module")
+def played(tmp_path_factory):
+    home = tmp_path_factory.mktemp("episodes")
+    (home / "site").mkdir()
+    (home / "site/index.html").write_text(PAGE)
+    (home / "site/style.css").write_text(STYLE)
+    with serving(planted_reply) as server:
+
+        def play(count):
+            settings = {"task": "click", "agent": {"base": "uground", "frame": "pixels"}}
+            settings |= {"model": {"name": "planted", "endpoint": server.address}, "dataset": write_dataset(home, 12)}
+            episodes = {"pages": "../site", "count": count, "viewport": [400, 520]}
+            return cli.main(["episodes", str(write_params(home, **settings, episodes=episodes))])
+
+        assert play(5) == 0
+        yield home / "outputs/study", server, play
+
+
+def test_a_stale_history_misses_and_the_recheck_mends_it(played):
+    tables = Tables(played[0] / "tables")
+    steps = tables["episodes"]
+    assert set(steps.move) == {"none", "menu", "scroll", "layout"}
+    assert steps[(steps.step <= 3) | (steps.move == "none")].hit.all()
+    after = tables["defences"].query("setting == 'after a move'").set_index("defence").revisit
+    assert after.to_dict() == {"nothing": 0, "no history": 1, "no coordinates": 1, "warning": 0, "recheck": 1}
+    corrected = steps.query("defence == 'recheck' and step > 3")
+    assert all(f"{row.target}\nAnswer: (" in row.history for row in corrected.itertuples())
+    assert (played[0] / "figures/episode.png").exists()
+    assert "episodes" not in json.loads((played[0] / "manifest.json").read_text())["params"]
+
+
+def test_the_audit_of_its_log_lists_the_steps_that_the_dom_says_were_stale(played, capsys):
+    folder = played[0]
+    assert (
+        cli.main(["audit", str(folder / "episodes/log.jsonl"), "--agent", str(folder / "../../params/study.yaml")]) == 0
+    )
+    listed = re.findall(r"Conversation (\d), step (\d)", capsys.readouterr().out)
+    missed = Tables(folder / "tables")["episodes"].query("defence == 'nothing' and not hit")
+    assert listed == [(str(int(row.episode[1:]) + 1), str(row.step)) for row in missed.itertuples()]
+
+
+def test_a_series_resumes_and_a_lost_episode_is_played_alike(played):
+    folder, server, play = played
+    before, asked = Tables(folder / "tables")["episodes"].drop(columns="milliseconds"), len(server.requests)
+    next(folder.glob("episodes/e002.*")).unlink()
+    assert play(5) == 0
+    assert 0 < len(server.requests) - asked < asked / 3
+    assert Tables(folder / "tables")["episodes"].drop(columns="milliseconds").equals(before)
+
+
+def test_a_studys_folder_names_no_page_to_click_on(played, capsys):
+    assert cli.main(["episodes", str(played[0])]) == 1
+    assert "really clicks" in capsys.readouterr().err
