@@ -9,5 +9,3 @@ model:
     size: {longest_edge: 512}
 task: vertical
 rule: calibrated
-analysis:
-  guard_scenes: 200  # with the subsample, enough to show that harm is rare
