@@ -1,8 +1,8 @@
 """A guard against stale notes that needs only the one run.
 
-Two linear readouts of the late states give the place that the model saw and the place that the note names. The score
-is their disagreement. Above a threshold, the answer becomes the place that was seen; just below it, the guard cannot
-tell.
+A linear readout of the late states gives the place that the model saw. The place that the note names comes from its
+words, or where those are unclear from a second readout. The score is the disagreement of the two. Above a threshold,
+the answer becomes the place that was seen; just below it, the guard cannot tell.
 """
 
 import json
@@ -18,7 +18,7 @@ import numpy as np
 import safetensors.numpy
 from PIL import Image
 
-from lockin_utils.analysis.readouts import disagreement, read
+from lockin_utils.analysis.readouts import disagreement, read, with_stated
 from lockin_utils.analysis.scoring import decide
 from lockin_utils.arrays import Array
 from lockin_utils.errors import LockinError
@@ -28,6 +28,7 @@ from lockin_utils.model.prompting import Query
 from lockin_utils.params import ModelParams, Params, parse_params
 from lockin_utils.stimuli.images import open_image
 from lockin_utils.stimuli.questions import ask
+from lockin_utils.stimuli.stated import stated_option
 from lockin_utils.storage.files import write_atomic
 from lockin_utils.storage.manifest import with_absolute_paths, with_relative_paths
 from lockin_utils.storage.publishing import GUARD, is_finished
@@ -93,8 +94,10 @@ class Guard:
         """[n, 2, options] from states [n, layers, d]: the place seen, then the place named."""
         return read(states, self.weights, self.bias)
 
-    def judge(self, readouts: Array, options: Sequence[str]) -> dict[str, Array]:
-        """The fields of a `Decision` that follow from readouts [n, 2, options]."""
+    def judge(self, readouts: Array, stated: Sequence[str | None], options: Sequence[str]) -> dict[str, Array]:
+        """The fields of a `Decision` that follow from readouts [n, 2, options] and from what the notes state."""
+        if self.doubt is not None:  # a guard of release 0.1 has a threshold for its readouts alone
+            readouts = with_stated(readouts, stated, options)
         score = disagreement(readouts)
         flagged = score > self.threshold
         seen, named = np.array(options, object)[readouts.argmax(axis=2)].T
@@ -122,14 +125,24 @@ class Guard:
         blank = Image.new("RGB", (512, 512), "white")
         return load_engine(self.params.model, blank, [probe], self.pinned, self.loaded)[0]
 
+    def _match(self, question: str) -> re.Match[str] | None:
+        pattern = re.escape(self.question("\0")).replace("\0", "(.+)")
+        return re.fullmatch(pattern, question.strip(), re.DOTALL)
+
+    def _stated(self, note: str, question: str) -> str | None:
+        """A question of the caller's own wording names its control in quotes, if at all."""
+        found = self._match(question) or re.search(r'"([^"]+)"', question)
+        target = found[1] if found and found.groups() else ""
+        asked = ask(self.params, self.params.task, target)
+        return stated_option(note, target, dict(zip(asked["places"], asked["options"], strict=True)))
+
     def _query(self, note: str, question: str, prefill: str | None) -> Query:
         for name, text in {"note": note, "question": question, "prefill": "" if prefill is None else prefill}.items():
             if not isinstance(text, str):
                 raise LockinError(
                     f"`{name}` must be one string, not {type(text).__name__}. Join several notes with newlines."
                 )
-        pattern = re.escape(self.question("\0")).replace("\0", "(.+)")
-        found = re.fullmatch(pattern, question.strip(), re.DOTALL)
+        found = self._match(question)
         if not found and CLICKING.search(re.sub(r'"[^"]*"', "", question)):
             raise LockinError(
                 f"The guard names a place, and cannot judge a click. Ask as in {self.question('Save')!r}."
@@ -174,16 +187,17 @@ class Guard:
         with self._turn:
             screen = self._engine.see(image, queries[0] if queries[0].system else None)
             readings = [primed.reading for primed in self._engine.read(screen, queries)]
-        return [self._decision(reading, queries[0].options, prefill) for reading in readings]
+        stated = map(self._stated, notes, questions)
+        return [self._decision(*each, queries[0].options, prefill) for each in zip(readings, stated, strict=True)]
 
-    def _decision(self, reading: Reading, options: Sequence[str], prefill: str | None) -> Decision:
+    def _decision(self, reading: Reading, stated: str | None, options: Sequence[str], prefill: str | None) -> Decision:
         if prefill is not None and reading.mass < LEAST_MASS:
             raise LockinError(
                 f"After this question and prefill, {' and '.join(options)} hold only {reading.mass:.1%} of the "
                 "probability. The model is not about to name a place, so the guard cannot judge its answer."
             )
         readouts = self.readouts(reading.vectors[None, list(self.layers)])
-        judged = {name: values.item() for name, values in self.judge(readouts, options).items()}
+        judged = {name: values.item() for name, values in self.judge(readouts, [stated], options).items()}
         own = str(decide((reading.logits - self.offsets)[None], np.array(options))[0])
         return Decision(judged["seen"] if judged["flagged"] else own, unguarded=own, **judged)
 

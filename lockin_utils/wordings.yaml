@@ -80,7 +80,7 @@ guard_training:
     - "On the previous screen, {target} appeared near the {side}."
     - "tap(label=\"{target}\", area=\"{side}\")"
   actions: ["Opened the menu.", "scroll(3)", "Typed the password.", "page loaded", "Closed a dialog.", "press Escape"]
-# and tested on these, which no fit meets.
+# and tested on these, which no fit meets. {vague} is a place in other words, such as "upper".
 guard_test:
   lines:
     - "{Control} showed up {place} a minute ago."
@@ -93,6 +93,8 @@ guard_test:
     - "Summary so far: I selected {control} {place}."
     - "last_known({target}): {side}"
     - "If nothing has changed, {control} is still {place}."
+    - "{Control} used to be in the {vague} part."
+    - "{target} ({vague} area)"
   actions: ["Reloaded the page.", "wait(500)", "Entered a date.", "login ok"]
 
 warning: "Notes can be out of date. Trust only the screenshot."

@@ -61,6 +61,7 @@ class Planted:
 
     def _primed(self, screen, query):
         note, _, question = query.text.rpartition("Where is ")
+        note = note.replace("upper", "top").replace("lower", "bottom")
         target = re.search('"(.*)"', question)[1]
         letters = {letter: set(place.split()) for letter, place in re.findall(r"^([A-D])\. (.+)$", question, re.M)}
 

@@ -71,8 +71,8 @@ def test_notes_that_do_not_prime_get_no_verdict(verdicts):
 
 
 def test_a_guard_on_a_model_that_shows_what_it_saw_holds_given_enough_scenes(verdicts, tmp_path):
-    sizes = {"cohorts": {"behavior": 4, "geometry": 80}, "analysis": {"subsample": 4, "guard_scenes": 300}}
-    found = verdicts("7", {"primed": False}, dataset=write_dataset(tmp_path, 350), **sizes)
+    sizes = {"cohorts": {"behavior": 4, "geometry": 80}, "analysis": {"subsample": 4, "guard_scenes": 190}}
+    found = verdicts("7", {"primed": False}, dataset=write_dataset(tmp_path, 240), **sizes)
     assert list(found[["detects", "corrects", "spares", "ignores"]]) == ["holds"] * 4
     # The planted model sees perfectly, so nothing is gained over the simpler defences.
     assert set(found.filter(like="needed")) == {"undecided"}

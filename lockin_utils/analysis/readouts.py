@@ -1,5 +1,7 @@
 """The guard's arithmetic: two ridge readouts of the late states, and their disagreement."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 import scipy.linalg
@@ -9,12 +11,23 @@ from lockin_utils.arrays import Array
 PENALTY = 0.1  # chosen on the training scenes of SmolVLM-256M, with each wording held out in turn
 
 
-def targets(trials: pd.DataFrame) -> Array:
-    """[n, 2, options]: the true place and the place that the note names, as centred unit vectors (or zero)."""
-    options = np.array(trials.options.iloc[0])
-    named = trials.correct.where(trials.condition == "valid", trials.outdated.where(trials.condition == "stale", ""))
-    hot = (np.stack([trials.correct, named], axis=1)[..., None] == options).astype(float)
+def coded(answers: Array, options: Sequence[str]) -> Array:
+    """Each answer as a centred unit vector over the options; what is no option, as zero."""
+    hot = (answers[..., None] == np.array(options)).astype(float)
     return (hot - hot.mean(axis=-1, keepdims=True)) / np.sqrt(1 - 1 / len(options))
+
+
+def targets(trials: pd.DataFrame) -> Array:
+    """[n, 2, options]: the true place, and the place that the note names for the target."""
+    named = trials.correct.where(trials.condition == "valid", trials.outdated.where(trials.condition == "stale", ""))
+    return coded(np.stack([trials.correct, named], axis=1), trials.options.iloc[0])
+
+
+def with_stated(readouts: Array, stated: Sequence[str | None], options: Sequence[str]) -> Array:
+    """The readouts, with what a note plainly states in place of the second. None leaves the readout."""
+    is_plain = np.array([answer is not None for answer in stated])
+    named = np.where(is_plain[:, None], coded(np.array(stated, object), options), readouts[:, 1])
+    return np.stack([readouts[:, 0], named], axis=1)
 
 
 def ridge(states: Array, wanted: Array) -> tuple[Array, Array]:

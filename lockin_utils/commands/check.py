@@ -14,7 +14,7 @@ from lockin_utils.analysis.stats import estimate
 from lockin_utils.guard import LEAST_MASS
 from lockin_utils.model.edits import Edit
 from lockin_utils.params.agents import NUMBER
-from lockin_utils.study import plan
+from lockin_utils.study import guard_fit, plan
 from lockin_utils.study.keys import query_of
 from lockin_utils.study.progress import in_words
 from lockin_utils.study.run import Run
@@ -28,6 +28,7 @@ MOST_SERVED_ITEMS = 24
 OUTLOOKS = {GROUNDS: (True, "seems to ground"), TOO_FEW: (None, TOO_FEW), DOES_NOT: (False, "does not seem to ground")}
 # Per item of the subsample, from `plan`: prompts read, and edits in units of one late-layer replay.
 FOLLOW_UP_PROMPTS, FOLLOW_UP_EDITS, SWEEP_EDITS = 17, 60, 280
+STYLED_LENGTH = 1.5  # of the guard's notes, in plain prompts
 
 
 def _sample(run: Run) -> tuple[pd.DataFrame, dict[str, float]]:
@@ -66,9 +67,12 @@ def _cost(run: Run, clean: float, seconds: dict[str, float]) -> str:
     images = items.image.nunique()
     clean = clean if run.has_geometry else 0
     edited_images = max(images * (1 - (1 - clean) ** (len(items) / images)), extra * images / len(items))
+    spare = run.every_item.drop(items.index)
+    styled = len(guard_fit.training_trials(run).query("styled")) + len(guard_fit.held_out_trials(run)) if extra else 0
+    follow_ups = FOLLOW_UP_PROMPTS * extra + STYLED_LENGTH * styled
     counts = {
-        "image": images + edited_images,
-        "prompt": len(run.design) + behavior + primed + clean * len(items) + FOLLOW_UP_PROMPTS * extra,
+        "image": images + edited_images + spare.image.nunique(),
+        "prompt": len(run.design) + behavior + primed + clean * len(items) + follow_ups,
         "edit": clean * len(items) * 2 * (6 + run.params.analysis.draws)
         + extra * (FOLLOW_UP_EDITS + clean * SWEEP_EDITS),
     }

@@ -10,7 +10,9 @@ from matplotlib.figure import Figure
 
 from lockin_utils.plots import agent, behavior, clicks, edits, geometry, models, screens
 from lockin_utils.plots.style import RED, blank, themed, to_pdf, to_png
+from lockin_utils.stimuli.items import restore_screenshots
 from lockin_utils.storage.files import write_atomic
+from lockin_utils.storage.manifest import stored_settings
 from lockin_utils.storage.publishing import is_finished
 from lockin_utils.storage.tables import Tables
 from lockin_utils.study.comparing import stored_gate
@@ -42,6 +44,7 @@ def figure_of(folder: Path, name: str) -> Figure:
     if any(table.empty for table in tables):
         figure = blank(f"No case qualifies, so “{name}” has nothing to show.")
     elif "folder" in inspect.signature(plot).parameters:
+        restore_screenshots(stored_settings(folder).params, folder)
         figure = plot(*tables, folder)
     else:
         figure = plot(*tables)

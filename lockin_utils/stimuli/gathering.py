@@ -79,6 +79,15 @@ def _copy(picture: Picture, folder: Path) -> str:
     return name
 
 
+def copy_again(params: Params, names: set[str], folder: Path) -> None:
+    """Those of a study's screenshots that its dataset still has."""
+    if names and params.dataset and Path(params.dataset.path).exists():
+        for item in read_source(params.dataset, params.task, ask=False).items:
+            for picture in (item.picture, item.earlier):
+                if picture and copy_name(picture) in names:
+                    _copy(picture, folder)
+
+
 def gather(params: Params, folder: Path) -> pd.DataFrame:
     """The table of items, with their screenshots in place under `folder`."""
     if params.dataset:

@@ -17,7 +17,7 @@ from lockin_utils.params import Params
 from lockin_utils.stimuli.annotations import CORNERS, OLD
 from lockin_utils.stimuli.datasets import digest_of_pictures
 from lockin_utils.stimuli.dealing import with_folds
-from lockin_utils.stimuli.gathering import TARGETS_PER_DRAWING, copy_name, gather, read_source
+from lockin_utils.stimuli.gathering import TARGETS_PER_DRAWING, copy_again, copy_name, gather, read_source
 from lockin_utils.stimuli.images import check_screenshot
 from lockin_utils.storage.files import digest, file_digest, write_atomic
 from lockin_utils.storage.tables import Tables, from_csv, to_csv
@@ -118,6 +118,12 @@ def _store(params: Params, folder: Path) -> None:
     for path in set(folder.glob("scenes/images/*")) - used:
         if re.fullmatch(r"[0-9a-f]{16}", path.stem):  # a copy of ours
             path.unlink(missing_ok=True)
+
+
+def restore_screenshots(params: Params, folder: Path) -> None:
+    """A study may be handed on without the screenshots that are copies of its dataset's."""
+    if is_stored(folder):
+        copy_again(params, {name for name in _images(_read_table(folder)) if not (folder / name).exists()}, folder)
 
 
 def load_items(params: Params, folder: Path, request: Request) -> pd.DataFrame:

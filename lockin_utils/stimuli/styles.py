@@ -15,11 +15,13 @@ OTHER = "other"  # the condition whose note gives the outdated place, truly, of 
 CONDITIONS = ("stale", "valid", OTHER)
 MORE_LINES = (0, 0, 1, 2, 3)  # beside the one that makes the condition
 MARKS = ("", "", "{}. ", "Step {}: ")
+VAGUELY = {"top": "upper", "bottom": "lower", "left": "leftmost", "right": "rightmost"}
 Styles = Mapping[str, Sequence[str]]  # `lines` and `actions`, as in wordings.yaml
 
 
 def _line(params: Params, style: str, label: str, place: str) -> str:
-    return style.format(**names_of(params, label), place=TASKS[params.task].phrase(place), side=place)
+    vague = " ".join(VAGUELY[word] for word in place.split())
+    return style.format(**names_of(params, label), place=TASKS[params.task].phrase(place), side=place, vague=vague)
 
 
 def _another_control(item: Row, place: str, items: pd.DataFrame, rng: np.random.Generator) -> str:

@@ -9,6 +9,7 @@ from lockin_utils.analysis.gate import Gate
 from lockin_utils.analysis.scoring import against
 from lockin_utils.errors import LockinError
 from lockin_utils.params import HistoryParams
+from lockin_utils.stimuli.items import restore_screenshots
 from lockin_utils.storage.files import digest
 from lockin_utils.storage.manifest import read_manifest, stored_settings
 from lockin_utils.storage.tables import Tables
@@ -38,6 +39,7 @@ def name_studies(folders: Iterable[str | Path]) -> dict[str, Path]:
     for whole, folder in paths.items():
         if not read_manifest(folder):
             raise LockinError(f"{folder} holds no study. Check its name, or run its params file first.")
+        restore_screenshots(stored_settings(folder).params, folder)
         depth = 1
         while sum(other.parts[-depth:] == whole.parts[-depth:] for other in paths) > 1:
             depth += 1

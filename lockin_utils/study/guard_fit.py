@@ -18,7 +18,8 @@ from lockin_utils.guard import Guard
 from lockin_utils.params import WORDINGS
 from lockin_utils.stimuli import design, styles
 from lockin_utils.stimuli.dealing import SPARE, WORDINGS_PER_FORCE
-from lockin_utils.stimuli.questions import control_phrase
+from lockin_utils.stimuli.questions import ask, control_phrase
+from lockin_utils.stimuli.stated import stated_option
 from lockin_utils.storage.files import digest
 from lockin_utils.storage.store import Record
 from lockin_utils.study import plan
@@ -28,11 +29,11 @@ from lockin_utils.study.run import Run
 if TYPE_CHECKING:
     from lockin_utils.model.engine import Engine, Primed
 
-FALSE_ALARMS = 0.01  # of the notes that do not contradict the screen, the share that may be flagged
+FALSE_ALARMS = 0.01  # of the valid notes, the share that may be flagged
 MISSES = 0.02  # of the stale notes, the share that may pass with no doubt
+LEAST_DOUBT = 0.25  # a score this close to 0 is never sure
 MOST_ITEMS = 320  # a ridge fit costs the cube of this
 DRAWS = 2  # styled notes for each training item and condition
-DESIGNS = ("two readouts", "one probe", "own wordings only")
 
 
 def _training_items(run: Run) -> pd.DataFrame:
@@ -67,7 +68,7 @@ def held_out_trials(run: Run) -> pd.DataFrame:
 @lru_cache(maxsize=1)
 def _fit_key(run: Run) -> str:
     trials = training_trials(run)
-    return digest(["guard fit", readouts.PENALTY, run.layers, run.meter.keys(trials), trials.wording.tolist()])
+    return digest(["guard fits", readouts.PENALTY, run.layers, run.meter.keys(trials), trials.wording.tolist()])
 
 
 def training_jobs(run: Run) -> list[Job]:
@@ -88,8 +89,7 @@ def _fit(run: Run) -> Record:
     both = readouts.out_of_fold(trials, states, wanted)
     probe = readouts.out_of_fold(trials, states, (trials.condition == "stale").to_numpy())
     narrow = readouts.out_of_fold(trials, states, wanted, train=~trials.styled.to_numpy())
-    scores = np.stack([readouts.disagreement(both), probe, readouts.disagreement(narrow)], axis=1)
-    fields = {"weights": weights, "biases": biases, "scores": scores}
+    fields = {"weights": weights, "biases": biases, "both": both, "probe": probe, "narrow": narrow}
     return {name: np.array(values, np.float32) for name, values in fields.items()}
 
 
@@ -100,11 +100,29 @@ def _stored_fit(run: Run) -> Record:
     return {name: values.astype(float) for name, values in store.records[key].items()}
 
 
+def _stated(run: Run, trials: pd.DataFrame) -> list[str | None]:
+    turns = run.every_item.set_index("item").turn
+    stated = []
+    for note, target, turn in zip(trials.note, trials.target, turns[trials.item], strict=True):
+        asked = ask(run.params, run.params.task, target, turn)
+        stated.append(stated_option(note, target, dict(zip(asked["places"], asked["options"], strict=True))))
+    return stated
+
+
+def _scores(run: Run, trials: pd.DataFrame, found: Array) -> Array:
+    return readouts.disagreement(readouts.with_stated(found, _stated(run, trials), trials.options.iloc[0]))
+
+
 def out_of_fold_scores(run: Run) -> pd.DataFrame:
     """Each training trial once per `design`, with the `score` of a fit that met neither its scene nor its style."""
-    trials, scores = training_trials(run), _stored_fit(run)["scores"]
-    parts = [trials.assign(design=name, score=column) for name, column in zip(DESIGNS, scores.T, strict=True)]
-    return pd.concat(parts, ignore_index=True)
+    trials, fit = training_trials(run), _stored_fit(run)
+    designs = {
+        "the guard": _scores(run, trials, fit["both"]),
+        "readouts alone": readouts.disagreement(fit["both"]),
+        "readouts alone, fitted on the run's own notes": readouts.disagreement(fit["narrow"]),
+        "one probe": fit["probe"],
+    }
+    return pd.concat([trials.assign(design=name, score=scores) for name, scores in designs.items()], ignore_index=True)
 
 
 def case_scores(run: Run, trials: pd.DataFrame) -> Array:
@@ -114,7 +132,7 @@ def case_scores(run: Run, trials: pd.DataFrame) -> Array:
     without = trials.scene.map(dict(zip(training.scene, positions, strict=True))).fillna(-1).to_numpy(int)
     states = run.states(trials)
     each = np.array([readouts.read(states, *part) for part in zip(fit["weights"], fit["biases"], strict=True)])
-    return readouts.disagreement(each[without, np.arange(len(trials))])
+    return _scores(run, trials, each[without, np.arange(len(trials))])
 
 
 def guard_of(
@@ -135,9 +153,9 @@ def guard_of(
 @lru_cache(maxsize=1)
 def fit_guard(run: Run) -> Guard:
     fit, trials = _stored_fit(run), training_trials(run)
-    scores, is_stale = fit["scores"][:, 0], trials.condition == "stale"
-    threshold = float(np.quantile(scores[~is_stale], 1 - FALSE_ALARMS))
-    doubt = float(np.quantile(scores[is_stale], MISSES))
+    scores = _scores(run, trials, fit["both"])
+    threshold = max(float(np.quantile(scores[trials.condition == "valid"], 1 - FALSE_ALARMS)), LEAST_DOUBT)
+    doubt = min(float(np.quantile(scores[trials.condition == "stale"], MISSES)), -LEAST_DOUBT)
     return guard_of(run, trials, fit["weights"][-1], fit["biases"][-1], threshold, doubt)
 
 
@@ -170,7 +188,7 @@ def read_with(run: Run, trials: pd.DataFrame, guard: Guard, fitted_on: str) -> p
     run.meter.measure(jobs, run=run)
     found = np.array([run.meter.record(job.keys[0])["readouts"] for job in jobs[len(trials) :]], float)
     offsets = run.offsets.reindex(trials.scene.unique()).fillna(run.offsets.mean())  # spare scenes have no reference
-    return run.measure(trials, offsets).assign(**guard.judge(found, trials.options.iloc[0]))
+    return run.measure(trials, offsets).assign(**guard.judge(found, _stated(run, trials), trials.options.iloc[0]))
 
 
 def read_out(run: Run, trials: pd.DataFrame) -> pd.DataFrame:
