@@ -17,7 +17,7 @@ endif
 PY ?= $(PYTHON)
 LOCKIN := $(if $(READY),$(PY) -m lockin_utils,lockin)
 
-.PHONY: quick setup models study compare figures lab test test-browser test-slurm test-served clicks lint bench
+.PHONY: quick setup models study compare figures lab test test-browser test-slurm test-served clicks episodes lint bench bench-recheck
 
 quick: $(READY)
 	$(LOCKIN) run params/quick.yaml
@@ -55,12 +55,16 @@ test-served: $(READY)
 	$(PY) -m pip install --quiet "transformers[serving]" requests
 	$(PY) -m pytest -m served
 
-# The small agent of docs/clicks.md, from its training pages to its study.
+# The small agent of docs/clicks.md, trained anew into outputs/train-histories-adapter.
 clicks: $(READY)
 	test -e data/training/sheet.png || $(PY) data/training_pages.py data/training
 	$(LOCKIN) train params/train-clicks.yaml
 	$(LOCKIN) train params/train-histories.yaml
+
+episodes: $(READY)
+	$(PY) data/sites.py data/sites
 	$(LOCKIN) run params/clicks-smolvlm-256m.yaml
+	$(LOCKIN) episodes params/clicks-smolvlm-256m.yaml
 
 lint: $(READY)
 	$(PY) -m ruff check .
@@ -71,6 +75,10 @@ lint: $(READY)
 bench: $(READY)
 	$(PY) -m pip install --quiet -e ".[bench]"
 	$(PY) -m benchmarks outputs/bench.json
+
+bench-recheck: $(READY)
+	$(PY) data/sites.py data/sites
+	OMP_NUM_THREADS=1 $(PY) -m benchmarks.rechecks data/sites outputs/recheck.json
 
 # The committed studies were measured with this release of torch. conda brings its own.
 .venv/.ready: pyproject.toml

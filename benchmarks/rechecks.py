@@ -84,6 +84,7 @@ def milliseconds(truth, folder):
 
 
 def main(sites, out):
+    cv2.setNumThreads(1)
     results = {}
     for split, (themes, most_pages) in THEMES.items():
         folder = sites / "moves" / split

@@ -1,8 +1,8 @@
-# The adapter of train-histories.yaml, on a theme that no training saw. `make clicks` trains it and runs this.
+# Our stand-in for an agent, on a theme that no training saw. `make episodes` downloads its pages and plays them.
 model:
   name: HuggingFaceTB/SmolVLM-256M-Instruct
   revision: d039ab0d4b9311b617e8ffec1d06c8464364aeb3
-  adapter: ../outputs/train-histories-adapter
+  adapter: ../adapters/smolvlm-256m-clicks
   dtype: float32
   processor:
     do_image_splitting: false
@@ -15,3 +15,10 @@ cohorts:
   geometry: 200
 analysis:
   draws: 3
+episodes:
+  pages: [../data/sites/gentelella-4.2.0/dist]
+  count: 90
+  viewport: [1100, 900]
+  window: 512
+  offline: true
+  hide_pictures: true

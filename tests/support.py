@@ -51,7 +51,7 @@ def copy_of(name, home):
     """A committed study and its params, laid out under `home` as in the checkout."""
     shutil.copytree(ROOT / "params", home / "params", dirs_exist_ok=True)
     if not (home / "data").exists():
-        shutil.copytree(ROOT / "data", home / "data")
+        shutil.copytree(ROOT / "data/pages", home / "data/pages")
     local = shutil.ignore_patterns("scratch", "saved", "slurm", "variants")
     return shutil.copytree(ROOT / "outputs" / name, home / "outputs" / name, ignore=local)
 

@@ -11,7 +11,7 @@ import sys
 import nbformat
 import pytest
 
-from lockin_utils import LockinError, open_run, toolkit
+from lockin_utils import Inspector, LockinError, open_run, toolkit
 from lockin_utils.commands import cli
 from lockin_utils.commands.pipeline import BEHAVIOR, EDITS, FOLLOW_UPS, GEOMETRY
 from lockin_utils.report import write_latex
@@ -117,6 +117,18 @@ def test_a_committed_study_is_whole_and_grounds(tmp_path, monkeypatch, name):
     assert run.gate.passed
     with pytest.raises(LockinError, match=FORBID):
         run.ask("A note that was never measured.")
+
+
+def test_screenshots_that_git_does_not_keep_are_copied_again(tmp_path):
+    folder = copy_of(PAGES[1], tmp_path)
+    shutil.rmtree(folder / "scenes/images", ignore_errors=True)
+    assert "Case " in Inspector(folder).view.value
+    own, others = (
+        {path.name: path.read_bytes() for path in f.glob("scenes/images/*")}
+        for f in (folder, ROOT / "outputs" / PAGES[0])
+    )
+    assert len(own) > 100
+    assert own.items() <= others.items()
 
 
 def test_golden_keys():

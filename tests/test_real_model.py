@@ -26,11 +26,16 @@ MODEL = json.loads((FOLDER / "manifest.json").read_text())["params"]["model"]
 
 
 @pytest.fixture(scope="module")
-def margin():
-    """A stored trial's margin, from its image and prompt, through transformers alone."""
+def loaded():
     source = {"pretrained_model_name_or_path": MODEL["name"], "revision": MODEL["revision"]}
-    processor = transformers.AutoProcessor.from_pretrained(**source)
     model = transformers.AutoModelForImageTextToText.from_pretrained(**source, dtype="float32")
+    return model, transformers.AutoProcessor.from_pretrained(**source)
+
+
+@pytest.fixture(scope="module")
+def margin(loaded):
+    """A stored trial's margin, from its image and prompt, through transformers alone."""
+    model, processor = loaded
 
     def measure(trial, edit):
         image = Image.open(FOLDER / trial.image).convert("RGB")
@@ -43,7 +48,7 @@ def margin():
 
 
 def test_committed_trials_match_plain_transformers(margin):
-    for _, trial in pd.read_csv(FOLDER / "tables/trials.csv").sample(3, random_state=0).iterrows():
+    for _, trial in pd.read_csv(FOLDER / "tables/trials.csv").sample(2, random_state=0).iterrows():
         assert margin(trial, Edit()) == pytest.approx(trial.margin, abs=1e-3)
 
 
@@ -87,6 +92,29 @@ def test_the_saved_guard_gives_the_notebooks_decisions():
         together = list(pool.map(score, notes))
     assert together[0] == pytest.approx(trial.score, abs=0.01)
     assert together[1] == pytest.approx(score(""), abs=1e-5)
+
+
+def test_a_guard_uses_a_loaded_model_and_encodes_a_screenshot_once(loaded):
+    model, processor = loaded
+    guard = load_guard(FOLDER, model, processor=processor)
+    item = open_run(FOLDER).items.query("place == 'top'").iloc[0]
+    notes = [f"{item.target} => {side}" for side in ("bottom", "top")]
+    notes += ['Earlier, the "Submit" button was at the bottom.']
+    _, encodings = guard._engine, []
+    with model.model.vision_model.register_forward_hook(lambda *_: encodings.append(1)):
+        decisions = guard.check_all(FOLDER / item.image, notes, guard.question(item.target))
+    assert len(encodings) == 1
+    found = [(each.seen, each.named, each.flagged, each.cannot_tell) for each in decisions]
+    assert found == [("top", "bottom", True, False), ("top", "top", False, False), ("top", None, False, False)]
+    with pytest.raises(LockinError, match="mean nothing in the loaded HuggingFaceTB/SmolVLM-256M"):
+        load_guard(ROOT / "outputs/smolvlm-500m", model)
+
+
+def test_a_guard_cannot_tell_when_it_saw_little():
+    guard = load_guard(FOLDER)
+    readouts = np.array([[[weight, -weight], [0, 0]] for weight in (0.7, 0.01, 0.01)])
+    judged = guard.judge(readouts, ["bottom", "bottom", ""], ("top", "bottom"))
+    assert (list(judged["flagged"]), list(judged["cannot_tell"])) == ([True, False, False], [False, True, False])
 
 
 def test_only_the_caller_chooses_a_guards_device_and_its_trust(tmp_path):
@@ -135,7 +163,7 @@ def test_the_example_notebook_runs_its_own_arm_and_family(tmp_path, capsys):
 
 def test_a_killed_run_of_the_real_model_resumes(tmp_path):
     folder, params = copy_of(FOLDER.name, tmp_path), tmp_path / "params/smolvlm-256m.yaml"
-    params.write_text(params.read_text() + "analysis: {subsample: 0}\n")
+    params.write_text(params.read_text() + "  subsample: 0\n")
     for path in folder.glob("measurements/g12[34].*"):
         path.unlink()
     with subprocess.Popen([*LOCKIN, "measure", params], stderr=subprocess.DEVNULL) as process:

@@ -1,4 +1,4 @@
-"""The notebooks, params, pages and Makefile that ship with the package, and a working folder made of them."""
+"""The notebooks, params, pages, adapter and Makefile that ship with the package, and a folder made of them."""
 
 from pathlib import Path
 
@@ -22,6 +22,7 @@ def lay_out(folder: Path) -> tuple[list[Path], list[Path]]:
         *sorted(SHIPPED.glob("notebooks/*.ipynb")),
         *sorted(SHIPPED.glob("params/*.yaml")),
         *sorted(path for path in SHIPPED.glob("data/pages/**/*") if path.is_file()),
+        *sorted(SHIPPED.glob("adapters/*/*")),
         SHIPPED / "Makefile",
     ]:
         target = folder / source.relative_to(SHIPPED)

@@ -57,7 +57,7 @@ def test_another_rank_goes_to_a_variant_by_every_route(finished, tmp_path, capsy
 def test_run_all_with_nothing_changed_changes_no_byte(finished, monkeypatch):
     folder, _ = finished(analysis={"subsample": 2})
     before = snapshot(folder)
-    monkeypatch.setattr("lockin_utils.study.guard_fit.scipy.linalg.solve", _rounding_otherwise())
+    monkeypatch.setattr("lockin_utils.analysis.readouts.scipy.linalg.solve", _rounding_otherwise())
     for path in sorted(folder.glob("notebooks/0[157]*.ipynb")):
         run_notebook(path)
     assert snapshot(folder) == before
