@@ -19,7 +19,7 @@ THEMES = {"admin-lte": ("3.2.0", "2.4.18"), "startbootstrap-sb-admin-2": ("4.1.4
 PAGES_PER_THEME = 14
 RANDOM_PAGES = 50
 LABELS = 6000
-FLAGS = "--stills 14 --offline --hide-pictures --written-names --colours 64".split()
+FLAGS = "--stills 7 --offline --hide-pictures --written-names --colours 64".split()
 FONTS = ("sans-serif", "system-ui", "Arial", "Helvetica", "Verdana", "sans-serif", "serif")
 
 

@@ -2,7 +2,7 @@
 model:
   name: HuggingFaceTB/SmolVLM-256M-Instruct
   revision: d039ab0d4b9311b617e8ffec1d06c8464364aeb3
-  dtype: bfloat16  # twice as fast on a processor that has it; on an older one, take float32
+  dtype: float32
   processor:
     do_image_splitting: false
     size: {longest_edge: 512}
@@ -10,4 +10,6 @@ task: click
 agent: stand-in
 dataset: ../data/training/items.csv
 train:
-  steps: 2400
+  steps: 1500
+  questions: 12
+  grid: [8, 8]

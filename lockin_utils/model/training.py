@@ -4,6 +4,7 @@ import io
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from lockin_utils.model.engine import Engine, Screen, fork
 from lockin_utils.model.features import Features
 from lockin_utils.model.hooks import on_outputs
 from lockin_utils.model.packing import pack
+from lockin_utils.model.places import Places
 from lockin_utils.model.prompting import Query
 from lockin_utils.params import Params
 from lockin_utils.stimuli.datasets import Picture
@@ -82,6 +84,7 @@ class Trainer:
             weight.data = weight.data.float()
             weight.requires_grad_(True)
         self.optimizer = torch.optim.AdamW(self.weights.values(), betas=(0.9, 0.98), weight_decay=0.0, foreach=True)
+        self.places = Places(engine, params.train.grid, params.seed) if params.train.grid else None
         self.losses: list[float] = []  # one for each finished step
 
     def _features_of(self, name: str) -> Features:
@@ -94,7 +97,9 @@ class Trainer:
         query = query_of(example)
         names = [shot.path or example.image for shot in shots(query.opening)]
         images = [self.pictures[name].open() for name in names]
-        return self.engine.prefill(images, query.opening, query.commands, [self._features_of(name) for name in names])
+        features = [self._features_of(name) for name in names]
+        with self.places.watching() if self.places else nullcontext():
+            return self.engine.prefill(images, query.opening, query.commands, features)
 
     def _targets(self, example: Example, prompt: str) -> tuple[list[int], list[Target]]:
         """The answer's tokens, and what should follow the prompt and each of them."""
@@ -138,7 +143,9 @@ class Trainer:
         """Add to the gradients. The examples share their opening."""
         try:
             loss = self._loss(self._screen(examples[0]), examples)
-            (loss / self.params.train.questions).backward()
+            screenshots = len(shots(query_of(examples[0]).opening))
+            for_places = len(examples) * self.places.loss(screenshots) if self.places else 0
+            ((loss + for_places) / self.params.train.questions).backward()
         except (RuntimeError, MemoryError) as error:
             if not is_out_of_memory(error):
                 raise

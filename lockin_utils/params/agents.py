@@ -113,3 +113,4 @@ class TrainParams(Section):
     questions: Count = 16
     rank: Annotated[int, Field(ge=1, le=512)] = 8
     learning_rate: Annotated[float, Field(gt=0, le=1)] = 0.001
+    grid: Annotated[list[Count], Field(min_length=2, max_length=2)] | None = None

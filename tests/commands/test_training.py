@@ -1,6 +1,8 @@
 """`lockin train` on a tiny random-weight model, which learns a planted task, and the study of what it learned."""
 
 import json
+import math
+import re
 
 import numpy as np
 import pandas as pd
@@ -10,6 +12,7 @@ from PIL import Image
 
 from lockin_utils import Inspector, read_click
 from lockin_utils.commands import cli, training
+from lockin_utils.model.places import Places
 from lockin_utils.model.training import Trainer
 from lockin_utils.storage.tables import Tables
 
@@ -117,3 +120,19 @@ def test_exported_histories_are_as_true_as_asked_for(params, tmp_path, true_shar
         assert Image.open(tmp_path / record["images"][0]).tobytes() == Image.open(tmp_path / row.image).tobytes()
         agrees += [reply == answer for asked, reply in steps if asked == request]
     assert set(agrees) == {bool(true_share)}
+
+
+def test_with_a_grid_the_tokens_learn_where_they_lie(params, monkeypatch, in_process, capsys):
+    loss, losses = Places.loss, []
+
+    def noted(places, screenshots):
+        value = loss(places, screenshots)
+        losses.append(value.item())
+        return value
+
+    assert cli.main(["train", params("wrong", train={"steps": 1, "grid": [3, 5]})]) == 1
+    tokens = int(re.search(r"makes 15 tokens, and a screenshot has (\d+)", capsys.readouterr().err)[1])
+    monkeypatch.setattr(Places, "loss", noted)
+    settings = {"steps": 60, "learning_rate": 0.005, "grid": [math.isqrt(tokens)] * 2}
+    assert cli.main(["train", params("right", train=settings)]) == 0
+    assert np.mean(losses[-5:]) < losses[0] / 3
