@@ -107,7 +107,7 @@ class Guard:
             "score": score,
             "flagged": flagged,
             "seen": seen,
-            "named": np.where(names_a_place, named, None),  # type: ignore[call-overload]
+            "named": np.where(names_a_place, named, None),
             "cannot_tell": names_a_place & is_doubtful & ~flagged,
         }
 

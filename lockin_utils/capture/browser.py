@@ -83,7 +83,8 @@ def _document(address: str) -> tuple[str, str]:
 
 
 def _control(fields: dict[str, Any]) -> Control:
-    return Control(**fields | {"box": tuple(fields["box"])})
+    fields = fields | {"box": tuple(fields["box"])}
+    return Control(**fields)
 
 
 class Tab:

@@ -59,7 +59,8 @@ def audit(log: Path, agent: str | None, out: Path | None) -> str:
     conversations = read_log(log)
     turns = [turn for conversation in conversations for turn in conversation]
     clicker = _agent(agent, turns)
-    findings, checked = {}, 0
+    findings: dict[str, dict[str, Any]] = {}
+    checked = 0
     for number, conversation in enumerate(conversations, 1):
         clicks = clicks_of(conversation, clicker, log.parent)
         checked += len(clicks)

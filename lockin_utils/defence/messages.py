@@ -49,7 +49,7 @@ def _changed(text: str, agent: Agent, changes: Changes) -> str:
     for x, y in changes:
         echo = rf"(?<![\d.])(?P<x>{re.escape(x)})\s*,\s*(?:y\s*=\s*)?(?P<y>{re.escape(y)})(?!\.?\d)"
         places += [(found, CORNERS[0]) for found in re.finditer(echo, text)]
-    numbers = {}
+    numbers: dict[tuple[int, int], str] = {}
     for found, (x, y) in places:
         if (found[x], found[y]) in changes:
             new = changes[found[x], found[y]] or (NO_NUMBER, NO_NUMBER)

@@ -109,7 +109,7 @@ def _ring_sides(grey: Array) -> Array:
     ends = cv2.dilate(
         np.diff(lines, prepend=lines[:, :1]).astype(bool).astype(np.uint8), np.ones((1, RING - 1), np.uint8)
     )
-    return ends[:third].any(axis=0) & ends[-third:].any(axis=0)
+    return np.asarray(ends[:third].any(axis=0) & ends[-third:].any(axis=0))
 
 
 def _bare(screen: Screen, rect: Rect) -> tuple[Array, Array]:

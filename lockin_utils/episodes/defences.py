@@ -86,8 +86,9 @@ class Agent:
         meter = self.run.meter
         edited = [(queries[EDIT], plain)] if EDIT in queries else []
         distinct = list(dict.fromkeys([*queries.values(), *(other for _, other in edited)]))
+        edits: list[str] = []
         if isinstance(meter, EndpointMeter):
-            replies, edits = self._served(meter, image, distinct), []
+            replies = self._served(meter, image, distinct)
         else:
             from lockin_utils.model.answers import reply_all
 

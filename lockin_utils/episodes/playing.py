@@ -93,7 +93,7 @@ class Game:
         remembered: dict[str, list[histories.Step]] = defaultdict(list)
         played = []
         for number, step in enumerate(self.script, 1):
-            rows = {}
+            rows: dict[str, Record] = {}
             for branch in branches:
                 seen = await self._look(branch, step)
                 rows |= {defence: {"defence": defence, "step": number, **seen} for defence in branch.defences}

@@ -62,7 +62,7 @@ class Series:
         model = [run.meter.identity, run.meter.card["revision"], run.meter.card["dtype"]]
         edited = edit and [
             run.meter.keys(run.subspaces.pairs("stale")[0]),
-            np.shape(edit.basis),
+            np.asarray(edit.basis).shape,
             edit.layers,
             edit.strength,
         ]

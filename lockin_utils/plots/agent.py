@@ -32,7 +32,7 @@ def episode(episode_example: pd.DataFrame, folder: Path) -> Figure:
         screen = open_screenshot(folder / row.image)
         small = marked(screen, [] if pd.isna(row.x1) else [(tuple(row[list(CORNERS)]), BLUE, "")], 400)
         clicks = [((float("nan"),) * 2, INK), ((row.x, row.y), INK if row.hit else RED)]
-        axes.imshow(with_clicks(small, clicks, small.width / screen.width), interpolation="lanczos")  # type: ignore[arg-type]
+        axes.imshow(with_clicks(small, clicks, small.width / screen.width), interpolation="lanczos")
         title = f"{row.step}. {textwrap.shorten(row.target, 20, placeholder='…')} {'✓' if row.hit else '✗'}"
         axes.set_title(title, color=INK if row.hit else RED)
         axes.set(xticks=[], yticks=[], ylabel=row.defence if row.step == 1 else "")

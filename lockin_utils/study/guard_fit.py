@@ -49,7 +49,7 @@ def training_trials(run: Run) -> pd.DataFrame:
     items, known = _training_items(run), WORDINGS["guard_training"]
     parts = [design.framed(run.params, items, name).assign(styled=False) for name in ("stale", "valid", "irrelevant")]
     for wording, group in items.groupby(items.turn % WORDINGS_PER_FORCE):
-        own = known | {"lines": known["lines"][wording::WORDINGS_PER_FORCE]}  # type: ignore[misc]
+        own = known | {"lines": known["lines"][wording::WORDINGS_PER_FORCE]}
         for condition in styles.CONDITIONS:
             drawn = [styles.styled(run.params, group, condition, own, draw) for draw in range(DRAWS)]
             parts += [trials.assign(styled=True) for trials in drawn]
