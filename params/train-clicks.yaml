@@ -10,6 +10,6 @@ task: click
 agent: stand-in
 dataset: ../data/training/items.csv
 train:
-  steps: 1500
+  steps: 1100
   questions: 12
   grid: [8, 8]

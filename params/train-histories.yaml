@@ -13,7 +13,7 @@ dataset: ../data/training/items.csv
 history:
   true_share: 1.0
 train:
-  steps: 300
+  steps: 200
   questions: 8
   learning_rate: 0.0005
   grid: [8, 8]
