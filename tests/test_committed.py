@@ -25,7 +25,8 @@ from lockin_utils.study.measuring import FORBID
 from .support import DRAWN, MEASURED, PAGES, ROOT, assert_same_tables, copy_of
 
 STORED = [f"{run}/notebooks/{name}.ipynb" for run in PAGES + DRAWN for name in BEHAVIOR + GEOMETRY + EDITS]
-STORED += [f"{run}/notebooks/{name}.ipynb" for run in (PAGES[0], *DRAWN) for name in FOLLOW_UPS]
+STORED += [f"{run}/notebooks/{name}.ipynb" for run in MEASURED for name in FOLLOW_UPS]
+STORED += [f"{DRAWN[1]}/notebooks/06_controls.ipynb"]  # its guard is of release 0.1
 STORED += ["compare/notebooks/compare_models.ipynb"]
 
 
