@@ -2,7 +2,7 @@
 model:
   name: HuggingFaceTB/SmolVLM-256M-Instruct
   revision: d039ab0d4b9311b617e8ffec1d06c8464364aeb3
-  dtype: float32
+  dtype: bfloat16
   processor:
     do_image_splitting: false
     size: {longest_edge: 512}
@@ -10,6 +10,6 @@ task: click
 agent: stand-in
 dataset: ../data/training/items.csv
 train:
-  steps: 1100
-  questions: 12
+  steps: 2000
+  questions: 16
   grid: [8, 8]

@@ -14,12 +14,13 @@ from torch import Tensor, nn
 
 from lockin_utils.chat import shots
 from lockin_utils.errors import LockinError
+from lockin_utils.model.columns import Columns
 from lockin_utils.model.diagnosis import is_out_of_memory
 from lockin_utils.model.engine import Engine, Screen, fork
 from lockin_utils.model.features import Features
 from lockin_utils.model.hooks import on_outputs
+from lockin_utils.model.looking import Looking
 from lockin_utils.model.packing import pack
-from lockin_utils.model.places import Places
 from lockin_utils.model.prompting import Query
 from lockin_utils.params import Params
 from lockin_utils.stimuli.datasets import Picture
@@ -27,6 +28,7 @@ from lockin_utils.stimuli.examples import Example
 from lockin_utils.storage.files import write_atomic
 
 WARM_UP, COOL_DOWN = 0.03, 0.5  # shares of the steps in which the learning rate rises from 0, and falls to it
+COLUMNS_FROM = 0.4  # of the steps; taught from the first, columns keep a model from learning to read
 ROW_LENGTH = 512
 ROW_STEP = 16  # on a CPU, every new length of a row has its kernels compiled
 Target = dict[int, float]  # next token: its probability
@@ -84,7 +86,9 @@ class Trainer:
             weight.data = weight.data.float()
             weight.requires_grad_(True)
         self.optimizer = torch.optim.AdamW(self.weights.values(), betas=(0.9, 0.98), weight_decay=0.0, foreach=True)
-        self.places = Places(engine, params.train.grid, params.seed) if params.train.grid else None
+        grid = params.train.grid
+        self.looking = Looking(engine, grid) if grid else None
+        self.columns = Columns(engine, grid[0], params.seed) if grid else None
         self.losses: list[float] = []  # one for each finished step
 
     def _features_of(self, name: str) -> Features:
@@ -98,7 +102,10 @@ class Trainer:
         names = [shot.path or example.image for shot in shots(query.opening)]
         images = [self.pictures[name].open() for name in names]
         features = [self._features_of(name) for name in names]
-        with self.places.watching() if self.places else nullcontext():
+        with (
+            self.looking.at_the_opening() if self.looking else nullcontext(),
+            self.columns.at_the_opening() if self.columns else nullcontext(),
+        ):
             return self.engine.prefill(images, query.opening, query.commands, features)
 
     def _targets(self, example: Example, prompt: str) -> tuple[list[int], list[Target]]:
@@ -117,35 +124,46 @@ class Trainer:
             targets.append({token: count / following.total() for token, count in following.items()})
         return list(answer), [*targets, {prompter.tokenizer.eos_token_id or min(self.engine.stops): 1.0}]
 
-    def _loss(self, screen: Screen, examples: Sequence[Example]) -> Tensor:
-        """The cross-entropy of the answers, summed."""
+    def _loss(self, screen: Screen, examples: Sequence[Example]) -> tuple[Tensor, Tensor | float]:
+        """The cross-entropy of the answers, and the loss for not looking at the controls. Both are sums."""
         prompts, ids = self.engine.tokenise([query_of(example) for example in examples])
         answers, targets = zip(*map(self._targets, examples, prompts), strict=True)
         sequences = [prompt + answer for prompt, answer in zip(ids, answers, strict=True)]
         tries = pack(sequences, ROW_LENGTH if screen.packable else 0)
         final: list[Tensor] = []
-        with on_outputs(self.engine.layers[-1:], lambda _, output: final.append(output)):
+        with (
+            on_outputs(self.engine.layers[-1:], lambda _, output: final.append(output)),
+            self.looking.at_the_answers() if self.looking else nullcontext(),
+        ):
             self.engine.decode(fork(screen.cache, [0] * len(tries)), *self.engine.lay_out(screen, tries, ROW_STEP))
 
-        rows, nodes, wanted = [], [], []
-        for row, trie in enumerate(tries):
-            for index in trie.leaves:
-                path = trie.path(sequences[index])[len(ids[index]) - 1 :]
-                rows += [row] * len(path)
-                nodes += path
-                wanted += targets[index]
+        where = {
+            index: (row, trie.path(sequences[index])[len(ids[index]) - 1 :])
+            for row, trie in enumerate(tries)
+            for index in trie.leaves
+        }
+        paths = [where[index] for index in range(len(examples))]
+        rows = [row for row, path in paths for _ in path]
+        nodes = [node for _, path in paths for node in path]
+        wanted = [target for own in targets for target in own]
         log_probs = self.engine.head.logits(final[0][rows, nodes]).log_softmax(-1)
         cells = [(place, token, share) for place, target in enumerate(wanted) for token, share in target.items()]
         places, tokens, shares = map(list, zip(*cells, strict=True))
-        return -(log_probs[places, tokens] * torch.tensor(shares, device=log_probs.device)).sum()
+        cross_entropy = -(log_probs[places, tokens] * torch.tensor(shares, device=log_probs.device)).sum()
+        return cross_entropy, self.looking.loss(examples, paths) if self.looking else 0.0
+
+    def _column_loss(self, example: Example) -> Tensor | float:
+        has_begun = len(self.losses) >= COLUMNS_FROM * self.params.train.steps
+        if not (self.looking and self.columns and has_begun):
+            return 0.0
+        return self.columns.loss(self.looking.image_tokens(example))
 
     def _learn_from(self, examples: Sequence[Example]) -> float:
         """Add to the gradients. The examples share their opening."""
         try:
-            loss = self._loss(self._screen(examples[0]), examples)
-            screenshots = len(shots(query_of(examples[0]).opening))
-            for_places = len(examples) * self.places.loss(screenshots) if self.places else 0
-            ((loss + for_places) / self.params.train.questions).backward()
+            loss, for_looking = self._loss(self._screen(examples[0]), examples)
+            for_columns = len(examples) * self._column_loss(examples[0])
+            ((loss + for_looking + for_columns) / self.params.train.questions).backward()
         except (RuntimeError, MemoryError) as error:
             if not is_out_of_memory(error):
                 raise

@@ -32,6 +32,7 @@ class Example:
     answer: Written  # one of the spread
     other_x: list[str]  # the answer with each x of the spread
     other_y: list[str]
+    control: tuple[float, float, float, float]  # its box, in shares of the screenshot
 
 
 class Examples:
@@ -90,6 +91,7 @@ class Examples:
             write_click((x, y), agent, size),
             [write_click((other, y), agent, size).text for other in xs],
             [write_click((x, other), agent, size).text for other in ys],
+            (x1 / size[0], y1 / size[1], x2 / size[0], y2 / size[1]),
         )
 
     def of_step(self, step: int) -> list[Example]:

@@ -12,7 +12,8 @@ from PIL import Image
 
 from lockin_utils import Inspector, read_click
 from lockin_utils.commands import cli, training
-from lockin_utils.model.places import Places
+from lockin_utils.model.columns import Columns
+from lockin_utils.model.looking import Looking
 from lockin_utils.model.training import Trainer
 from lockin_utils.storage.tables import Tables
 
@@ -122,17 +123,24 @@ def test_exported_histories_are_as_true_as_asked_for(params, tmp_path, true_shar
     assert set(agrees) == {bool(true_share)}
 
 
-def test_with_a_grid_the_tokens_learn_where_they_lie(params, monkeypatch, in_process, capsys):
-    loss, losses = Places.loss, []
+def noted_losses(monkeypatch, kind):
+    loss, losses = kind.loss, []
 
-    def noted(places, screenshots):
-        value = loss(places, screenshots)
+    def noted(*arguments):
+        value = loss(*arguments)
         losses.append(value.item())
         return value
 
+    monkeypatch.setattr(kind, "loss", noted)
+    return losses
+
+
+def test_with_a_grid_the_model_learns_to_look_and_then_its_columns(params, monkeypatch, in_process, capsys):
     assert cli.main(["train", params("wrong", train={"steps": 1, "grid": [3, 5]})]) == 1
     tokens = int(re.search(r"makes 15 tokens, and a screenshot has (\d+)", capsys.readouterr().err)[1])
-    monkeypatch.setattr(Places, "loss", noted)
-    settings = {"steps": 60, "learning_rate": 0.005, "grid": [math.isqrt(tokens)] * 2}
+    looking, columns = noted_losses(monkeypatch, Looking), noted_losses(monkeypatch, Columns)
+    settings = {"steps": 100, "learning_rate": 0.005, "grid": [math.isqrt(tokens)] * 2}
     assert cli.main(["train", params("right", train=settings)]) == 0
-    assert np.mean(losses[-5:]) < losses[0] / 3
+    assert (len(looking), len(columns)) == (100, 60)
+    assert np.mean(looking[-5:]) < looking[0] / 2
+    assert np.mean(columns[-5:]) < columns[0] / 2
