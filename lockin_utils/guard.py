@@ -90,6 +90,13 @@ class Guard:
     loaded: "Loaded | None" = field(default=None, repr=False)  # the caller's own model and processor
     _turn: threading.Lock = field(default_factory=threading.Lock, repr=False)  # hooks see every thread's forward
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Another process gets the fit. It takes its own turns, and loads its own model."""
+        return {name: value for name, value in vars(self).items() if name not in ("_turn", "_engine")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _turn=threading.Lock())
+
     def readouts(self, states: Array) -> Array:
         """[n, 2, options] from states [n, layers, d]: the place seen, then the place named."""
         return read(states, self.weights, self.bias)

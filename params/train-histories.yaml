@@ -13,7 +13,6 @@ dataset: ../data/training/items.csv
 history:
   true_share: 1.0
 train:
-  steps: 200
+  steps: 250
   questions: 8
   learning_rate: 0.0005
-  grid: [8, 8]

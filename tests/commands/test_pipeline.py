@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import time
+from functools import partial
 
 import nbformat
 import pytest
@@ -157,7 +158,8 @@ def test_a_missing_font_is_said_once_in_a_folder_with_braces(tmp_path, monkeypat
 def test_ctrl_c_while_a_kernel_starts_stops_cleanly(planted, tmp_path, delay):
     folder, params = planted().folder, tmp_path / "params/study.yaml"
     assert cli.main(["measure", str(params)]) == 0
-    with subprocess.Popen([*LOCKIN, "run", params], stderr=subprocess.PIPE, text=True) as process:
+    listen = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a shell's background job ignores Ctrl-C
+    with subprocess.Popen([*LOCKIN, "run", params], stderr=subprocess.PIPE, text=True, preexec_fn=listen) as process:
         assert process.stderr.readline() == "Running 01_behavior.ipynb\n"
         time.sleep(delay)
         process.send_signal(signal.SIGINT)

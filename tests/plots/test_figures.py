@@ -49,6 +49,7 @@ PLOTTED = {
         (f"guard_detection:family == '{name}'", "threshold", "x") for name in ("own", "unseen", "history")
     ],
     "guard": [(f"guard:family == '{name}'", "stale valid", "x") for name in ("own", "unseen", "history")],
+    "guard_styles": [(f"guard_styles:condition == '{name}'", "accuracy", "x") for name in ("stale", "valid", "other")],
     "models_lock_in": [(f"models_lock_in:screens == '{name}'", "locked", "x") for name in ("pages", "drawn scenes")],
     "models_sweep": [
         (f"models_sweep:screens == '{name}'", column, "y")
@@ -87,8 +88,15 @@ def folder_of(name):
     return ROOT / "outputs" / ("compare" if name.startswith("models_") else PAGES[0])
 
 
-def test_every_figure_but_the_screenshot_is_tested():
-    assert {*PLOTTED, "clicks", "loss"} == set(plots.FIGURES) - {"example"}
+def test_every_figure_but_the_screenshots_is_tested():
+    assert {*PLOTTED, "clicks", "loss", "defences"} == set(plots.FIGURES) - {"example", "episode"}
+
+
+def test_the_figure_of_the_defences_plots_its_table():
+    rates = {"revisit": [0.2, 0.7], "task": [0.1, 0.4]}
+    table = pd.DataFrame({"setting": "after a move", "defence": ["nothing", "recheck"], "scenes": 9, **rates})
+    for axes, wanted in zip(plots.FIGURES["defences"](table).axes, rates.values(), strict=True):
+        assert [each.lines[0].get_xydata()[0, 0] for each in axes.containers] == wanted
 
 
 def test_the_figures_of_clicks_and_of_training_plot_their_tables():
