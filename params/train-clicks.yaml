@@ -2,7 +2,7 @@
 model:
   name: HuggingFaceTB/SmolVLM-256M-Instruct
   revision: d039ab0d4b9311b617e8ffec1d06c8464364aeb3
-  dtype: bfloat16
+  dtype: float32
   processor:
     do_image_splitting: false
     size: {longest_edge: 512}
