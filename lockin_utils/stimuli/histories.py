@@ -43,7 +43,8 @@ def with_others(params: Params, items: pd.DataFrame) -> pd.DataFrame:
             others[item] = tuple(itertools.islice(itertools.cycle(fitting), count))
             if not others[item]:
                 raise LockinError(
-                    f"A history needs steps about other controls, and no other scene has one but {target!r}."
+                    f"A history needs steps about other controls, and no other scene has a control that is not "
+                    f"{target!r}. Give the study more scenes."
                 )
     return items.assign(others=[others[item] for item in items.item])
 

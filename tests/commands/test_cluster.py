@@ -17,7 +17,7 @@ def array_tasks():
 
 def test_job_arrays_give_the_tables_of_one_process_and_a_rerun_submits_only_what_is_missing(tmp_path):
     tiny.save_llava(tmp_path / "model")
-    params = write_params(tmp_path, model={"name": "../model"}, analysis={"subsample": 2}, slurm=SLURM)
+    params = write_params(tmp_path, model={"name": "../model"}, analysis={"edit_anyway": True}, slurm=SLURM)
     folder, alone = tmp_path / "outputs/study", tmp_path / "outputs/alone"
     done = lockin("run", params, "--slurm")
     assert done.returncode == 0, done.stderr

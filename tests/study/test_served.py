@@ -43,7 +43,7 @@ def served(tmp_path):
 
 
 def test_a_study_of_histories_runs_through_a_real_server(served, tmp_path, in_process):
-    params = write_params(tmp_path, model=served, cohorts={"behavior": 4}, history={"steps": 3})
+    params = write_params(tmp_path, model=served, cohorts={"behavior": 8}, history={"steps": 3})
     assert cli.main(["run", str(params)]) == 0
     tables = Tables(tmp_path / "outputs/study/tables")
     trials = tables["trials"]
