@@ -17,7 +17,7 @@ qwen3-vl: &qwen
     </tool_call>
   # An object with a coordinate, whose action is no scroll, drag or move.
   pattern: >-
-    \{(?![^{}]*"action"\s*:\s*"(?!\w*(?:click|tap)))[^{}]*"coordinate"\s*:\s*\[\s*{x}\s*,\s*{y}\s*(?:,\s*{x2}\s*,\s*{y2}\s*)?\]
+    \{(?![^{}]*"action"\s*:\s*"(?!\w*(?:click|tap)"))[^{}]*"coordinate"\s*:\s*\[\s*{x}\s*,\s*{y}\s*(?:,\s*{x2}\s*,\s*{y2}\s*)?\]
   frame: 1000
 
 qwen2.5-vl:
@@ -40,7 +40,7 @@ holo2:
     Element: {target}
   click: '{"x": {x}, "y": {y}}'
   pattern: >-
-    \{(?=[^{}]*"x"\s*:\s*"?{x}"?\s*[,}])(?=[^{}]*"y"\s*:\s*"?{y}"?\s*[,}])
+    \{(?![^{}]*"action"\s*:\s*"\w*(?:scroll|drag|move))(?=[^{}]*"x"\s*:\s*"?{x}"?\s*[,}])(?=[^{}]*"y"\s*:\s*"?{y}"?\s*[,}])[^{}]*
   frame: 1000
 
 uground:

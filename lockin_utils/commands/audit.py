@@ -3,15 +3,16 @@
 from pathlib import Path
 from typing import Any
 
+from lockin_utils.defence.auditing import Click, StaleClick, clicks_of, likely_agent, stale_clicks
 from lockin_utils.defence.conversations import Turn
-from lockin_utils.defence.logs import Click, StaleClick, clicks_of, likely_agent, read_log, reply_of, stale_clicks
+from lockin_utils.defence.logs import read_log
 from lockin_utils.defence.screenshots import screenshot_of
 from lockin_utils.errors import LockinError, tell
 from lockin_utils.params import AGENTS, Agent, load_params, parse_agent
 from lockin_utils.plots.screens import marked
 from lockin_utils.plots.style import BLUE, RED
 from lockin_utils.report.page import TEMPLATES, data_url
-from lockin_utils.storage.files import digest, write_atomic
+from lockin_utils.storage.files import write_atomic
 from lockin_utils.tasks import Point
 
 SIDE = 760  # of a screen on the page
@@ -31,7 +32,7 @@ def _agent(given: str | None, turns: list[Turn]) -> Agent:
 def _screen(click: Click, marks: list[tuple[Point, str, str]], folder: Path) -> dict[str, Any]:
     boxes = [((*point, *point), colour, caption) for point, colour, caption in marks]
     picture = marked(screenshot_of(click.turn.screenshot, folder), boxes, SIDE)
-    return {"step": click.step, "request": click.turn.request, "reply": reply_of(click.turn), "url": data_url(picture)}
+    return {"step": click.step, "request": click.turn.request, "reply": click.turn.reply, "url": data_url(picture)}
 
 
 def _pixels(point: Point) -> str:
@@ -59,20 +60,19 @@ def audit(log: Path, agent: str | None, out: Path | None) -> str:
     conversations = read_log(log)
     turns = [turn for conversation in conversations for turn in conversation]
     clicker = _agent(agent, turns)
-    findings: dict[str, dict[str, Any]] = {}
-    checked = 0
+    findings = []
+    checked, unchecked = 0, len(turns)
     for number, conversation in enumerate(conversations, 1):
         clicks = clicks_of(conversation, clicker, log.parent)
         checked += len(clicks)
+        unchecked -= len({click.step for click in clicks})
         where = f"Conversation {number}, step" if len(conversations) > 1 else "Step"
-        for stale in stale_clicks(clicks, log.parent):
-            finding = _finding(stale, where, log.parent)
-            findings.setdefault(digest(finding["screens"]), finding)  # a log of requests repeats every earlier step
+        findings += [_finding(stale, where, log.parent) for stale in stale_clicks(clicks, clicker, log.parent)]
     if not checked:
         raise LockinError("No reply has a click that lies on its screenshot. Check --agent, and the log's images.")
     summary = f"{len(findings)} of {checked} clicks went to an old place whose control had moved."
-    if checked < len(turns):
-        summary += f" {len(turns) - checked} more replies have no screenshot, or no click on it."
-    page = TEMPLATES.get_template("audit.html").render(name=log.name, summary=summary, findings=findings.values())
-    write_atomic(out, page)
-    return "\n".join([*(finding["text"] for finding in findings.values()), summary, f"Page: {out}"])
+    if unchecked:
+        summary += f" {unchecked} more replies have no screenshot, or no click on it."
+    page = TEMPLATES.get_template("audit.html").render(name=log.name, summary=summary, findings=findings)
+    write_atomic(out, page.encode(errors="replace"))  # JSON can hold half an emoji
+    return "\n".join([*(finding["text"] for finding in findings), summary, f"Page: {out}"])

@@ -10,6 +10,7 @@ from lockin_utils.errors import LockinError
 PLACEHOLDER = object()  # an image that is given beside the messages
 TEXTS = ("content", "text", "arguments", "input")  # where a reply's words stand,
 HOLDERS = ("tool_calls", "function", "function_call")  # and what holds them
+THOUGHTS = ("reasoning", "reasoning_content")  # not `thinking`: a server refuses that once it is changed
 
 
 @dataclass(frozen=True)
@@ -21,9 +22,25 @@ class Turn:
     request: str  # the last words before it
     screenshot: Any  # the one that it answered, or None if that is no longer there
 
+    @property
+    def reply(self) -> str:
+        return "\n".join(texts_of(self.message))
+
+
+@dataclass(frozen=True)
+class Conversation:
+    turns: list[Turn]
+    last: Any  # the last screenshot of all, or None
+    unanswered: Any  # that screenshot, if no reply follows it
+
+
+def _plain(value: Any) -> Any:
+    """An object of a client library, as a dict."""
+    return value.model_dump(exclude_none=True) if hasattr(value, "model_dump") else value
+
 
 def _as_mapping(message: Any, index: int) -> Mapping[str, Any]:
-    message = message.model_dump(exclude_none=True) if hasattr(message, "model_dump") else message
+    message = _plain(message)
     if not (isinstance(message, Mapping) and "role" in message):
         raise LockinError(f"Message {index + 1} has no `role`. Give chat messages, each with `role` and `content`.")
     return message
@@ -36,17 +53,19 @@ def _image_in(part: Mapping[str, Any]) -> Any:
     return given.get("url") if isinstance(given, Mapping) else given
 
 
-def _images(content: Any) -> Iterator[Any]:
-    if isinstance(content, str):
+def _images(content: Any, has_tags: bool) -> Iterator[Any]:
+    """Without `has_tags`, `<image>` is only text."""
+    if isinstance(content, str) and has_tags:
         yield from [PLACEHOLDER] * content.count("<image>")
     for part in content if isinstance(content, list | tuple) else ():
         if isinstance(part, Mapping):
             is_image = "image" in str(part.get("type")) or part.get("image") is not None
-            yield from [_image_in(part)] if is_image else _images(part.get("content"))
+            yield from [_image_in(part)] if is_image else _images(part.get("content"), has_tags)
 
 
 def rewritten(value: Any, edit: Callable[[str], str]) -> Any:
-    """A message with `edit` applied to its words and to the arguments of its tool calls."""
+    """A message with `edit` applied to its words, its thoughts and the arguments of its tool calls."""
+    value = _plain(value)
     if isinstance(value, str):
         return edit(value)
     if isinstance(value, list | tuple):
@@ -54,7 +73,7 @@ def rewritten(value: Any, edit: Callable[[str], str]) -> Any:
     if not isinstance(value, Mapping):
         return value
     changed = dict(value)
-    for key in value.keys() & {*TEXTS, *HOLDERS}:
+    for key in [key for key in value if key in TEXTS + HOLDERS + THOUGHTS]:
         is_arguments = key in ("arguments", "input") and isinstance(value[key], Mapping)
         changed[key] = json.loads(edit(json.dumps(value[key]))) if is_arguments else rewritten(value[key], edit)
     return changed
@@ -74,7 +93,8 @@ def texts_of(message: Mapping[str, Any]) -> list[str]:
 
 def _with_screenshots(messages: Sequence[Mapping[str, Any]], screenshots: Sequence[Any]) -> list[list[Any]]:
     """Each message's images. Those given apart fill the placeholders, or else come one before each reply."""
-    images = [list(_images(each.get("content"))) if each["role"] != "assistant" else [] for each in messages]
+    contents = [message.get("content") if message["role"] != "assistant" else None for message in messages]
+    images = [list(_images(content, has_tags=bool(screenshots))) for content in contents]
     wanted = sum(image is PLACEHOLDER for own in images for image in own)
     given = iter(screenshots)
     if len(screenshots) == wanted:
@@ -88,25 +108,20 @@ def _with_screenshots(messages: Sequence[Mapping[str, Any]], screenshots: Sequen
     return [*([next(given)] if message["role"] == "assistant" else [] for message in messages), [next(given)]]
 
 
-def turns_of(messages: Sequence[Any], screenshots: Sequence[Any] = ()) -> tuple[list[Turn], Any]:
-    """The agent's replies, and the last screenshot of all."""
+def conversation_of(messages: Sequence[Any], screenshots: Sequence[Any] = ()) -> Conversation:
     if not isinstance(messages, list | tuple) or not isinstance(screenshots, list | tuple):
         raise LockinError("The messages must be a list, and so must their screenshots.")
     plain = [_as_mapping(message, index) for index, message in enumerate(messages)]
     images = _with_screenshots(plain, screenshots)
     turns = []
-    request, seen, has_replied = "", None, False
+    request, seen = "", None
     for index, message in enumerate(plain):
-        is_reply = message["role"] == "assistant"
-        if has_replied and not is_reply:  # the screen may have changed since
-            seen = None
         seen = images[index][-1] if images[index] else seen
-        if is_reply:
+        if message["role"] == "assistant":
             turns.append(Turn(index, message, request, seen))
+            seen = None  # any reply may have changed the screen
         elif message["role"] != "system":
             request = " ".join(texts_of(message)).replace("<image>", "").strip() or request
-        has_replied = is_reply
     every = [image for own in images for image in own]
-    if not every:
-        raise LockinError("These messages hold no screenshot, so no place can be checked.")
-    return turns, every[-1]
+    is_given_last = len(images) > len(plain)
+    return Conversation(turns, every[-1] if every else None, every[-1] if is_given_last else seen)

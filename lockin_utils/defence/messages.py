@@ -8,12 +8,12 @@ from typing import Any
 
 from PIL import Image
 
-from lockin_utils.defence.conversations import rewritten, texts_of, turns_of
+from lockin_utils.defence.conversations import conversation_of, rewritten, texts_of
 from lockin_utils.defence.rechecking import recheck
 from lockin_utils.defence.screenshots import screenshot_of
 from lockin_utils.errors import LockinError
 from lockin_utils.params import Agent
-from lockin_utils.stimuli.clicks import agent_of, point_of, to_numbers, to_pixels
+from lockin_utils.stimuli.clicks import agent_of, clicks_in, point_of, to_numbers, to_pixels
 
 Pair = tuple[str, str]  # an x and a y, as they are written
 Changes = dict[Pair, Sequence[str] | None]  # what a pair becomes; None removes it
@@ -38,7 +38,7 @@ def _is_json(text: str) -> bool:
 
 
 def _changed(text: str, agent: Agent, changes: Changes) -> str:
-    """The pairs are changed in every click, and wherever else they stand side by side, as in a thought."""
+    """The pairs are changed in every click, and where a thought repeats them, in brackets or as `x=, y=`."""
 
     def whole(click: re.Match[str]) -> str:
         return CLICKED if changes.get((click["x"], click["y"]), ()) is None else click[0]
@@ -47,7 +47,7 @@ def _changed(text: str, agent: Agent, changes: Changes) -> str:
         text = agent.model_copy(update={"pattern": None}).reader.sub(whole, text)
     places = [(click, names) for click in agent.reader.finditer(text) for names in _corners(click)]
     for x, y in changes:
-        echo = rf"(?<![\d.])(?P<x>{re.escape(x)})\s*,\s*(?:y\s*=\s*)?(?P<y>{re.escape(y)})(?!\.?\d)"
+        echo = rf"(?:[(\[]|\bx\s*=)\s*(?P<x>{re.escape(x)})\s*,\s*(?:y\s*=\s*)?(?P<y>{re.escape(y)})(?![.,]?\d)"
         places += [(found, CORNERS[0]) for found in re.finditer(echo, text)]
     numbers: dict[tuple[int, int], str] = {}
     for found, (x, y) in places:
@@ -61,7 +61,7 @@ def _changed(text: str, agent: Agent, changes: Changes) -> str:
 
 def _edited(message: Mapping[str, Any], agent: Agent, change: Callable[[re.Match[str]], Changes]) -> Any:
     """None if no click in it changes."""
-    clicks = [click for text in texts_of(message) for click in agent.reader.finditer(text)]
+    clicks = [click for text in texts_of(message) for click in clicks_in(text, agent)]
     changes = {pair: new for click in clicks for pair, new in change(click).items()}
     return rewritten(message, partial(_changed, agent=agent, changes=changes)) if changes else None
 
@@ -108,11 +108,15 @@ def recheck_messages(
     if unsure not in ("remove", "keep"):
         raise LockinError(f"`unsure` must be 'remove' or 'keep', not {unsure!r}.")
     clicker = agent_of(agent, processor)
-    turns, last = turns_of(messages, screenshots)
-    now = screenshot_of(last)
+    conversation = conversation_of(messages, screenshots)
     result = list(messages)
-    for turn in turns:
-        if turn.screenshot is not last:
+    if conversation.last is None:
+        if any(clicks_in(turn.reply, clicker) for turn in conversation.turns):
+            raise LockinError("These messages hold no screenshot, so no click can be checked. Give `screenshots`.")
+        return result
+    now = screenshot_of(conversation.last)
+    for turn in conversation.turns:
+        if turn.screenshot is not conversation.last:
             change = partial(
                 _rechecked, agent=clicker, screenshot=turn.screenshot, now=now, keep_unsure=unsure == "keep"
             )

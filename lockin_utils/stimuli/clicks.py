@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sized
 from typing import Any
 
 from lockin_utils.chat import Written
@@ -10,7 +10,7 @@ from lockin_utils.errors import LockinError
 from lockin_utils.params import Agent, Resize, parse_agent
 from lockin_utils.tasks import Point, Size
 
-BEFORE_THE_ACTION = re.compile(r"\A.*(?:</think>|^\s*(?=Action:))", re.DOTALL | re.MULTILINE)
+BEFORE_THE_ACTIONS = re.compile(r"\A.*?^\s*(?=Action:)", re.DOTALL | re.MULTILINE)
 
 
 def resize_of(settings: Mapping[str, Any], default: Resize) -> Resize:
@@ -61,20 +61,33 @@ def to_pixels(x: float, y: float, agent: Agent, size: Size) -> Point:
     return x * size[0] / across, y * size[1] / down
 
 
-def point_of(click: re.Match[str], agent: Agent, size: Size) -> Point:
-    """In pixels, from a match of the agent's `reader`. Of a box, the centre."""
+def clicks_in(reply: str, agent: Agent) -> list[re.Match[str]]:
+    """The matches of the agent's `reader`, outside the reply's thoughts."""
+    after_thinking = reply.rpartition("</think>")[2].partition("<think>")[0]
+    return list(agent.reader.finditer(BEFORE_THE_ACTIONS.sub("", after_thinking)))
+
+
+def numbers_of(click: re.Match[str]) -> Point:
+    """In the agent's frame. Of a box, the centre."""
     numbers = click.groupdict()
     x, y = ((float(numbers[name]) + float(numbers.get(f"{name}2") or numbers[name])) / 2 for name in "xy")
-    return to_pixels(x, y, agent, size)
+    return x, y
+
+
+def point_of(click: re.Match[str], agent: Agent, size: Size) -> Point:
+    return to_pixels(*numbers_of(click), agent, size)
 
 
 def agent_of(agent: Any, processor: Any = None) -> Agent:
-    """From a built-in name or a mapping. A resized frame follows `processor`, if it is given."""
+    """From a built-in name or a mapping. A resized frame follows `processor`, or its settings, if it is given."""
     parsed = parse_agent(agent)
     if processor is None:
         return parsed
-    rule = resize_of(vars(getattr(processor, "image_processor", processor)), parsed.resize)
-    return parsed.model_copy(update={"resize": rule})
+    image_processor = getattr(processor, "image_processor", processor)
+    settings = processor if isinstance(processor, Mapping) else getattr(image_processor, "__dict__", None)
+    if settings is None:
+        raise LockinError(f"`processor` must be a loaded processor, or a dict of its settings, not {processor!r}.")
+    return parsed.model_copy(update={"resize": resize_of(settings, parsed.resize)})
 
 
 def write_click(point: Point, agent: Agent, size: Size) -> Written:
@@ -93,12 +106,11 @@ def read_click(reply: str, agent: Any, size: Size, processor: Any = None) -> Poi
     A thought before the action is skipped. Of several clicks the last counts, and of a box its centre.
     """
     agent = agent_of(agent, processor)
-    if not (len(size) == 2 and min(size) > 0):
+    if not (isinstance(size, Sized) and len(size) == 2 and min(size) > 0):
         raise LockinError(f"`size` must be the screenshot's width and height, not {size!r}.")
     if reply is not None and not isinstance(reply, str):
         raise LockinError(f"`reply` must be the reply's text, not {type(reply).__name__}.")
-    action = BEFORE_THE_ACTION.sub("", reply or "").partition("<think>")[0]
-    if not (found := list(agent.reader.finditer(action))):
+    if not (found := clicks_in(reply or "", agent)):
         return None
     point = point_of(found[-1], agent, size)
     return point if all(map(math.isfinite, point)) else None

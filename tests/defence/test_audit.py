@@ -12,6 +12,7 @@ SAVE, OPEN, NEW_SAVE = '{"x": 156, "y": 150}', '{"x": 156, "y": 400}', '{"x": 50
 FINDINGS = [
     f"Step {step} clicked (100, 60), the place of step 1. That control had moved to (320, 120)." for step in (4, 5)
 ]
+SUMMARY = "2 of 6 clicks went to an old place whose control had moved."
 
 
 def log():
@@ -40,7 +41,7 @@ def audit(path, capsys, *flags):
 def test_the_stale_steps_are_listed_and_shown(tmp_path, capsys, write):
     (tmp_path / "run.json").write_text(write(log()), encoding="utf-8")
     code, lines, said = audit(tmp_path / "run.json", capsys)
-    assert (code, lines[:3]) == (0, [*FINDINGS, "2 of 6 clicks went to an old place whose control had moved."])
+    assert (code, lines[:3]) == (0, [*FINDINGS, SUMMARY])
     assert "as holo2 writes" in said
     page = (tmp_path / "run.audit.html").read_text(encoding="utf-8")
     assert re.findall(r'(?:src|href)="(\w+):', page) == ["data"] * 4
@@ -55,10 +56,57 @@ def test_a_log_of_requests_with_files_beside_it_lists_a_step_once(tmp_path, caps
     requests = [{"messages": messages[: 2 * steps], "images": images[:steps]} for steps in range(1, 7)]
     (tmp_path / "run.jsonl").write_text("\n".join(map(json.dumps, requests)))
     lines = audit(tmp_path / "run.jsonl", capsys, "--agent", "holo2")[1]
-    assert [line.partition(" clicked")[0] for line in lines[:-2]] == [
-        "Conversation 4, step 4",
-        "Conversation 5, step 5",
-    ]
+    assert lines[:-1] == [*FINDINGS, SUMMARY]
+
+
+def without_old_screenshots(messages):
+    dropped = {"role": "user", "content": "[image omitted]"}
+    return [dropped if each["role"] == "user" else each for each in messages[:-1]] + messages[-1:]
+
+
+@pytest.mark.parametrize(
+    "entry",
+    [
+        lambda asked, reply: [*asked, reply],
+        lambda asked, reply: [*asked[-3:], reply],
+        lambda asked, reply: {"messages": asked, "response": reply},
+        lambda asked, reply: {"messages": asked, "response": reply["content"]},
+        lambda asked, reply: {
+            "messages": without_old_screenshots(asked),
+            "response": {"choices": [{"message": reply}]},
+        },
+    ],
+)
+@pytest.mark.parametrize("runs", [1, 2])
+def test_a_run_is_counted_alike_however_its_requests_were_saved(tmp_path, capsys, entry, runs):
+    messages = log()
+    entries = [entry(messages[:end], messages[end]) for end in range(1, len(messages), 2)]
+    (tmp_path / "run.jsonl").write_text("\n".join(map(json.dumps, entries * runs)))
+    assert audit(tmp_path / "run.jsonl", capsys)[1][-2].startswith(f"{2 * runs} of {6 * runs} clicks")
+
+
+def test_a_screenshot_is_taken_from_the_request_that_still_had_it(tmp_path, capsys):
+    messages = log()
+    requests = [without_old_screenshots(messages[:end]) for end in range(1, len(messages), 2)]
+    opening = [{"role": "user", "content": "A task with no screen."}, {"role": "assistant", "content": "No."}]
+    (tmp_path / "run.jsonl").write_text("\n".join(map(json.dumps, [opening, *requests])))
+    assert audit(tmp_path / "run.jsonl", capsys)[1][-2].startswith("2 of 5 clicks")
+
+
+@pytest.mark.parametrize(
+    ("now", "replies", "count"),
+    [
+        (screen(NOW, scale=2), [SAVE, SAVE], "1 of 2"),
+        (screen(scale=2), [SAVE, '{"x": 78, "y": 75}'], "0 of 2"),
+        (screen(NOW), [SAVE + OPEN, SAVE + OPEN], "1 of 4"),
+        (screen(NOW), [f"Sure, within [0, 1]. {SAVE}", f"<think>At (156, 150).</think>{SAVE}"], "1 of 2"),
+    ],
+    ids=["a larger screen", "the same pixels on it", "two clicks in a reply", "other formats in the words"],
+)
+def test_what_counts_as_a_click_on_an_old_place(tmp_path, capsys, now, replies, count):
+    first, second = ({"role": "assistant", "content": reply} for reply in replies)
+    (tmp_path / "run.json").write_text(json.dumps([user(screen(), "Half an emoji: \ud83d"), first, user(now), second]))
+    assert audit(tmp_path / "run.json", capsys)[1][-2].startswith(count)
 
 
 @pytest.mark.parametrize(

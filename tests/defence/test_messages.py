@@ -66,11 +66,53 @@ def test_tool_calls_stay_json_in_every_layout():
         ChatCompletionMessage(role="assistant", tool_calls=[call]),
         {"role": "assistant", "content": [{"type": "tool_use", "id": "156, 150", "input": arguments(156, 150)}]},
         {"role": "assistant", "tool_calls": [{"function": {"arguments": arguments(625, 650)}}], "content": None},
+        {"role": "assistant", "tool_calls": ChatCompletionMessage(role="assistant", tool_calls=[call]).tool_calls},
     ]
     result = recheck_messages(conversation(replies), "qwen3-vl")
     assert json.loads(result[2]["tool_calls"][0]["function"]["arguments"]) == arguments(500, 300)
     assert result[4]["content"] == [{"type": "tool_use", "id": "156, 150", "input": arguments(500, 300)}]
     assert result[6]["tool_calls"][0]["function"]["arguments"] == arguments(None, None)
+    assert result[8] == result[2]
+
+
+def test_only_clicks_and_their_echoes_change():
+    reply = '<think>Rows (1, 2) are wrong; it is at [{0}, {1}].</think>({0}, {1}) Type "$156,150" or "(156,150,000)".'
+    message = {"role": "assistant", "content": reply.format(156, 150), "reasoning_content": "At x=156, y=150."}
+    result = recheck_messages(conversation([message]), "uground")
+    assert result[2] == message | {"content": reply.format(500, 300), "reasoning_content": "At x=500, y=300."}
+
+
+@pytest.mark.parametrize(
+    ("agent", "reply"),
+    [
+        ("qwen3-vl", '{"action": "left_click_drag", "start_coordinate": [1, 2], "coordinate": [156, 150]}'),
+        ("holo2", '{"action": "scroll", "x": 156, "y": 150}'),
+    ],
+)
+def test_a_drag_or_a_scroll_is_no_click(agent, reply):
+    assert read_click(reply, agent, SIZE) is None
+    assert recheck_messages(conversation([reply]), agent)[2]["content"] == reply
+
+
+def test_a_reply_that_follows_another_did_not_see_its_screenshot():
+    messages = conversation(["scroll down"])
+    messages.insert(3, {"role": "assistant", "content": "(156, 150)"})
+    assert recheck_messages(messages, "uground")[3]["content"] == "[clicked]"
+
+
+def test_messages_with_nothing_to_check_come_back_as_they_are():
+    opening = [{"role": "user", "content": "Draw an <image> tag."}, {"role": "assistant", "content": "screenshot()"}]
+    for messages in (opening[:1], opening, [*opening, user(screen())]):
+        assert recheck_messages(messages, "uground") == messages
+
+
+def test_a_processor_may_be_given_as_its_settings():
+    reply = "click(start_box='(14,14)')"
+    assert read_click(reply, "ui-tars-1.5", (1120, 1120), {"max_pixels": 560**2}) == (28, 28)
+    with pytest.raises(LockinError, match="a loaded processor"):
+        read_click(reply, "ui-tars-1.5", SIZE, "a/name")
+    with pytest.raises(LockinError, match="width and height"):
+        read_click(reply, "ui-tars-1.5", screen())
 
 
 def test_a_place_is_rewritten_for_a_screen_of_another_size():
@@ -99,6 +141,6 @@ def test_screenshots_may_be_kept_apart(content):
 
 def test_bad_messages_are_named():
     with pytest.raises(LockinError, match="no screenshot"):
-        recheck_messages([{"role": "user", "content": "Hi"}], "uground")
+        recheck_messages([{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "(1, 2)"}], "uground")
     with pytest.raises(LockinError, match="Message 1 has no `role`"):
         recheck_messages(["Hi"], "uground")
