@@ -23,6 +23,8 @@ def clicks(outcomes: pd.DataFrame, pull: pd.DataFrame) -> Figure:
         start = start + outcomes[outcome]
     left.set(xlabel="share of clicks", xlim=(0, 1.01))
     left.invert_yaxis()
+    counts = pull.groupby("axis").n_moved.transform("max").fillna(0)
+    pull = pull.assign(axis=[f"{axis} (n = {count:.0f})" for axis, count in zip(pull["axis"], counts, strict=True)])
     dots(right, pull, "pull", "axis", "condition", dict.fromkeys(pull["axis"], INK))
     guide(right, x=0)
     guide(right, x=1)

@@ -120,6 +120,9 @@ def _cautions(tables: Tables, params: Params) -> list[str]:
             f"{len(faults)} requests got no usable reply ({kinds}), so their items are left out, and running again "
             "asks for them anew"
         )
+    overall = tables["lock_in"].query(f"rule == '{params.rule}' and answer == 'all'")
+    if (overall.locked == 0).any():
+        cautions.append("the first claim is judged on the margin, which can fall though nothing locks in")
     claims = tables.claims()
     if failing := claims.claim[claims.verdict == "fails"].nunique():
         cautions.append(f"{failing} of the claims below {'fails' if failing == 1 else 'fail'} in at least one setting")

@@ -104,7 +104,7 @@ def test_the_figures_of_clicks_and_of_training_plot_their_tables():
     outcomes = pd.DataFrame(
         [{"condition": "stale", "n": 100, "right": 0.11, "locked": 0.52, "elsewhere": 0.3, "no_click": 0.07}]
     )
-    pull = pd.DataFrame({"condition": "stale", "axis": ["line", "x", "y"], "pull": [0.6, 0.2, 0.9]})
+    pull = pd.DataFrame({"condition": "stale", "axis": ["line", "x", "y"], "pull": [0.6, 0.2, 0.9], "n_moved": 4})
     bars, dots = plots.FIGURES["clicks"](outcomes, pull).axes
     assert {each.get_label(): each[0].get_width() for each in bars.containers} == pytest.approx(shares)
     assert [each.lines[0].get_xydata()[0].tolist() for each in dots.containers] == [[0.6, 0], [0.2, 1], [0.9, 2]]

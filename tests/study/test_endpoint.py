@@ -61,6 +61,7 @@ def test_a_study_of_clicks_finds_what_was_planted(server, capsys):
     assert list(tables["sweep"].sort_values("force").locked) == [0, 0, 1, 1]
     pull = tables["pull"].set_index(["condition", "axis"])
     assert [pull.pull["stale", "line"], pull.pull["valid", "y"], pull.drift["stale", "x"]] == [1, 0, 0]
+    assert pull.n_moved["stale"].fillna(0).to_dict() == {"line": pull.n.max(), "x": 0, "y": pull.n.max()}
     assert tables["grounding"][["accuracy", "blank"]].to_numpy().tolist() == [[1, 0]]
     assert set(tables["claims"].verdict) == {"holds"}
     assert "need the model&#39;s weights" in (server.folder / "report.html").read_text()
