@@ -9,22 +9,26 @@ import subprocess
 import sys
 
 import nbformat
+import pandas as pd
 import pytest
 
 from lockin_utils import Inspector, LockinError, open_run, toolkit
 from lockin_utils.commands import cli
 from lockin_utils.commands.pipeline import BEHAVIOR, EDITS, FOLLOW_UPS, GEOMETRY
+from lockin_utils.model.identity import model_identity
 from lockin_utils.report import write_latex
 from lockin_utils.storage import store
 from lockin_utils.storage.files import digest
+from lockin_utils.storage.manifest import read_manifest
 from lockin_utils.storage.tables import Tables
 from lockin_utils.study import phases, plan
 from lockin_utils.study.interventions import edit_jobs
 from lockin_utils.study.measuring import FORBID
+from lockin_utils.study.opening import read_source
 
-from .support import DRAWN, MEASURED, PAGES, ROOT, assert_same_tables, copy_of
+from .support import CLICKS, DRAWN, MEASURED, PAGES, ROOT, assert_same_tables, copy_of
 
-STORED = [f"{run}/notebooks/{name}.ipynb" for run in PAGES + DRAWN for name in BEHAVIOR + GEOMETRY + EDITS]
+STORED = [f"{run}/notebooks/{name}.ipynb" for run in (*PAGES, *DRAWN, CLICKS) for name in BEHAVIOR + GEOMETRY + EDITS]
 STORED += [f"{run}/notebooks/{name}.ipynb" for run in MEASURED for name in FOLLOW_UPS]
 STORED += [f"{DRAWN[1]}/notebooks/06_controls.ipynb"]  # its guard is of release 0.1
 STORED += ["compare/notebooks/compare_models.ipynb"]
@@ -130,6 +134,18 @@ def test_screenshots_that_git_does_not_keep_are_copied_again(tmp_path):
     )
     assert len(own) > 100
     assert own.items() <= others.items()
+
+
+def test_the_study_of_clicks_is_of_the_committed_adapter_and_its_outcomes_follow_from_its_replies():
+    folder = ROOT / "outputs" / CLICKS
+    params, _ = read_source(ROOT / f"params/{CLICKS}.yaml", None)
+    assert read_manifest(folder)["identity"] == model_identity(params.model)
+    boxes = pd.read_csv(folder / "scenes/items.csv")[["item", "x1", "y1", "x2", "y2"]]
+    trials = tables_of(CLICKS)["trials"].merge(boxes)
+    x, y = (trials.reply.str.extract(r"\((\d+),(\d+)\)").astype(float) * 512 / 100).T.to_numpy()
+    is_inside = (trials.x1 <= x) & (x <= trials.x2) & (trials.y1 <= y) & (y <= trials.y2)
+    assert is_inside.any()
+    assert is_inside.equals(trials.outcome == "target")
 
 
 def test_golden_keys():
