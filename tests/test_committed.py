@@ -31,6 +31,7 @@ from .support import CLICKS, DRAWN, MEASURED, PAGES, ROOT, assert_same_tables, c
 STORED = [f"{run}/notebooks/{name}.ipynb" for run in (*PAGES, *DRAWN, CLICKS) for name in BEHAVIOR + GEOMETRY + EDITS]
 STORED += [f"{run}/notebooks/{name}.ipynb" for run in MEASURED for name in FOLLOW_UPS]
 STORED += [f"{DRAWN[1]}/notebooks/06_controls.ipynb"]  # its guard is of release 0.1
+STORED += [f"{CLICKS}/notebooks/10_agent.ipynb"]
 STORED += ["compare/notebooks/compare_models.ipynb"]
 
 
@@ -58,6 +59,15 @@ def test_nbval_recomputes_every_table(tmp_path, name):
         write_latex(folder)
         assert "\\toprule" in (folder / "tables/latex/claims.tex").read_text()
     assert_same_tables(folder, ROOT / "outputs" / name)
+
+
+def test_nbval_recomputes_the_defences_from_the_episodes(tmp_path):
+    folder = copy_of(CLICKS, tmp_path)
+    for path in [*folder.glob("tables/defence*.csv"), folder / "tables/claims/10_agent.csv"]:
+        path.unlink()
+    done = nbval(folder, "10*")
+    assert done.returncode == 0, done.stdout[-6000:]
+    assert_same_tables(folder, ROOT / "outputs" / CLICKS)
 
 
 def _if_absent(source, target):
