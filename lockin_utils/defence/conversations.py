@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from lockin_utils.errors import LockinError
@@ -22,7 +23,7 @@ class Turn:
     request: str  # the last words before it
     screenshot: Any  # the one that it answered, or None if that is no longer there
 
-    @property
+    @cached_property
     def reply(self) -> str:
         return "\n".join(texts_of(self.message))
 
