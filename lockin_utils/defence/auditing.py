@@ -12,7 +12,7 @@ from lockin_utils.defence.screenshots import screenshot_of
 from lockin_utils.errors import LockinError
 from lockin_utils.params import AGENTS, Agent, parse_agent
 from lockin_utils.stimuli.clicks import clicks_in, numbers_of, to_pixels
-from lockin_utils.tasks import Point, Size
+from lockin_utils.tasks import Point, Size, is_inside
 
 NEAR = 0.02  # of the screen's longer side: two clicks this close are on one place
 
@@ -61,11 +61,11 @@ def clicks_of(turns: Sequence[Turn], agent: Agent, folder: Path) -> list[Click]:
         written = clicks_in(turn.reply, agent)
         if turn.screenshot is None or not written:
             continue
-        width, height = size = screenshot_of(turn.screenshot, folder).size
+        size = screenshot_of(turn.screenshot, folder).size
         for numbers in map(numbers_of, written):
-            x, y = to_pixels(*numbers, agent, size)
-            if 0 <= x <= width and 0 <= y <= height:
-                clicks.append(Click(step, turn, numbers, (x, y), size))
+            point = to_pixels(*numbers, agent, size)
+            if is_inside(point, (0, 0, *size)):
+                clicks.append(Click(step, turn, numbers, point, size))
     return clicks
 
 

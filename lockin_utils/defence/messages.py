@@ -14,6 +14,7 @@ from lockin_utils.defence.screenshots import screenshot_of
 from lockin_utils.errors import LockinError
 from lockin_utils.params import Agent
 from lockin_utils.stimuli.clicks import agent_of, clicks_in, point_of, to_numbers, to_pixels
+from lockin_utils.tasks import is_inside
 
 Pair = tuple[str, str]  # an x and a y, as they are written
 Changes = dict[Pair, Sequence[str] | None]  # what a pair becomes; None removes it
@@ -77,7 +78,7 @@ def _rechecked(click: re.Match[str], agent: Agent, screenshot: Any, now: Image.I
         return unsure
     then = screenshot_of(screenshot)
     x, y = point_of(click, agent, then.size)
-    if not (0 <= x <= then.width and 0 <= y <= then.height):
+    if not is_inside((x, y), (0, 0, *then.size)):
         return unsure
     found = recheck(then, (x, y), now)
     if found.point is None:

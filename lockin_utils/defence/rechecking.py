@@ -10,7 +10,7 @@ from PIL import Image
 from lockin_utils.defence.patches import PAD, Likeness, Rect, Screen, likenesses
 from lockin_utils.defence.screenshots import screenshot_of
 from lockin_utils.errors import LockinError
-from lockin_utils.tasks import Point
+from lockin_utils.tasks import Point, is_inside
 
 Status = Literal["same", "moved", "gone", "unsure"]
 STILL = 3  # pixels by which a place may shift and be the same
@@ -121,7 +121,7 @@ def _checked(point: Any, image: Image.Image) -> Point:
         x, y = (float(value) for value in (() if isinstance(point, str) else point))
     except (TypeError, ValueError):
         raise LockinError(f"`point` must be two numbers, x and y in pixels, not {point!r}.") from None
-    if not (0 <= x <= image.width and 0 <= y <= image.height):
+    if not is_inside((x, y), (0, 0, *image.size)):
         raise LockinError(
             f"The point ({x:g}, {y:g}) is not on the earlier screenshot, of {image.width}x{image.height}. Give it in "
             "that screenshot's pixels, as `read_click` does."

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from lockin_utils.capture.browser import PAUSE_SECONDS, Tab
 from lockin_utils.capture.moves import Chooser, Control, View, windows
-from lockin_utils.tasks import TASKS, Box, Point, centre
+from lockin_utils.tasks import TASKS, Box, centre, is_inside
 
 Opening = Callable[[], AbstractAsyncContextManager[Tab]]  # loads the page afresh
 MOVES = ("none", "menu", "scroll", "none", "layout")  # episodes take these in turn
@@ -30,10 +30,6 @@ class Change:
     views: tuple[View, View]
     controls: tuple[list[Control], list[Control]]
     opener: Control | None = None
-
-
-def is_inside(point: Point, box: Box) -> bool:
-    return box[0] <= point[0] <= box[2] and box[1] <= point[1] <= box[3]
 
 
 def targets_in(controls: list[Control], window: Box) -> dict[str, Control]:
