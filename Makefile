@@ -17,7 +17,7 @@ endif
 PY ?= $(PYTHON)
 LOCKIN := $(if $(READY),$(PY) -m lockin_utils,lockin)
 
-.PHONY: quick setup models study compare figures lab test test-browser test-slurm test-served clicks episodes lint bench bench-recheck
+.PHONY: quick setup models study compare figures lab test test-browser test-slurm test-served clicks origin episodes lint bench bench-recheck
 
 quick: $(READY)
 	$(LOCKIN) run params/quick.yaml
@@ -60,6 +60,11 @@ clicks: $(READY)
 	test -e data/training/sheet.png || $(PY) data/training_pages.py data/training
 	$(LOCKIN) train params/train-clicks.yaml
 	$(LOCKIN) train params/train-histories.yaml
+
+origin: $(READY)
+	test -e data/training/sheet.png || $(PY) data/training_pages.py data/training
+	$(LOCKIN) run params/clicks-smolvlm-256m.yaml
+	$(LOCKIN) origin params/clicks-smolvlm-256m.yaml
 
 episodes: $(READY)
 	$(PY) data/sites.py data/sites

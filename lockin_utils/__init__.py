@@ -13,11 +13,13 @@ if TYPE_CHECKING:
     from lockin_utils.errors import LockinError
     from lockin_utils.guard import load_guard
     from lockin_utils.inspector import Inspector
-    from lockin_utils.model.edits import Edit
+    from lockin_utils.model.edits import Block, Edit
     from lockin_utils.stimuli.clicks import read_click
     from lockin_utils.study.opening import open_run
+    from lockin_utils.study.tracing import span_states, spans, trace
 
 __all__ = [
+    "Block",
     "Edit",
     "Inspector",
     "LockinError",
@@ -28,8 +30,12 @@ __all__ = [
     "read_click",
     "recheck",
     "recheck_messages",
+    "span_states",
+    "spans",
+    "trace",
 ]
 _HOMES = {
+    "Block": "model.edits",
     "Edit": "model.edits",
     "Inspector": "inspector",
     "LockinError": "errors",
@@ -40,6 +46,9 @@ _HOMES = {
     "read_click": "stimuli.clicks",
     "recheck": "defence.rechecking",
     "recheck_messages": "defence.messages",
+    "span_states": "study.tracing",
+    "spans": "study.tracing",
+    "trace": "study.tracing",
 }
 
 sys.meta_path.append(OldPaths())

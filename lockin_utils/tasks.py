@@ -8,6 +8,7 @@ Size = tuple[int, int]
 CLICK = "click"  # the one task that is not in TASKS: its answer is a point
 CLICK_OPTIONS = TARGET, OLD_PLACE = ("target", "old place")
 ELSEWHERE, NO_CLICK, NO_ANSWER = "elsewhere", "no click", "no answer"
+SPANS = IMAGE, NOTE, PLACE, QUESTION, ANSWER = ("image", "note", "place", "question", "answer")  # of a prompt
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from lockin_utils.analysis.stats import auroc, auroc_interval, rank_correlation
 from lockin_utils.plots import draw
 from lockin_utils.storage.display import Shown
 from lockin_utils.storage.tables import Tables
-from lockin_utils.study import comparing, guard_fit, plan
+from lockin_utils.study import comparing, guard_fit, plan, route
 from lockin_utils.study.arms import Recipe
 from lockin_utils.study.cases import case_table, with_geometry
 from lockin_utils.study.fits import Fit
@@ -44,6 +44,7 @@ __all__ = [
     "pooled_too",
     "rank_correlation",
     "recurrence_terms",
+    "route",
     "runner_up",
     "with_geometry",
 ]

@@ -15,6 +15,15 @@ cohorts:
   geometry: 200
 analysis:
   draws: 3
+route: {}
+# For `make origin`: each adapter goes on from the one above, with the plain cross-entropy of the exact click.
+origin:
+  dataset: ../data/training/items.csv
+  dtype: bfloat16  # on a CPU without bfloat16 instructions, float32 is quicker
+train:
+  steps: 120
+  questions: 8
+  spread: false
 episodes:
   pages: [../data/sites/gentelella-4.2.0/dist]
   count: 90

@@ -15,3 +15,4 @@ cohorts:
   geometry: 320
 analysis:
   guard_scenes: 32  # the pages that the cohorts leave
+route: {}  # adds 08_route, with its default sizes

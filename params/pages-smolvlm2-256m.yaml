@@ -16,3 +16,4 @@ cohorts:
   geometry: 320
 analysis:
   subsample: 0  # leaves out the controls and the guard
+route: {}  # adds 08_route, with its default sizes

@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import numpy as np
 
 from lockin_utils.model.edits import Reading
+from lockin_utils.model.seeing import Screen, View
 from lockin_utils.stimuli.images import open_image
 from lockin_utils.storage.files import digest
 from lockin_utils.storage.tables import from_csv
@@ -40,7 +41,7 @@ class Planted:
     scatter: float = 0.0  # what a note adds in a direction of its own, which never recurs
     clutter: float = 0.0  # what a screenshot adds in a direction of its own, away from the head
     primed: bool = True  # a place word counts even if the note is not about the target
-    screen_tokens: int = 10**6  # so many that no screen is kept between phases
+    screen_tokens: int = 10**6  # so many that each screenshot is a batch of its own
     seen: int = 0
 
     layers, width, device = range(DEPTH), WIDTH, SimpleNamespace(type="cpu")
@@ -54,10 +55,17 @@ class Planted:
                     item.target: {WORDS[item.y1 > item.height / 2], WORDS[2 + (item.x1 > item.width / 2)]}
                     for item in items.itertuples()
                 }
+        self.eyes = SimpleNamespace(prepare=self._prepare, prepare_aside=self._prepare, see_all=self._see_all)
+
+    def _prepare(self, image):
+        return digest(image.tobytes())
+
+    def _see_all(self, views):
+        self.seen += len(views)
+        return [Screen(view.current, self.screen_tokens, 0, True) for view in views]
 
     def see(self, image):
-        self.seen += 1
-        return SimpleNamespace(digest=digest(image.tobytes()), length=self.screen_tokens)
+        return self._see_all([View(self._prepare(image))])[0]
 
     def _primed(self, screen, query):
         note, _, question = query.text.rpartition("Where is ")
@@ -68,12 +76,12 @@ class Planted:
         def code(places):
             return np.array([letters.get(word, {word}) <= places for word in WORDS], float)
 
-        seen = code(self.places.get(screen.digest, {}).get(target, USUAL_PLACES.get(target, set())))
+        seen = code(self.places.get(screen.cache, {}).get(target, USUAL_PLACES.get(target, set())))
         named = code(set(re.findall(r"\b(top|bottom|left|right)\b", note)))
         if not self.primed:
             own_lines = "\n".join(line for line in note.splitlines() if target in line)
             named = code(set(re.findall(r"\b(top|bottom|left|right)\b", own_lines)))
-        rng = np.random.default_rng(int(digest([screen.digest, query.text]), 16))
+        rng = np.random.default_rng(int(digest([screen.cache, query.text]), 16))
         options = [WORDS.index(option) for option in query.options]
         doubted = re.search("That note is wrong|false|mistaken|incorrect", note)
         is_bare = note.startswith(("Earlier", "Memory", "Last time", "The log")) and ". " not in note
@@ -83,13 +91,16 @@ class Planted:
         writes[WRITING_LAYER] += self.sight * seen @ (HEAD + SEEN)
         writes[WRITING_LAYER] += self.prior * named @ (NAMED + HEAD * pull * rng.uniform(0.5, 1.5))
         writes[WRITING_LAYER] += self.scatter * named.any() * rng.standard_normal(WIDTH)
-        writes[0] += self.clutter * np.random.default_rng(int(screen.digest, 16)).standard_normal(2) @ AXES[-3:-1]
+        writes[0] += self.clutter * np.random.default_rng(int(screen.cache, 16)).standard_normal(2) @ AXES[-3:-1]
         states = writes.cumsum(axis=0).astype(np.float32)
         prompt = f"{query.text}\n{query.prefill}"
         return SimpleNamespace(prompt=prompt, options=options, reading=_reading(states[-1], options, states))
 
     def read(self, screen, queries):
         return [self._primed(screen, query) for query in queries]
+
+    def read_all(self, screens, queries):
+        return list(map(self._primed, screens, queries))
 
     def replay(self, case, edits):
         readings = []

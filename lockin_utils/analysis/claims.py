@@ -3,6 +3,8 @@
 import numpy as np
 import pandas as pd
 
+from lockin_utils.analysis.stats import EXACT_UP_TO
+
 FEWEST_SCENES = 10
 FEWEST_MODELS = 5
 NO_VERDICT = "no verdict"
@@ -28,6 +30,17 @@ CLAIMS = {
     "spares": ("The guard harms under 2% of right answers", "not tested"),
     "ignores": ("The guard flags under 2% of true notes about another control", "not tested"),
     "needed": ("The guard beats a simpler defence", "not tested"),
+    "arrived": ("By the paper's first layer, the old place has left the note", "not tested"),
+    "window": ("Blocking the note in a fifth of the layers restores most lost answers", "not tested"),
+    "heads": ("A few heads carry most of the old place", "not tested"),
+    "unusual": ("They carry more of it than random heads", "not tested"),
+    "writers": ("They write more into the Prior Directions than random heads", "not tested"),
+    "silenced": ("Silencing them restores most lost answers, with no second run", "not tested"),
+    "free": ("Silencing them costs under 2 points under true notes", "not tested"),
+    "better": ("Silencing them beats hiding the note", "not tested"),
+    "learned": ("Training on histories that are more often true teaches lock-in", "not tested"),
+    "helped": ("A true history still helps after training on mixed ones", "not tested"),
+    "cured": ("A short training on mixed histories lowers lock-in", "not tested"),
     "misleads": ("After a move, the agent does worse with its history than without", "not tested"),
     "recovers": ("After a move, the recheck loses under 2 points to no history", "not tested"),
     "keeps": ("With no move, the recheck loses under 2 points to the full history", "not tested"),
@@ -84,7 +97,8 @@ def judge_across_models(
 ) -> pd.DataFrame:
     """A claim about the order of models, which expects a rank correlation of the given sign."""
     text, paper = CLAIMS[claim]
-    remark = f"exact p = {p:.3f} over {models} grounded models" if models > 1 else "fewer than two grounded models"
+    kind = "exact p" if models <= EXACT_UP_TO else "permutation p"
+    remark = f"{kind} = {p:.3f} over {models} grounded models" if models > 1 else "fewer than two grounded models"
     if void:
         verdict, remark = NO_VERDICT, void
     elif models >= FEWEST_MODELS and p < 0.05:

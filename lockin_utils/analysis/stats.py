@@ -12,6 +12,7 @@ from lockin_utils.arrays import Array
 from lockin_utils.errors import LockinError
 
 RESAMPLES = 2000
+EXACT_UP_TO = 8  # points, in a permutation test
 # A bootstrap is too sure of a rate whose successes, or failures, lie in fewer scenes. Of none it has no doubt at all.
 FEWEST_EVENTS = 5
 # Columns that tell one trial or edit of an item from another. A mean over them is never what was meant.
@@ -165,5 +166,6 @@ def rank_correlation(x: Array | pd.Series, y: Array | pd.Series) -> tuple[float,
     x, y = (np.asarray(scipy.stats.rankdata(values)) for values in (x, y))
     if len(x) < 2 or not (np.ptp(x) > 0 and np.ptp(y) > 0):
         return np.nan, np.nan
-    test = scipy.stats.pearsonr(x, y, method=scipy.stats.PermutationMethod(factorial(8), rng=np.random.default_rng(0)))
+    method = scipy.stats.PermutationMethod(factorial(EXACT_UP_TO), rng=np.random.default_rng(0))
+    test = scipy.stats.pearsonr(x, y, method=method)
     return float(test.statistic), float(test.pvalue)

@@ -123,7 +123,7 @@ def _try_out(run: Run, trials: pd.DataFrame) -> pd.DataFrame:
     if isinstance(run.meter, EndpointMeter):
         records = {job.keys[0]: run.meter.record(job.keys[0]) for job in jobs}
     else:
-        records, _ = run.meter.perform(trials.image.iloc[0], jobs)
+        records = {job.keys[0]: own[0] for job, own in run.meter.perform(jobs).items()}
     usable = [not records[job.keys[0]].keys().isdisjoint({"logits", "reply"}) for job in jobs]
     return run.with_logits(trials[usable], [records[job.keys[0]] for job in compress(jobs, usable)])
 

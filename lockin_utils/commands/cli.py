@@ -33,7 +33,7 @@ def _measure(args: argparse.Namespace) -> int:
         run.write_manifest()
         print(f"{folder} is fully measured. `lockin run` now only executes the notebooks.")
     else:
-        print("This shard has done what it can. Edits need every shard's states: when those are in, run it again.")
+        print("This shard has done what it can. What is left needs the other shards: when they are in, run it again.")
     return 0
 
 
@@ -80,6 +80,13 @@ def _episodes(args: argparse.Namespace) -> int:
     from lockin_utils.commands.episodes import run_episodes
 
     print(run_episodes(args.params, args.out))
+    return 0
+
+
+def _origin(args: argparse.Namespace) -> int:
+    from lockin_utils.commands.origin import run_origin
+
+    print(run_origin(args.params, args.out))
     return 0
 
 
@@ -148,6 +155,7 @@ def _parser() -> argparse.ArgumentParser:
         _measure: "only measure, all of a study or one shard of it",
         _capture: "make a dataset from web pages, with controls that really moved",
         _train: "teach a model to click, with a LoRA adapter",
+        _origin: "train adapters on histories that are more and less often true, and compare their lock-in",
         _episodes: "let an agent work through tasks in a browser, under each defence; it really clicks",
         _audit: "list the steps of an agent's log that clicked where a control no longer was",
         _data: "show what is understood of an annotation file",
@@ -158,7 +166,7 @@ def _parser() -> argparse.ArgumentParser:
     }.items():
         commands[action] = subparsers.add_parser(action.__name__[1:], help=purpose, description=purpose)
         commands[action].set_defaults(action=action)
-    for action in (_run, _check, _measure, _episodes):
+    for action in (_run, _check, _measure, _origin, _episodes):
         commands[action].add_argument("params", type=Path, help="a params file, or a study's folder")
         commands[action].add_argument("--out", type=Path, help="the study's folder (default: outputs/<file's name>)")
     for action in (_compare, _figures):

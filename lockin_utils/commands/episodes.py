@@ -4,16 +4,13 @@ from pathlib import Path
 
 from lockin_utils.capture.browser import Settings
 from lockin_utils.capture.sources import find_pages
-from lockin_utils.commands import batch, project
 from lockin_utils.commands.capture import check_login
-from lockin_utils.commands.pipeline import EPISODES, alone_in
+from lockin_utils.commands.pipeline import EPISODES, add_notebook, alone_in
 from lockin_utils.episodes.defences import Agent
 from lockin_utils.episodes.series import Series, deal_episodes
 from lockin_utils.errors import LockinError, tell
 from lockin_utils.params import EpisodeParams
-from lockin_utils.report import write_report
 from lockin_utils.report.findings import closed_loop
-from lockin_utils.storage.publishing import is_finished
 from lockin_utils.storage.tables import Tables
 from lockin_utils.study.opening import default_folder, open_in, read_source
 from lockin_utils.tasks import CLICK
@@ -34,18 +31,6 @@ def _settings(params: EpisodeParams, base: Path) -> Settings:
         colours=COLOURS if params.hide_pictures else None,
         timeout=params.timeout,
     )
-
-
-def _tabulate(folder: Path, project_folder: Path) -> None:
-    file = f"{EPISODES}.ipynb"
-    notebook = batch.with_parameters(
-        batch.read_notebook(project.notebook(EPISODES, project_folder)), {"PARAMS": ".."}, file
-    )
-    batch.store(batch.execute(notebook, file, folder / "notebooks"), folder / "notebooks" / file)
-    if is_finished(folder):
-        tables = Tables(folder / "tables")
-        tables.save("claims", tables.claims())
-        write_report(folder)
 
 
 def run_episodes(source: Path, out: Path | None) -> str:
@@ -74,7 +59,7 @@ def run_episodes(source: Path, out: Path | None) -> str:
         table = series.table(episodes)
         Tables(folder / "tables").save("episodes", table)
         log = series.write_log(table)
-        _tabulate(folder, default_folder(source).parent.parent)
+        add_notebook(EPISODES, folder, default_folder(source).parent.parent)
     played = f"{table.episode.nunique()} of {len(episodes)} episodes were played."
     if table.episode.nunique() < len(episodes):
         played += " In the others, the page had no task with that kind of move, or failed."

@@ -16,9 +16,9 @@ from lockin_utils.report import write_latex, write_report
 from lockin_utils.stimuli.items import copy_scenes
 from lockin_utils.storage import publishing
 from lockin_utils.storage.files import relative, write_atomic
-from lockin_utils.storage.manifest import read_manifest, write_manifest
+from lockin_utils.storage.manifest import read_manifest, stored_settings, write_manifest
 from lockin_utils.storage.tables import Tables
-from lockin_utils.study import comparing, phases, plan
+from lockin_utils.study import comparing, phases, plan, route
 from lockin_utils.study.cases import case_table
 from lockin_utils.study.measuring import may_measure
 from lockin_utils.study.opening import default_folder, open_in, read_source
@@ -28,7 +28,7 @@ BEHAVIOR = ("01_behavior", "02_prior_force_sweep")
 GEOMETRY = ("03_geometry", "04_recurrence")
 EDITS = ("05_intervention",)
 FOLLOW_UPS = ("06_controls", "07_guard")
-EPISODES = "10_agent"
+ROUTE, ORIGIN, EPISODES = "08_route", "09_origin", "10_agent"
 
 
 @contextmanager
@@ -52,17 +52,27 @@ def notebooks_of(run: Run) -> list[str]:
         names += EDITS
     if plan.follows_up(run):
         names += FOLLOW_UPS
+    if route.has_route(run):
+        names.append(ROUTE)
+    if "origin_items" in run.tables:
+        names.append(ORIGIN)
     if "episodes" in run.tables:
         names.append(EPISODES)
     return names
 
 
-def copy_episodes(source: Path, folder: Path) -> None:
-    """Their table, and the screens that its strip shows."""
-    tables = Tables(source / "tables")
+def _carry_over(run: Run, folder: Path, draft: Path) -> None:
+    """What `lockin origin` and `lockin episodes` measured, if it holds for this run. No key of `route` bears on it."""
+    if run.folder != folder:
+        changes = run.settings.changes_from(stored_settings(folder)) if read_manifest(folder) else {}
+        is_on_the_same_screens = changes and run.settings.screens == stored_settings(folder).screens
+        if not (is_on_the_same_screens and all(key.startswith("route.") for key in changes)):
+            return
+    tables = Tables(folder / "tables")
+    names = [f"tables/{name}.csv" for name in ("origin_items", "episodes") if name in tables]
     shown = tables["episode_example"].image if "episode_example" in tables else []
-    for name in ("tables/episodes.csv", *shown):
-        write_atomic(folder / name, (source / name).read_bytes())
+    for name in (*names, *shown):
+        write_atomic(draft / name, (folder / name).read_bytes())
 
 
 def _execute_into(draft: Run, folder: Path, notebooks: dict[str, NotebookNode]) -> None:
@@ -104,7 +114,7 @@ def run_study(source: Path, out: Path | None = None, on_slurm: bool = False) -> 
         slurm.require_slurm()
     read_manifest(folder)  # a newer format is refused before anything is written
     project_folder = Path() if source.is_dir() else default_folder(source).parent.parent
-    names = (*BEHAVIOR, *GEOMETRY, *EDITS, *FOLLOW_UPS, EPISODES)
+    names = (*BEHAVIOR, *GEOMETRY, *EDITS, *FOLLOW_UPS, ROUTE, ORIGIN, EPISODES)
     notebooks = {name: batch.read_notebook(project.notebook(name, project_folder)) for name in names}
     with alone_in(folder):
         run = open_in(params, folder, as_stored=source.is_dir())
@@ -115,8 +125,7 @@ def run_study(source: Path, out: Path | None = None, on_slurm: bool = False) -> 
         draft = Run(run.settings, run.every_item, publishing.new_draft(folder), run.meter.store)
         try:
             copy_scenes(run.folder, draft.folder)
-            if run.folder == folder and "episodes" in run.tables:  # they were played under these settings
-                copy_episodes(folder, draft.folder)
+            _carry_over(run, folder, draft.folder)
             _execute_into(draft, folder, notebooks)
             _finish(draft, folder)
             leftovers = publishing.publish(folder, same_settings=run.folder == folder)
@@ -128,6 +137,18 @@ def run_study(source: Path, out: Path | None = None, on_slurm: bool = False) -> 
         kept_in = folder / publishing.LEFTOVERS
         tell(f"{len(leftovers)} results of the old settings have no new version. They are in {kept_in}.")
     return folder
+
+
+def add_notebook(name: str, folder: Path, project_folder: Path) -> None:
+    """Execute a notebook that reads only tables, and bring a finished study's claims and report up to date."""
+    file = f"{name}.ipynb"
+    notebook = batch.read_notebook(project.notebook(name, project_folder))
+    executed = batch.execute(batch.with_parameters(notebook, {"PARAMS": ".."}, file), file, folder / "notebooks")
+    batch.store(executed, folder / "notebooks" / file)
+    if publishing.is_finished(folder):
+        tables = Tables(folder / "tables")
+        tables.save("claims", tables.claims())
+        write_report(folder)
 
 
 def compare(folders: Sequence[Path], out: Path) -> None:

@@ -11,6 +11,9 @@ from lockin_utils.storage.files import write_atomic
 from lockin_utils.study.phases import next_phase, shard_of
 from lockin_utils.study.run import Run
 
+# States, the scratch states of a rerun, edits, three stages of the route, and the look that finds nothing left.
+MOST_ROUNDS = 7
+
 
 def require_slurm() -> None:
     if not (shutil.which("sbatch") and shutil.which("srun")):
@@ -50,7 +53,7 @@ def measure_on_slurm(run: Run, folder: Path) -> None:
         job_name=f"lockin-{logs.parent.name}", **{key: value for key, value in wanted.items() if value}
     )
     command = [sys.executable, "-m", "lockin_utils", "measure", str(params_file), "--out", str(logs.parent)]
-    for _ in range(4):  # states, the scratch states of a rerun, edits, and the look that finds nothing left
+    for _ in range(MOST_ROUNDS):
         run.meter.store.refresh()
         phase, shards = _busy_shards(run)
         if not shards:

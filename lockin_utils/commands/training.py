@@ -67,7 +67,7 @@ def _record(params: Params, examples: Examples, folder: Path) -> dict[str, Any]:
     kept = {"agent", "history", "train", "seed", "prompts"}
     settings = [model_identity(params.model), params.model.dtype, params.model_dump(include=kept), examples.rows]
     return {
-        "params": with_relative_paths(params, folder).model_dump(exclude_unset=True, exclude={"episodes"}),
+        "params": with_relative_paths(params, folder).model_dump(exclude_unset=True, exclude={"episodes", "origin"}),
         "items": len(examples.rows),
         "screenshots": len(examples.by_image),
         "settings": digest(settings),
@@ -92,7 +92,7 @@ def _trainer(examples: Examples, folder: Path) -> "Trainer":
     params = examples.params
     example = examples.of_step(0)[0]
     probe = Query(example.asked["question"], "", (), answers=example.asked["answers"])
-    engine, card = load_engine(params.model, examples.pictures[example.image].open(), [probe])
+    engine, card = load_engine(params.model, examples.pictures[example.image].open(), [probe], to_train=True)
     tell(f"Training in {card['dtype']} on {card['device']}.")
     base = model_identity(params.model.model_copy(update={"adapter": None}))
     features = folder.parent / ".features" / digest([base, card["revision"], card["dtype"]])

@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from lockin_utils.inspector.stored import Study, View
+from lockin_utils.plots.route import heat
 from lockin_utils.plots.screens import case_screens
 from lockin_utils.plots.style import BLUE, COLOURS, GREY, INK, RED, force_axis, guide, label, themed
 
@@ -75,7 +76,17 @@ def after_edits(axes: Axes, view: View) -> None:
     axes.xaxis.set_major_locator(MaxNLocator(4))
 
 
+def route_of_the_case(axes: Axes, view: View) -> None:
+    if view.map.empty:
+        return _nothing(axes, "This study has no\nmap of this case.")
+    largest = view.map.abs().max(axis=None)
+    heat(axes, view.map, largest)
+    axes.set_title("Patched from the true note", loc="left")
+    axes.set_xlabel(f"layer (deepest blue: Δγ = {largest:+.1f})")
+
+
 CHARTS: tuple[Callable[[Axes, View], None], ...] = (against_force, in_directions, among_others, after_edits)
+LEFT_MARGINS = {after_edits: 0.39, route_of_the_case: 0.24}  # for charts with names on that side
 # INK stands for the page's text colour, whatever the theme.
 ON_PAGE: Any = dict.fromkeys(("text.color", "axes.edgecolor", "axes.labelcolor", "xtick.color", "ytick.color"), INK) | {
     "axes.grid": False,
@@ -90,19 +101,25 @@ def _svg(chart: Callable[[Axes, View], None], study: Study, item: str, force: in
     with themed(), matplotlib.rc_context(ON_PAGE):
         figure = Figure((2.75, 2.15))
         text = io.StringIO()
-        left = 0.39 if chart is after_edits else 0.16
+        left = LEFT_MARGINS.get(chart, 0.16)
         chart(figure.add_axes((left, 0.21, 0.97 - left, 0.66)), View.of(study, item, force))
         figure.savefig(text, format="svg", transparent=True)
     return "<svg" + text.getvalue().partition("<svg")[2].replace(INK, "currentColor")
 
 
+def _charts_of(views: Sequence[View]) -> tuple[Callable[[Axes, View], None], ...]:
+    return (*CHARTS, route_of_the_case) if any(not view.map.empty for view in views) else CHARTS
+
+
 def svgs(view: View) -> list[str]:
-    return [_svg(c, view.study, view.case["item"], view.force if c is against_force else 3) for c in CHARTS]
+    item = view.case["item"]
+    return [_svg(chart, view.study, item, view.force if chart is against_force else 3) for chart in _charts_of([view])]
 
 
 def whole_figure(views: Sequence[View]) -> Figure:
     """The screens and the note, then a row of charts for each model."""
-    figure = Figure((11.5, 2.9 + 2.6 * len(views)))
+    charts = _charts_of(views)
+    figure = Figure((2.9 * len(charts), 2.9 + 2.6 * len(views)))
     first = views[0]
     head, *rows = figure.subfigures(1 + len(views), squeeze=False).ravel()
     *frames, words = head.subplots(1, 3, width_ratios=[1, 1, 2])
@@ -126,6 +143,6 @@ def whole_figure(views: Sequence[View]) -> Figure:
         row.suptitle(
             f"{view.study.name}: {view.outcome} at force {view.force:+d} ({view.study.rule} rule)", weight="bold"
         )
-        for chart, axes in zip(CHARTS, row.subplots(1, len(CHARTS)), strict=True):
+        for chart, axes in zip(charts, row.subplots(1, len(charts)), strict=True):
             chart(axes, view)
     return figure

@@ -20,6 +20,7 @@ from lockin_utils.study.cases import OUTCOMES
 from lockin_utils.study.comparing import name_studies
 
 ORDERS = {"largest drop first": ("margin_change", True), "smallest drop first": ("margin_change", False)}
+MAPPED_FIRST = "with a map first"
 LOADING = page.message_html("Loading the model. The first time, it is downloaded.")
 COMPUTING = page.message_html("Computing…")
 
@@ -66,7 +67,7 @@ class Inspector(ui.VBox):
         self.outcome = _sized(ui.Dropdown, "Outcome at +3", 225, options=_or_none("any", OUTCOMES))
         self.answer = _sized(ui.Dropdown, "Answer", 125)
         self.label = _sized(ui.Dropdown, "Label", 125)
-        self.order = _sized(ui.Dropdown, "Sort", 180, options=[*ORDERS, "by id"])
+        self.order = _sized(ui.Dropdown, "Sort", 180, options=[*ORDERS, "by id", MAPPED_FIRST])
         self.back = _sized(ui.Button, "◀ Previous", 92)
         self.forward = _sized(ui.Button, "Next ▶", 72)
         self.position = _sized(ui.Label, "", 76)
@@ -164,6 +165,9 @@ class Inspector(ui.VBox):
         if self.order.value in ORDERS:
             column, ascending = ORDERS[self.order.value]
             cases = cases.sort_values(column, ascending=ascending, kind="stable")
+        if self.order.value == MAPPED_FIRST:
+            is_mapped = cases.index.isin(self._study(self.run.value).maps.item)
+            cases = cases.iloc[(~is_mapped).argsort(kind="stable")]
         self._matches = list(cases.index)
         self._show(stay_on if stay_on in self._matches else next(iter(self._matches), ""))
 

@@ -35,6 +35,7 @@ class Study:
         self.takes_notes = not (params.has_history or params.model.endpoint)  # in live work
         self.cases = tables["cases"].set_index("item", drop=False)
         self.edits = tables["edits"] if "edits" in tables else pd.DataFrame(columns=["item"])
+        self.maps = tables["route_cases"] if "route_cases" in tables else pd.DataFrame(columns=["item"])
         self.guard = tables["guard_scores"].set_index(["item", "force"]) if "guard_scores" in tables else None
         offsets = answer_offsets(trials[trials.condition == "irrelevant"])[logit_columns(trials)]
         self.offsets = offsets if self.rule == "calibrated" else 0 * offsets
@@ -97,3 +98,11 @@ class View:
     @property
     def edits(self) -> pd.DataFrame:
         return self.study.edits[self.study.edits.item == self.case["item"]]
+
+    @property
+    def map(self) -> pd.DataFrame:
+        """[spans, layers]: the margin change of each patch. Empty if the case was not mapped."""
+        rows = self.study.maps[self.study.maps.item == self.case["item"]]
+        if rows.empty:
+            return rows
+        return rows.set_index("span").filter(like="layer_").rename(columns=lambda name: int(name.partition("_")[2]))

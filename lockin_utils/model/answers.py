@@ -8,9 +8,9 @@ import numpy as np
 
 from lockin_utils.arrays import Array
 from lockin_utils.model.edits import Edit, Reading
-from lockin_utils.model.engine import ROW_LENGTH, Engine, Screen
-from lockin_utils.model.packing import pack
+from lockin_utils.model.engine import Engine
 from lockin_utils.model.prompting import Answer, Query
+from lockin_utils.model.seeing import Screen
 from lockin_utils.model.tree import Node, Outputs, Tree
 
 
@@ -22,6 +22,7 @@ class Lane:
     """
 
     tree: Tree
+    screen: Screen
     ids: list[int]
     edit_at: Callable[[Answer], Edit] | None = None
     follows: Sequence["Lane"] = ()
@@ -37,7 +38,7 @@ class Lane:
         if answer:
             self.nodes[answer] = Node(answer[-1], self.nodes[answer[:-1]], True, edit)
         else:
-            self.nodes[answer] = Node(self.ids[-1], self.tree.stem(self.ids[:-1]), True, edit)
+            self.nodes[answer] = Node(self.ids[-1], self.tree.stem(self.screen, self.ids[:-1]), True, edit)
         return self.nodes[answer]
 
 
@@ -66,11 +67,13 @@ def generate(lanes: Sequence[Lane], stops: set[int], longest: int) -> list[Answe
     return [answers[lane] for lane in lanes]
 
 
-def log_prob(lane: Lane, answer: Answer) -> float:
-    """Of an answer that the lane has been fed."""
-    steps = [lane.at(answer[:end]) for end in range(len(answer))]
-    logits = lane.tree.engine.head.logits_of(np.array([step.final for step in steps]), list(answer))
-    return float(logits.sum() - sum(step.log_total for step in steps))
+def log_probs(engine: Engine, fed: Sequence[tuple[Lane, Answer]]) -> Array:
+    """Of answers that their lanes have been fed."""
+    steps = [lane.at(answer[:end]) for lane, answer in fed for end in range(len(answer))]
+    tokens = [token for _, answer in fed for token in answer]
+    logits = engine.head.logits_of(np.array([step.final for step in steps]), tokens)
+    owners = np.repeat(np.arange(len(fed)), [len(answer) for _, answer in fed])
+    return np.bincount(owners, logits - [step.log_total for step in steps])
 
 
 @dataclass(eq=False)
@@ -88,16 +91,16 @@ class Asked:
 
     @property
     def reading(self) -> Reading:
-        """The tree's cache is then let go: a screenshot may have hundreds of trees."""
+        """The tree's cache is then let go: a screenshot may have many trees."""
         if self._reading is None:
-            fresh = Tree(self.lane.tree.engine, self.lane.tree.screen)
+            fresh = Tree(self.lane.tree.engine)
             for asked, reading in zip(self.neighbours, _read([(a, a.lane) for a in self.neighbours]), strict=True):
-                asked._reading, asked.lane = reading, Lane(fresh, asked.lane.ids)
+                asked._reading, asked.lane = reading, Lane(fresh, asked.lane.screen, asked.lane.ids)
         assert self._reading is not None
         return self._reading
 
     def edited(self, edit_at: Callable[[Answer], Edit], follows: Sequence[Lane] = ()) -> Lane:
-        return Lane(self.lane.tree, self.lane.ids, edit_at, follows)
+        return Lane(self.lane.tree, self.lane.screen, self.lane.ids, edit_at, follows)
 
     def read(self, lanes: Sequence[Lane]) -> list[Reading]:
         return _read([(self, lane) for lane in lanes])
@@ -111,27 +114,43 @@ def _read(pairs: Sequence[tuple[Asked, Lane]]) -> list[Reading]:
     engine = pairs[0][1].tree.engine
     feed((lane, answer[:-1]) for asked, lane in pairs for answer in asked.answers)
     replies = generate([lane for _, lane in pairs], engine.stops, max(asked.longest for asked, _ in pairs))
+    every_score = iter(log_probs(engine, [(lane, answer) for asked, lane in pairs for answer in asked.answers]))
     readings = []
     for (asked, lane), reply in zip(pairs, replies, strict=True):
-        scores = np.array([log_prob(lane, answer) for answer in asked.answers], np.float32)
+        scores = np.array([next(every_score) for _ in asked.answers], np.float32)
         vectors: Array = np.mean([lane.at(answer).vectors for answer in asked.deciding], axis=0)
         text = _text(engine, reply[: asked.longest])
         readings.append(Reading(scores, float(np.exp(scores).sum()), np.empty(0), vectors, text))
     return readings
 
 
-def ask(engine: Engine, screen: Screen, queries: Sequence[Query]) -> list[Asked]:
+def _tree_groups(screens: Sequence[Screen], ids: Sequence[list[int]], budget: int) -> list[list[int]]:
+    """Like prompts stand together, and a tree's prompts have at most `budget` tokens."""
+    numbers = {screen: number for number, screen in enumerate(dict.fromkeys(screens))}
+    groups: list[list[int]] = []
+    room = 0
+    for index in sorted(range(len(ids)), key=lambda index: (numbers[screens[index]], ids[index])):
+        if len(ids[index]) > room or not screens[index].packable:
+            groups.append([])
+            room = budget
+        groups[-1].append(index)
+        room -= len(ids[index])
+    return groups
+
+
+def ask(engine: Engine, screens: Sequence[Screen], queries: Sequence[Query]) -> list[Asked]:
+    """Each query on its own screen."""
     prompter = engine.prompter
     prompts, ids = engine.tokenise(queries)
     asked = {}
-    for trie in pack(ids, ROW_LENGTH if screen.packable else 0):
-        tree = Tree(engine, screen)
+    for group in _tree_groups(screens, ids, engine.budget):
+        tree = Tree(engine)
         neighbours: list[Asked] = []
-        for index in trie.leaves:
+        for index in group:
             query, prompt = queries[index], prompts[index]
             answers = prompter.answer_ids(prompt, [answer.text for answer in query.answers])
             deciding = [answers[0][:end] for end in prompter.deciding_tokens(prompt, query.answers[0])]
-            lane, digits = Lane(tree, ids[index]), prompter.option_ids(query)
+            lane, digits = Lane(tree, screens[index], ids[index]), prompter.option_ids(query)
             asked[index] = Asked(prompt, lane, answers, deciding, digits, query.longest_reply, neighbours)
             neighbours.append(asked[index])
     return [asked[index] for index in range(len(queries))]
@@ -141,15 +160,15 @@ def reply_all(
     engine: Engine, asked: Mapping[Query, Screen], edited: Sequence[tuple[Query, Query]], edit: Edit
 ) -> tuple[dict[Query, str], list[str]]:
     """Each query's greedy reply; and for each pair of `edited`, the first one's when edited toward the second."""
-    trees = {id(screen): Tree(engine, screen) for screen in asked.values()}
+    tree = Tree(engine)
     _, ids = engine.tokenise(list(asked))
-    lanes = {query: Lane(trees[id(asked[query])], own) for query, own in zip(asked, ids, strict=True)}
+    lanes = {query: Lane(tree, asked[query], own) for query, own in zip(asked, ids, strict=True)}
 
     def edited_toward(own: Lane, other: Lane) -> Lane:
         def edit_at(answer: Answer) -> Edit:
             return replace(edit, reference=other.at(answer).vectors[list(edit.layers)])
 
-        return Lane(own.tree, own.ids, edit_at, [other])
+        return Lane(tree, own.screen, own.ids, edit_at, [other])
 
     every = [*lanes.values(), *(edited_toward(lanes[own], lanes[other]) for own, other in edited)]
     answers = generate(every, engine.stops, max(query.longest_reply for query in asked))

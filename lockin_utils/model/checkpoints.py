@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import torch
 import transformers
 from transformers.models.auto.modeling_auto import MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
 from transformers.quantizers.auto import AutoHfQuantizer
@@ -134,6 +135,16 @@ def _with_adapter(model: Any, source: Source) -> Any:
     if report.unexpected_keys:
         raise LockinError(f"{source.name} has weights for layers that its base lacks: {_some(report.unexpected_keys)}.")
     return wrapped.get_base_model()
+
+
+def merge_adapter(model: Any) -> None:
+    """A LoRA layer then costs what a plain one does. Half precision would round much of a small adapter away."""
+    for layer in model.modules():
+        if hasattr(layer, "lora_A") and type(layer.base_layer) is torch.nn.Linear:
+            weight = layer.base_layer.weight
+            is_tied = weight is model.get_input_embeddings().weight
+            if weight.dtype == torch.float32 and not weight.is_meta and not is_tied:
+                layer.merge()
 
 
 def load_weights(checkpoint: Checkpoint, **settings: Any) -> Any:

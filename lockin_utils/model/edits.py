@@ -1,5 +1,6 @@
-"""An edit, as data, and what the engine reports of a prompt or an edit."""
+"""Edits and blocks, as data, and what the engine reports of a prompt or an edit."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,6 +8,9 @@ import numpy as np
 
 from lockin_utils.arrays import Array
 from lockin_utils.errors import LockinError
+from lockin_utils.tasks import SPANS
+
+Span = str | Sequence[str]
 
 
 def _as_array(values: Any) -> Any:
@@ -16,13 +20,28 @@ def _as_array(values: Any) -> Any:
     return None if values is None else np.asarray(values)
 
 
+def span_names(span: Span) -> tuple[str, ...]:
+    names = (span,) if isinstance(span, str) else tuple(span)
+    if not names or not all(name in SPANS for name in names):
+        raise LockinError(f"A span is one of {', '.join(SPANS)}, or a list of them; not {span!r}.")
+    return tuple(name for name in SPANS if name in names)
+
+
+def check_layers(layers: tuple[int, ...], depth: int, whose: str) -> None:
+    if len(set(layers)) < len(layers) or not all(0 <= layer < depth for layer in layers):
+        raise LockinError(f"{whose} layers must be different numbers from 0 to {depth - 1}, not {layers}.")
+
+
 @dataclass(frozen=True, eq=False)
 class Edit:
     """Turns the last token's output h of each of `layers` into h - strength * e.
 
-    Give `vector` [layers, d] for a fixed e. Or give `basis` [layers, k, d], with orthonormal rows, and `reference`
-    [layers, d] for e = P(h - reference), taken as the edited run reaches each layer; `complement` uses 1 - P.
-    `Edit()` changes nothing.
+    Give `vector` [layers, d] for a fixed e. Or give `reference` [layers, d] for e = h - reference, taken as the edited
+    run reaches each layer; 0 stands for a reference of zeros. With a `basis` [layers, k, d] of orthonormal rows, it is
+    P(h - reference), and `complement` uses 1 - P. `Edit()` changes nothing.
+
+    With a `span`, each of its tokens is edited, and the arrays may be [layers, tokens, d]. With a `head`, h is what
+    that attention head writes to the state.
     """
 
     layers: tuple[int, ...] = ()
@@ -31,9 +50,16 @@ class Edit:
     reference: Array | None = None
     strength: float = 1.0
     complement: bool = False
+    span: Span | None = None
+    head: int | None = None
 
     def __post_init__(self) -> None:
-        plain = {"layers": tuple(map(int, self.layers)), "strength": float(_as_array(self.strength))}
+        plain = {
+            "layers": tuple(map(int, self.layers)),
+            "strength": float(_as_array(self.strength)),
+            "span": None if self.span is None else span_names(self.span),
+            "head": None if self.head is None else int(self.head),
+        }
         arrays = {name: _as_array(getattr(self, name)) for name in ("vector", "basis", "reference")}
         for name, value in (plain | arrays).items():
             object.__setattr__(self, name, value)
@@ -42,25 +68,71 @@ class Edit:
         """What an edit's key is made of. The order is part of the store's format."""
         return [self.layers, self.vector, self.basis, self.reference, self.strength, self.complement]
 
-    def check(self, depth: int, width: int) -> None:
-        count = len(self.layers)
-        if len(set(self.layers)) < count or not all(0 <= layer < depth for layer in self.layers):
-            raise LockinError(f"An edit's layers must be different numbers from 0 to {depth - 1}, not {self.layers}.")
+    @property
+    def weights(self) -> tuple[int, int]:
+        """In e, those of h - reference, and of its projection."""
         if self.vector is not None:
-            fits = self.basis is None and np.shape(self.vector) == (count, width)
-        elif self.basis is not None and self.reference is not None:
-            fits = np.shape(self.basis)[::2] == np.shape(self.reference) == (count, width)
+            return 0, 0
+        if self.basis is None:
+            return 1, 0
+        return (1, -1) if self.complement else (0, 1)
+
+    def reference_at(self, slot: int) -> Array:
+        assert self.reference is not None
+        return self.reference[slot] if self.reference.ndim else self.reference
+
+    def check(self, depth: int, width: int) -> None:
+        """As an edit of the last token."""
+        if self.span is not None or self.head is not None:
+            raise LockinError("An edit at a span or on a head is run by `trace(run, trials, {name: edit})`.")
+        self.check_arrays(depth, width)
+
+    def check_arrays(self, depth: int, width: int, has_toward: bool = False) -> None:
+        """`has_toward` says that another run stands in for a missing reference."""
+        count = len(self.layers)
+        check_layers(self.layers, depth, "An edit's")
+
+        def is_states(array: Array) -> bool:
+            is_per_token = array.ndim == 3 and self.span is not None
+            return (array.ndim == 2 or is_per_token) and (array.shape[0], array.shape[-1]) == (count, width)
+
+        if self.vector is not None:
+            fits = self.basis is None and is_states(self.vector)
+        elif self.reference is not None:
+            fits = self.reference.ndim == 0 or is_states(self.reference)
         else:
-            fits = not count
+            fits = has_toward or not count
+        if self.basis is not None:
+            fits = fits and self.basis.ndim == 3 and self.basis.shape[::2] == (count, width)
         if not fits:
             raise LockinError(
-                f"An edit of {count} layers needs `vector` of shape [{count}, {width}], "
-                f"or `basis` [{count}, k, {width}] with `reference` [{count}, {width}]."
+                f"An edit of {count} layers needs `vector` or `reference` of shape [{count}, {width}]. "
+                f"A `basis` [{count}, k, {width}] goes with the latter."
             )
         if self.basis is not None:
             gram = self.basis @ np.swapaxes(self.basis, 1, 2)
             if not np.abs(gram @ gram - gram).max(initial=0) < 1e-2:  # rows of zeros pass, and bfloat16's rounding
                 raise LockinError("An edit's `basis` must have orthonormal rows, as an SVD or a QR gives them.")
+
+
+@dataclass(frozen=True)
+class Block:
+    """In `layers`, the tokens of the span `readers` cannot attend to those of `source`. A token still sees itself."""
+
+    layers: tuple[int, ...]
+    readers: Span
+    source: Span
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "layers", tuple(map(int, self.layers)))
+        for name in ("readers", "source"):
+            object.__setattr__(self, name, span_names(getattr(self, name)))
+
+    def check(self, depth: int) -> None:
+        check_layers(self.layers, depth, "A block's")
+
+
+Intervention = tuple[Edit | Block, ...]  # all of them in one run
 
 
 @dataclass(frozen=True, eq=False)

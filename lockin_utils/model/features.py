@@ -8,10 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lockin_utils.errors import LockinError
-
 Features = dict[str, Any]  # what the decoder gets of one screenshot
 METHOD = "get_image_features"
+NOT_HANDED_OUT = "This model does not hand out its image features, so it cannot be given a conversation."
 
 
 class _Encoded(Exception):
@@ -28,7 +27,7 @@ def _encoder_replaced(model: Any, encoder: Callable[..., Any]) -> Iterator[None]
 
 
 def encode(model: Any, inputs: Any) -> Features:
-    """`inputs` are the processor's, for a prompt with one screenshot."""
+    """`inputs` are the processor's, for prompts with one screenshot each. Empty if the model does not hand them out."""
     original = getattr(model.base_model, METHOD, None)
     features: Features = {}
 
@@ -39,9 +38,33 @@ def encode(model: Any, inputs: Any) -> Features:
 
     with _encoder_replaced(model, encoder), suppress(_Encoded):
         model.base_model(**inputs)
-    if features.get("pooler_output") is None:
-        raise LockinError("This model does not hand out its image features, so it cannot be given a conversation.")
-    return features
+    return {} if features.get("pooler_output") is None else features
+
+
+def _share(whole: Any, index: int, count: int) -> Any:
+    size = len(whole) // count
+    own = whole[index * size : (index + 1) * size]
+    return own.clone() if isinstance(own, Tensor) else [each.clone() for each in own]  # a view would keep the batch
+
+
+def apart(together: Features, count: int) -> list[Features]:
+    """The features of each of `count` screenshots of one shape."""
+    if not together:
+        return [{}] * count
+    deepstack = together["deepstack_features"]
+    return [
+        {
+            "pooler_output": _share(together["pooler_output"], index, count),
+            "deepstack_features": deepstack and [_share(layer, index, count) for layer in deepstack],
+        }
+        for index in range(count)
+    ]
+
+
+def size_of(features: Features) -> int:
+    """In bytes."""
+    parts = [features["pooler_output"], *(features["deepstack_features"] or ())]
+    return sum(part.nbytes if isinstance(part, Tensor) else sum(each.nbytes for each in part) for part in parts)
 
 
 def _joined(parts: Sequence[Any]) -> Any:
@@ -53,7 +76,7 @@ def _joined(parts: Sequence[Any]) -> Any:
 def already_encoded(model: Any, screenshots: Sequence[Features]) -> Iterator[None]:
     """A forward takes these, in order, and does not look at its pixels."""
     output = SimpleNamespace(pooler_output=_joined([each["pooler_output"] for each in screenshots]))
-    if screenshots[0]["deepstack_features"] is not None:
+    if screenshots[0]["deepstack_features"]:
         by_layer = zip(*(each["deepstack_features"] for each in screenshots), strict=True)
         output.deepstack_features = [_joined(parts) for parts in by_layer]
     with _encoder_replaced(model, lambda *_args, **_kwargs: output):

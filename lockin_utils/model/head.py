@@ -11,10 +11,15 @@ from torch import Tensor, nn
 from lockin_utils.arrays import Array
 from lockin_utils.errors import LockinError
 from lockin_utils.model.edits import Reading
-from lockin_utils.model.hooks import borrowed, execution_device, in_memory
+from lockin_utils.model.hooks import borrowed, execution_device, in_memory, to_host
 
 LIKELY = 32  # tokens that hold nearly all of the probability
 NOT_FINITE = "The model gave logits that are not finite. Set model.dtype to bfloat16 or float32."
+
+
+def require_finite(values: Array) -> None:
+    if not np.isfinite(values).all():
+        raise LockinError(NOT_FINITE)
 
 
 def _fp32_copy(norm: nn.Module) -> nn.Module:
@@ -69,21 +74,19 @@ class Head:
         """[n, vocabulary]."""
         return self.finish(self.linear(self._normed(states).to(self.linear.weight.dtype)).float())
 
-    def summarise(self, states: Tensor) -> tuple[list[int], list[float]]:
+    def summarise(self, states: Tensor) -> tuple[Tensor, Tensor]:
         """For each state, the most likely token and the log of the softmax's denominator."""
         best, log_totals = [], []
         for part in states.split(256):
             logits = self.logits(part)
             if self.linear.weight.dtype != torch.float32:  # or a sure token's log-probability could be above 0
                 likely = logits.topk(min(LIKELY, logits.shape[1])).indices
-                logits = logits.scatter(1, likely, self._exact_logits(part, likely))
-            best += logits.argmax(-1).tolist()
-            log_totals += logits.logsumexp(-1).tolist()
-        if not np.isfinite(log_totals).all():
-            raise LockinError(NOT_FINITE)
-        return best, log_totals
+                logits = logits.scatter(1, likely, self.exact_logits(part, likely))
+            best.append(logits.argmax(-1))
+            log_totals.append(logits.logsumexp(-1))
+        return torch.cat(best), torch.cat(log_totals)
 
-    def _exact_logits(self, states: Tensor, tokens: Tensor) -> Tensor:
+    def exact_logits(self, states: Tensor, tokens: Tensor) -> Tensor:
         """In fp32, for each state's own `tokens` [n, k]."""
         products = torch.einsum("nkd,nd->nk", self.linear.weight[tokens].float(), self._normed(states))
         return self.finish(products + (0 if self.linear.bias is None else self.linear.bias[tokens].float()))
@@ -91,20 +94,24 @@ class Head:
     @torch.inference_mode()
     def logits_of(self, states: Array, tokens: list[int]) -> Array:
         """Each state's logit of its own token."""
-        return self._exact_logits(torch.tensor(states), torch.tensor(tokens)[:, None])[:, 0].cpu().double().numpy()
+        [logits] = to_host(self.exact_logits(torch.tensor(states), torch.tensor(tokens)[:, None]))
+        return logits[:, 0].astype(float)
 
-    def read(self, states: Tensor, options: Sequence[list[int]], vectors: Sequence[Tensor]) -> list[Reading]:
-        """One reading for each row of `states` [n, d]."""
-        normed = self._normed(states)
-        weight, bias = self.linear.weight, self.linear.bias
-        log_probs = self.logits(states).log_softmax(-1).cpu()
+    def read(
+        self, states: Tensor, options: Sequence[list[int]], vectors: Tensor, lengths: Sequence[int] | None = None
+    ) -> list[Reading]:
+        """One reading for each row of `states` [n, d]. Of its `vectors` [n, layers, d], the first `lengths` count."""
+        most = max(map(len, options))
+        padded = torch.tensor([own + own[:1] * (most - len(own)) for own in options], device=self.linear.weight.device)
+        logits, log_probs, kept = to_host(
+            self.exact_logits(states, padded), self.logits(states).log_softmax(-1), vectors
+        )
+        require_finite(logits)
         readings = []
         for row, ids in enumerate(options):
-            logits = self.finish(weight[ids].float() @ normed[row] + (0 if bias is None else bias[ids].float()))
-            if not logits.isfinite().all():
-                raise LockinError(NOT_FINITE)
-            mass = float(log_probs[row, ids].exp().sum())
-            readings.append(Reading(logits.cpu().numpy(), mass, log_probs[row].numpy(), vectors[row].cpu().numpy()))
+            mass = float(np.exp(log_probs[row, ids]).sum())
+            own_vectors = kept[row, : lengths[row]] if lengths else kept[row]
+            readings.append(Reading(logits[row, : len(ids)].copy(), mass, log_probs[row], own_vectors))
         return readings
 
     @torch.inference_mode()

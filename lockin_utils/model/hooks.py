@@ -4,10 +4,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lockin_utils.model.edits import Edit
+from lockin_utils.arrays import Array
 
 
 @contextmanager
@@ -78,23 +79,8 @@ def replaced_forward(forwards: Mapping[nn.Module, Callable[..., Any]]) -> Iterat
                 vars(module)["forward"] = original
 
 
-def apply_edits(states: Tensor, layer: int, edits: Sequence[Edit], realised: Tensor) -> Tensor:
-    """Edit one layer's `states` [edits, d], and record each e in `realised` [edits, most layers, d]."""
-    result = states.float().clone()
-    for row, edit in enumerate(edits):
-        if layer not in edit.layers:
-            continue
-        slot = edit.layers.index(layer)
-
-        def part(array: Any, slot: int = slot) -> Tensor:
-            return torch.tensor(array[slot], dtype=torch.float32, device=states.device)
-
-        if edit.vector is not None:
-            change = part(edit.vector)
-        else:
-            basis, displacement = part(edit.basis), result[row] - part(edit.reference)
-            change = basis.T @ (basis @ displacement)
-            change = displacement - change if edit.complement else change
-        result[row] -= edit.strength * change
-        realised[row, slot] = change
-    return result.to(states.dtype)
+def to_host(*tensors: Tensor) -> list[Array]:
+    """As float32, in one copy: on a GPU, every copy waits for all the work before it."""
+    flat = torch.cat([tensor.to(tensors[0].device, torch.float32).flatten() for tensor in tensors]).cpu().numpy()
+    ends = np.cumsum([tensor.numel() for tensor in tensors])
+    return [part.reshape(tensor.shape) for part, tensor in zip(np.split(flat, ends[:-1]), tensors, strict=True)]

@@ -1,9 +1,25 @@
 """Linear layers through oneDNN. torch sends fp32 products to MKL, which is slower on AMD processors and few rows."""
 
 from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor, nn
+
+FEW_ROWS = range(8, 129)  # here it is quicker to let oneDNN rearrange the rows than the weights
+
+
+def _product(rows: Tensor, columns: Tensor, bias: Tensor | None) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(rows, columns, bias, "none", [], "")
+
+
+def _linear(layer: nn.Linear, x: Tensor) -> Tensor:
+    if x.numel() // layer.in_features not in FEW_ROWS:
+        return _product(x, layer.weight, layer.bias)
+    result = _product(layer.weight, x.reshape(-1, layer.in_features).contiguous(), None).T.contiguous()
+    if layer.bias is not None:
+        result += layer.bias
+    return result.view(*x.shape[:-1], -1)
 
 
 def faster_linears(model: nn.Module) -> dict[nn.Module, Callable[..., Tensor]]:
@@ -12,11 +28,8 @@ def faster_linears(model: nn.Module) -> dict[nn.Module, Callable[..., Tensor]]:
     if not (on_x86 and torch.backends.mkldnn.is_available()):
         return {}
 
-    def forward(layer: nn.Linear) -> Callable[[Tensor], Tensor]:
-        return lambda x: torch.ops.mkldnn._linear_pointwise(x, layer.weight, layer.bias, "none", [], "")
-
     return {
-        layer: forward(layer)
+        layer: partial(_linear, layer)
         for layer in model.modules()
         if type(layer) is nn.Linear
         and "forward" not in vars(layer)  # accelerate's wrapper, which fetches offloaded weights

@@ -11,7 +11,7 @@ import transformers
 from PIL import Image
 
 from lockin_utils.errors import LockinError
-from lockin_utils.model.checkpoints import Checkpoint, check_config, load_weights, locate
+from lockin_utils.model.checkpoints import Checkpoint, check_config, load_weights, locate, merge_adapter
 from lockin_utils.model.diagnosis import explained
 from lockin_utils.model.engine import Engine
 from lockin_utils.model.hooks import in_memory
@@ -150,12 +150,16 @@ def load_engine(
     queries: Sequence[Query],
     pinned: Mapping[str, Any] | None = None,
     loaded: Loaded | None = None,
+    *,
+    to_train: bool = False,
 ) -> tuple[Engine, Card]:
     """The engine, checked on `image`. An unpinned revision and an automatic dtype follow the card `pinned`."""
     with _quiet(), explained(params.name):
         engine, card = (
             _from_memory(params, queries, loaded) if loaded else _from_checkpoint(params, queries, pinned or {})
         )
+        if not (loaded or to_train):
+            merge_adapter(engine.model)
         gap = self_check(engine, image, queries)
     shape = {"depth": len(engine.layers), "width": engine.width, "self_check": gap, "device": engine.device.type}
     if queries[0].answers and (rule := _resizing(engine.prompter.processor, params)):

@@ -13,16 +13,19 @@ class Trie:
 
     tokens: list[int] = field(default_factory=list)
     depths: list[int] = field(default_factory=list)
+    parents: list[int] = field(default_factory=list)
     nodes: dict[tuple[int, int], int] = field(default_factory=dict)  # (parent, token): node
     leaves: dict[int, int] = field(default_factory=dict)  # prompt: its last node
 
     def add(self, prompt: int, ids: Sequence[int]) -> None:
         node = -1
         for depth, token in enumerate(ids):
-            node = self.nodes.setdefault((node, token), len(self.tokens))
+            parent = node
+            node = self.nodes.setdefault((parent, token), len(self.tokens))
             if node == len(self.tokens):
                 self.tokens.append(token)
                 self.depths.append(depth)
+                self.parents.append(parent)
         self.leaves[prompt] = node
 
     def path(self, ids: Sequence[int]) -> list[int]:
@@ -39,6 +42,16 @@ class Trie:
             if parent >= 0:
                 visible[node] |= visible[parent]
         return visible
+
+
+def one_trie(prompts: Sequence[Sequence[int]], roots: int) -> Trie:
+    """Each prompt begins with its root's number, and the roots are the first nodes. Like prompts stand together."""
+    trie = Trie()
+    for root in range(roots):
+        trie.add(-1, [root])
+    for index in sorted(range(len(prompts)), key=lambda index: list(prompts[index])):
+        trie.add(index, prompts[index])
+    return trie
 
 
 def pack(prompts: Sequence[Sequence[int]], row_length: int) -> list[Trie]:

@@ -67,7 +67,7 @@ class Prompter:
     def _find_head(self, opening: Chat, commands: tuple[str, ...]) -> list[int]:
         """The ids that every prompt with this opening begins with."""
         one, other = (self._encode(self._opened(opening, commands, text)) for text in ("a", "0"))
-        shared = _shared_length(one, other)
+        shared = shared_length(one, other)
         # Reserved tokens never merge with their neighbours, so the cut after the last one suits every prompt.
         cut = max((index + 1 for index in range(shared) if one[index] in self._marker_ids), default=0)
         return one[:cut]
@@ -79,7 +79,7 @@ class Prompter:
         """Break up spellings such as <image>, which the tokenizer would read as commands."""
         return self._markers.sub(lambda found: found[0][0] + ZERO_WIDTH_SPACE + found[0][1:], text)
 
-    def _escape(self, text: str, commands: tuple[str, ...]) -> str:
+    def escape(self, text: str, commands: tuple[str, ...]) -> str:
         meant = "|".join(map(re.escape, commands)) or "(?!)"
         parts = re.split(f"({meant})", text.strip())
         return "".join(part if part in commands else self._defuse(part) for part in parts)
@@ -91,7 +91,7 @@ class Prompter:
         """The exact text given to the processor."""
 
         def escaped(part: str | Shot) -> str | Shot:
-            return self._escape(part, query.commands) if isinstance(part, str) else part
+            return self.escape(part, query.commands) if isinstance(part, str) else part
 
         messages = tuple(Message(role, tuple(map(escaped, parts))) for role, parts in query.messages)
         text = " ".join(part for _, parts in messages for part in parts if isinstance(part, str))
@@ -99,7 +99,7 @@ class Prompter:
         chat = self.processor.apply_chat_template(
             as_messages(messages), add_generation_prompt=True, tokenize=False, **(settings | self.params.chat_template)
         )
-        prompt = continue_with(chat, self._escape(query.prefill, query.commands))
+        prompt = continue_with(chat, self.escape(query.prefill, query.commands))
         if prompt.count("<think>") - text.count("<think>") > prompt.count("</think>") - text.count("</think>"):
             raise LockinError(
                 "The chat template leaves a <think> block open, so the next token would be a thought and not an "
@@ -126,7 +126,7 @@ class Prompter:
         """Where, among the click's tokens, those stand that first tell x, and y."""
         texts = [click.text[:at] + digit for at in (click.x_at, click.y_at) for digit in "19"]
         whole, *parts = self.answer_ids(prompt, [click.text, *texts])
-        return [min(_shared_length(whole, one), _shared_length(one, other)) for one, other in (parts[:2], parts[2:])]
+        return [min(shared_length(whole, one), shared_length(one, other)) for one, other in (parts[:2], parts[2:])]
 
     def option_ids(self, query: Query) -> list[int]:
         """Each option's token as the model would write it here, with its leading space if it needs one."""
@@ -168,7 +168,7 @@ class Prompter:
         return inputs
 
 
-def _shared_length(one: Sequence[int], other: Sequence[int]) -> int:
+def shared_length(one: Sequence[int], other: Sequence[int]) -> int:
     pairs = zip(one, other, strict=False)
     return next((index for index, (a, b) in enumerate(pairs) if a != b), min(len(one), len(other)))
 

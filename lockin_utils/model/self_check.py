@@ -14,9 +14,10 @@ from lockin_utils.chat import shots
 from lockin_utils.errors import LockinError
 from lockin_utils.model.answers import Lane, feed
 from lockin_utils.model.edits import Edit
-from lockin_utils.model.engine import Engine, next_position
+from lockin_utils.model.engine import Engine
 from lockin_utils.model.hooks import borrowed, on_outputs
 from lockin_utils.model.prompting import Query, continue_with
+from lockin_utils.model.seeing import next_position
 from lockin_utils.model.tree import Tree
 
 # Half precision rounds each path differently. An option logit may differ by this much,
@@ -80,7 +81,7 @@ def _check_conversation(engine: Engine, image: Image.Image, query: Query) -> flo
     [prompt], [ids] = engine.tokenise([query])
     text = query.answers[0].text if query.answers else query.options[0]
     [answer] = engine.prompter.answer_ids(prompt, [text])
-    lane = Lane(Tree(engine, engine.see(image, query, older)), ids)
+    lane = Lane(Tree(engine), engine.see(image, query, older), ids)
     feed([(lane, ())])
     feed([(lane, answer)])
 

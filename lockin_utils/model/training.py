@@ -1,27 +1,30 @@
 """Fit a LoRA adapter on the decoder. A screenshot's questions run packed behind its one cached prefix."""
 
-import io
+import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Any
 
+import numpy as np
 import safetensors.torch
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_map_only
 
+from lockin_utils.arrays import Array
 from lockin_utils.chat import shots
 from lockin_utils.errors import LockinError
 from lockin_utils.model.columns import Columns
 from lockin_utils.model.diagnosis import is_out_of_memory
-from lockin_utils.model.engine import Engine, Screen, fork
-from lockin_utils.model.features import Features
+from lockin_utils.model.engine import Engine
 from lockin_utils.model.hooks import on_outputs
 from lockin_utils.model.looking import Looking
-from lockin_utils.model.packing import pack
+from lockin_utils.model.packing import Trie, pack
 from lockin_utils.model.prompting import Query
+from lockin_utils.model.seeing import Screen, View, fork
+from lockin_utils.model.shelf import load_tensors, save_tensors
 from lockin_utils.params import Params
 from lockin_utils.stimuli.datasets import Picture
 from lockin_utils.stimuli.examples import Example
@@ -32,19 +35,6 @@ COLUMNS_FROM = 0.4  # of the steps; taught from the first, columns keep a model 
 ROW_LENGTH = 512
 ROW_STEP = 16  # on a CPU, every new length of a row has its kernels compiled
 Target = dict[int, float]  # next token: its probability
-
-
-def _save(path: Path, content: Any) -> None:
-    buffer = io.BytesIO()
-    torch.save(content, buffer)
-    write_atomic(path, buffer.getvalue())
-
-
-def _load(path: Path, device: torch.device) -> Any:
-    try:
-        return torch.load(path, map_location=device, weights_only=True)
-    except Exception:  # torch has no one error for a file that is cut short
-        raise LockinError(f"{path} is damaged. Delete it, and run the command again.") from None
 
 
 def _add_adapter(engine: Engine, params: Params) -> None:
@@ -65,6 +55,18 @@ def _add_adapter(engine: Engine, params: Params) -> None:
     peft.inject_adapter_in_model(config, engine.model)
 
 
+def _lay_out(screen: Screen, tries: Sequence[Trie]) -> tuple[Array, Array, Array | None]:
+    """A padded row for each trie: its tokens, their positions, and what each may attend to."""
+    width = ROW_STEP * math.ceil(max(len(trie.tokens) for trie in tries) / ROW_STEP)
+    tokens = np.array([np.pad(trie.tokens, (0, width - len(trie.tokens)), "edge") for trie in tries])
+    if not screen.packable:
+        return tokens, screen.position + np.tile(np.arange(width), (len(tries), 1)), None
+    depths = np.array([np.pad(trie.depths, (0, width - len(trie.depths))) for trie in tries])
+    visible = np.array([trie.ancestry(width) for trie in tries])
+    visible = np.pad(visible, ((0, 0), (0, 0), (screen.length, 0)), constant_values=True)
+    return tokens, screen.position + depths, visible
+
+
 def query_of(example: Example) -> Query:
     return Query("", "", (), example.asked.get("commands", ()), example.asked["system"], example.chat)
 
@@ -73,9 +75,12 @@ class Trainer:
     """`features` is a folder for the screenshots' features, which no adapter of the decoder changes."""
 
     def __init__(self, engine: Engine, params: Params, pictures: dict[str, Picture], features: Path) -> None:
-        self.engine, self.params, self.pictures, self.features = engine, params, pictures, features
+        self.engine, self.params, self.pictures = engine, params, pictures
+        engine.eyes.shelf, engine.eyes.largest_shelved = features, math.inf
         _add_adapter(engine, params)
         engine.model.eval().requires_grad_(False)
+        if engine.decoder.config._attn_implementation != "eager":
+            engine.decoder.set_attn_implementation("sdpa")  # flash attention takes no mask of a trie
         if engine.device.type == "cpu" and engine.model.dtype == torch.bfloat16:
             engine.decoder.set_attn_implementation("eager")  # torch's fused kernel takes three times as long there
         self.weights = {name: weight for name, weight in engine.model.named_parameters() if ".lora_" in name}
@@ -91,22 +96,19 @@ class Trainer:
         self.columns = Columns(engine, grid[0], params.seed) if grid else None
         self.losses: list[float] = []  # one for each finished step
 
-    def _features_of(self, name: str) -> Features:
-        path = self.features / f"{name}.pt"
-        if not path.exists():
-            _save(path, self.engine.features_of(self.pictures[name].open()))
-        return dict(_load(path, self.engine.device))
-
     def _screen(self, example: Example) -> Screen:
         query = query_of(example)
         names = [shot.path or example.image for shot in shots(query.opening)]
-        images = [self.pictures[name].open() for name in names]
-        features = [self._features_of(name) for name in names]
+        eyes = self.engine.eyes
+        prepared = {name: eyes.prepare(self.pictures[name].open()) for name in names}
+        view = View(prepared[example.image], query.opening, query.commands, prepared)
+        # What was computed for inference cannot be part of a gradient, but a copy can.
+        features = [tree_map_only(Tensor, Tensor.clone, each) for each in eyes.features_for([view])[0]]
         with (
             self.looking.at_the_opening() if self.looking else nullcontext(),
             self.columns.at_the_opening() if self.columns else nullcontext(),
         ):
-            return self.engine.prefill(images, query.opening, query.commands, features)
+            return eyes.prefill([(eyes.inputs_of(view), features)])[0]
 
     def _targets(self, example: Example, prompt: str) -> tuple[list[int], list[Target]]:
         """The answer's tokens, and what should follow the prompt and each of them."""
@@ -135,7 +137,7 @@ class Trainer:
             on_outputs(self.engine.layers[-1:], lambda _, output: final.append(output)),
             self.looking.at_the_answers() if self.looking else nullcontext(),
         ):
-            self.engine.decode(fork(screen.cache, [0] * len(tries)), *self.engine.lay_out(screen, tries, ROW_STEP))
+            self.engine.decode(fork(screen.cache, [0] * len(tries)), *_lay_out(screen, tries))
 
         where = {
             index: (row, trie.path(sequences[index])[len(ids[index]) - 1 :])
@@ -189,10 +191,10 @@ class Trainer:
 
     def save_state(self, path: Path) -> None:
         weights = {name: weight.detach() for name, weight in self.weights.items()}
-        _save(path, {"weights": weights, "optimizer": self.optimizer.state_dict(), "losses": self.losses})
+        save_tensors(path, {"weights": weights, "optimizer": self.optimizer.state_dict(), "losses": self.losses})
 
     def load_state(self, path: Path) -> None:
-        state = _load(path, self.engine.device)
+        state = load_tensors(path, self.engine.device)
         self.engine.model.load_state_dict(state["weights"], strict=False)
         self.optimizer.load_state_dict(state["optimizer"])
         self.losses = state["losses"]

@@ -1,7 +1,7 @@
-"""The continuations of one screen, as a tree of tokens. Each token is computed once, and may carry an edit."""
+"""The continuations of some screens, as a tree of tokens. Each token is computed once, and may carry an edit."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,9 +10,13 @@ import torch
 from torch import Tensor
 
 from lockin_utils.arrays import Array
+from lockin_utils.model.applying import Edits
 from lockin_utils.model.edits import Edit
-from lockin_utils.model.engine import Engine, Screen, fork
-from lockin_utils.model.hooks import apply_edits, on_outputs
+from lockin_utils.model.engine import Engine
+from lockin_utils.model.head import require_finite
+from lockin_utils.model.hooks import on_outputs, to_host
+from lockin_utils.model.memory import Memory
+from lockin_utils.model.seeing import Screen, fork
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,31 +32,32 @@ class Outputs:
 @dataclass(eq=False)
 class Node:
     token: int
-    parent: "Node | None"
+    parent: "Node | Screen"
     predicts: bool = False  # false inside a prompt
     edit: Edit | None = None
     outputs: Outputs | None = None
 
     def __post_init__(self) -> None:
-        self.path: list[Node] = [*(self.parent.path if self.parent else ()), self]
+        self.path: list[Node] = [self] if isinstance(self.parent, Screen) else [*self.parent.path, self]
+        self.screen: Screen = self.parent if isinstance(self.parent, Screen) else self.parent.screen
 
 
 class Tree:
-    """Where every layer has plain attention, all tokens share one row of one cache.
+    """Where every layer has plain attention, all tokens share one memory.
 
     A sliding or recurrent layer cannot branch. There a prompt is cached, and an answer is run again from its start.
     """
 
-    def __init__(self, engine: Engine, screen: Screen) -> None:
-        self.engine, self.screen = engine, screen
-        self._prompt_nodes: dict[tuple[Node | None, int], Node] = {}
-        self._cache = screen.cache
-        self._slots: dict[Node, int] = {}  # in the one row
-        self._prompt_caches: dict[Node | None, Any] = {None: screen.cache}
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
+        self._prompt_nodes: dict[tuple[Node | Screen, int], Node] = {}
+        self._memory = Memory()
+        self._columns: dict[Node | Screen, int] = {}
+        self._prompt_caches: dict[Node | Screen, Any] = {}
 
-    def stem(self, ids: Sequence[int]) -> Node | None:
+    def stem(self, screen: Screen, ids: Sequence[int]) -> Node | Screen:
         """The node that ends these tokens of a prompt."""
-        node = None
+        node: Node | Screen = screen
         for token in ids:
             if (node, token) not in self._prompt_nodes:
                 self._prompt_nodes[node, token] = Node(token, node)
@@ -61,9 +66,11 @@ class Tree:
 
     def run(self, nodes: Sequence[Node]) -> None:
         """Fill in the outputs of new nodes, which follow their parents."""
-        if self.screen.packable:
-            new = dict.fromkeys(step for node in nodes for step in node.path if step not in self._slots)
-            self.engine.in_batches(self._run_packed, list(new), 1)
+        if nodes[0].screen.packable:
+            for screen in dict.fromkeys(node.screen for node in nodes if node.screen not in self._columns):
+                self._columns[screen] = self._memory.add_screen(screen.cache, screen.length, screen.position)
+            new = dict.fromkeys(step for node in nodes for step in node.path if step not in self._columns)
+            self.engine.in_passes(self._run_packed, list(new), 1)
             return
         parents = {node.parent for node in nodes}
         alike = defaultdict(list)
@@ -72,53 +79,61 @@ class Tree:
                 answer = [step for step in node.path if step.predicts]
                 alike[answer[0].parent, len(answer)].append(answer)
         for rows in alike.values():
-            self.engine.in_batches(self._run_rows, rows, self.screen.length + len(rows[0][-1].path))
+            last = rows[0][-1]
+            self.engine.in_batches(self._run_rows, rows, last.screen.length + len(last.path))
 
     def _run_packed(self, nodes: Sequence[Node]) -> list[None]:
-        slots = self._slots | {node: len(self._slots) + index for index, node in enumerate(nodes)}
-        visible = np.zeros((len(nodes), len(slots)), bool)
-        for row, node in enumerate(nodes):
-            visible[row, [slots[step] for step in node.path]] = True
-        visible = np.pad(visible, ((0, 0), (self.screen.length, 0)), constant_values=True)
-        cache = fork(self._cache, [0])  # memory may run out half way
-        self._forward(cache, [nodes], visible[None])
-        self._cache, self._slots = cache, slots
+        columns = self._columns | {node: len(self._columns) + index for index, node in enumerate(nodes)}
+        parents = [columns[node.parent] for node in nodes]
+        with self.engine.finishing_only([index for index, node in enumerate(nodes) if node.predicts]):
+            self._forward(nodes, lambda: self.engine.decode_packed(self._memory, [n.token for n in nodes], parents))
+        self._memory.keep(parents)
+        self._columns = columns
         return []
+
+    def _decode_rows(self, cache: Any, rows: Sequence[Sequence[Node]]) -> None:
+        tokens = np.array([[node.token for node in row] for row in rows])
+        positions = np.array([[node.screen.position + len(node.path) - 1 for node in row] for row in rows])
+        self.engine.decode(cache, tokens, positions)
+
+    def _cache_after(self, stem: Node | Screen) -> Any:
+        if isinstance(stem, Screen):
+            return stem.cache
+        if stem not in self._prompt_caches:
+            cache = fork(stem.screen.cache, [0])
+            self._decode_rows(cache, [stem.path])
+            self._prompt_caches[stem] = cache
+        return self._prompt_caches[stem]
 
     def _run_rows(self, rows: Sequence[list[Node]]) -> list[None]:
-        stem = rows[0][0].parent
-        if stem is not None and stem not in self._prompt_caches:
-            cache = fork(self.screen.cache, [0])
-            self._forward(cache, [stem.path], None)
-            self._prompt_caches[stem] = cache
-        self._forward(fork(self._prompt_caches[stem], [0] * len(rows)), rows, None)
+        cache = fork(self._cache_after(rows[0][0].parent), [0] * len(rows))
+        self._forward([node for row in rows for node in row], lambda: self._decode_rows(cache, rows))
         return []
 
-    def _forward(self, cache: Any, rows: Sequence[Sequence[Node]], visible: Array | None) -> None:
-        nodes = [node for row in rows for node in row]
+    def _forward(self, nodes: Sequence[Node], decode: Callable[[], None]) -> None:
+        engine = self.engine
         read = [index for index, node in enumerate(nodes) if node.predicts]
         edited = [index for index, node in enumerate(nodes) if node.edit]
-        edits = [node.edit for node in nodes if node.edit]
-        realised = torch.zeros(len(edits), max((len(edit.layers) for edit in edits), default=0), self.engine.width)
+        edits = Edits([node.edit for node in nodes if node.edit], engine.width, engine.device)
         by_layer: list[Tensor] = []
 
         def visit(layer: int, output: Tensor) -> Tensor:
             states = output.reshape(len(nodes), -1)
-            if any(layer in edit.layers for edit in edits):
+            if layer in edits.formulas:
                 states = states.clone()
-                states[edited] = apply_edits(states[edited], layer, edits, realised)
-            by_layer.append(states[read])
+                states[edited] = edits.apply(states[edited], layer)
+            by_layer.append(states[read].to(engine.device))
             return states.reshape(output.shape)
 
-        tokens = np.array([[node.token for node in row] for row in rows])
-        depths = np.array([[len(node.path) - 1 for node in row] for row in rows])
-        with on_outputs(self.engine.layers, visit):
-            self.engine.decode(cache, tokens, self.screen.position + depths, visible)
+        with on_outputs(engine.layers, visit):
+            decode()
         if not read:
             return
-        best, log_totals = self.engine.head.summarise(by_layer[-1])
-        states = torch.stack([each.to(by_layer[-1].device) for each in by_layer], dim=1).float().cpu().numpy()
-        changes = {index: realised[row, : len(edits[row].layers)].numpy() for row, index in enumerate(edited)}
+        on_device = torch.stack(by_layer, dim=1), edits.realised, *engine.head.summarise(by_layer[-1])
+        states, realised, best, log_totals = to_host(*on_device)  # float32 holds every token's number exactly
+        require_finite(log_totals)
+        changes = dict(zip(edited, realised, strict=True))
         for row, index in enumerate(read):
-            vectors = changes[index] if index in changes else states[row].copy()
-            nodes[index].outputs = Outputs(vectors, states[row, -1].copy(), best[row], log_totals[row])
+            node = nodes[index]
+            vectors = changes[index][: len(node.edit.layers)] if node.edit else states[row]
+            node.outputs = Outputs(vectors.copy(), states[row, -1].copy(), int(best[row]), float(log_totals[row]))

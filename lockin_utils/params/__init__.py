@@ -1,6 +1,6 @@
 """A study's params: what they may hold, and how a file of them is read. docs/params.md is their reference."""
 
-from lockin_utils.params.agents import AGENTS, Agent, EpisodeParams, HistoryParams, Resize
+from lockin_utils.params.agents import AGENTS, Agent, EpisodeParams, HistoryParams, OriginParams, Resize
 from lockin_utils.params.reading import load_params, parse_agent, parse_params, with_changes
 from lockin_utils.params.schema import (
     NOTE_FIELDS,
@@ -11,6 +11,7 @@ from lockin_utils.params.schema import (
     ModelParams,
     Params,
     PromptParams,
+    RouteParams,
     check_template,
     check_unit,
 )
@@ -26,9 +27,11 @@ __all__ = [
     "EpisodeParams",
     "HistoryParams",
     "ModelParams",
+    "OriginParams",
     "Params",
     "PromptParams",
     "Resize",
+    "RouteParams",
     "check_template",
     "check_unit",
     "load_params",

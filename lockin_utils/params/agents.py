@@ -1,11 +1,11 @@
-"""An agent's format, its history, and how to train one."""
+"""An agent's format, its history, and how to train one, or many."""
 
 import re
 from importlib.resources import files
 from typing import Annotated, Any, Literal, Self
 
 import yaml
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from lockin_utils.params.section import AnyCase, Count, Section, Share
 
@@ -113,4 +113,28 @@ class TrainParams(Section):
     questions: Count = 16
     rank: Annotated[int, Field(ge=1, le=512)] = 8
     learning_rate: Annotated[float, Field(gt=0, le=1)] = 0.001
+    spread: bool = True
     grid: Annotated[list[Count], Field(min_length=2, max_length=2)] | None = None
+
+
+def _each_once(values: list[Any]) -> list[Any]:
+    if len(set(values)) < len(values):
+        raise ValueError("a value is given twice")
+    return values
+
+
+class OriginParams(Section):
+    dataset: str
+    true_shares: Annotated[list[Share], Field(min_length=2), AfterValidator(_each_once)] = [
+        0.5,
+        0.75,
+        0.9,
+        0.95,
+        0.98,
+        1.0,
+    ]
+    seeds: Annotated[list[Annotated[int, Field(ge=0)]], Field(min_length=1), AfterValidator(_each_once)] = [0, 1]
+    history_steps: Annotated[int, Field(ge=1, le=50)] = 1
+    cure_share: Share = 0.75
+    cure_steps: Annotated[int, Field(ge=0)] = 60
+    dtype: Annotated[Literal["float32", "bfloat16"], AnyCase] | None = None  # of the trainings; by default, the model's

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 import yaml
 from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, model_validator
 
-from lockin_utils.params.agents import AGENTS, Agent, EpisodeParams, HistoryParams, TrainParams
+from lockin_utils.params.agents import AGENTS, Agent, EpisodeParams, HistoryParams, OriginParams, TrainParams
 from lockin_utils.params.section import AnyCase, Count, Section
 from lockin_utils.tasks import CLICK, TASKS
 
@@ -148,6 +148,14 @@ class AnalysisParams(Section):
     edit_anyway: bool = False
 
 
+class RouteParams(Section):
+    choosing: Count = 16
+    testing: Count = 64
+    maps: Count = 32
+    heads: Count = 8
+    draws: Annotated[int, Field(ge=1, le=1000)] = 5
+
+
 class SlurmParams(Section):
     partition: str | None = None
     gpus: Annotated[int, Field(ge=0)] = 1
@@ -164,6 +172,7 @@ class Params(Section):
     agent: Agent | None = None
     history: HistoryParams | None = None
     train: TrainParams = TrainParams()
+    origin: OriginParams | None = None
     episodes: EpisodeParams | None = None
     rule: Annotated[Literal["raw", "calibrated"], AnyCase] = "raw"
     seed: Annotated[int, Field(ge=0)] = 0
@@ -172,6 +181,7 @@ class Params(Section):
     cohorts: CohortParams = CohortParams()
     prompts: PromptParams = PromptParams()
     analysis: AnalysisParams = AnalysisParams()
+    route: RouteParams | None = None
     slurm: SlurmParams = SlurmParams()
 
     @property
@@ -219,6 +229,8 @@ class Params(Section):
             raise ValueError(f"prompts.{min(unused)}: a click task takes `agent.prompt` and `agent.click` in its place")
         if self.has_history and self.prompts.wordings:
             raise ValueError("prompts.wordings: a history is the agent's own steps; give notes as prompts.conditions")
+        if self.route and self.history and self.history.screenshots:
+            raise ValueError("route: its two runs may differ only in the place, so set history.screenshots to 0")
         if self.model.endpoint and (self.model.adapter or self.prompts.prefill):
             raise ValueError("model.endpoint: a server takes no adapter and no prefill; name the model as it does")
         return self

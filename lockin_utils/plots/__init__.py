@@ -8,7 +8,7 @@ import pandas as pd
 from IPython.display import Image
 from matplotlib.figure import Figure
 
-from lockin_utils.plots import agent, behavior, clicks, edits, geometry, models, screens
+from lockin_utils.plots import agent, behavior, clicks, edits, geometry, models, origin, route, screens
 from lockin_utils.plots.style import RED, blank, themed, to_pdf, to_png
 from lockin_utils.stimuli.items import restore_screenshots
 from lockin_utils.storage.files import write_atomic
@@ -23,7 +23,9 @@ _IN_ORDER: tuple[Callable[..., Figure], ...] = (
     *(geometry.displacement, geometry.spectrum, geometry.locked_or_not),
     *(geometry.recurrence, geometry.recurrence_controls, edits.intervention, edits.subspaces),
     *(edits.controls, edits.dose, edits.depth, edits.transfer, edits.side_effects),
-    *(edits.guard_detection, edits.guard, edits.guard_styles, agent.defences, agent.episode),
+    *(edits.guard_detection, edits.guard, edits.guard_styles),
+    *(route.route_map, route.route_blocks, route.route_heads, route.route_remedies),
+    *(origin.origin_shares, origin.origin_geometry, agent.defences, agent.episode),
     *(models.models_lock_in, models.models_sweep, models.models_geometry, clicks.loss),
 )
 FIGURES = {plot.__name__: plot for plot in _IN_ORDER}

@@ -34,6 +34,7 @@ COLOURS = {
     **dict.fromkeys(("without_answer_axis", "centred", "always seen"), PINK),
     **dict.fromkeys(("random", "covariance_draws", "other", "nothing"), GREY),
     **dict.fromkeys(("before_last", "valid_notes", "drop the note", "no history"), SKY),
+    **{"chosen heads": BLUE, "random heads": GREY, "window": GREEN, "onward": ORANGE, "every layer": SKY},
     "word_priming": "#a89c00",
     "place_word": "#5b4fb3",
     "place_means": "#7a4a1d",

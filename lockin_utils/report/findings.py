@@ -140,6 +140,33 @@ def closed_loop(tables: Tables) -> str:
     )
 
 
+def _route(tables: Tables, params: Params) -> str:
+    if "route_carried" not in tables:
+        return ""
+    note = tables["route_map"].query("span == 'note'")
+    still_there = note.layer[note.gap_closed > 0.5]
+    where = f"Most of the old place's pull stays in the {_carrier(params)} until layer {still_there.max()}. "
+    carried = tables["route_carried"].set_index("arm").gap_closed
+    heads = tables["route_heads"]
+    return (
+        f"{where if len(still_there) else ''}On other scenes, {heads.chosen.sum()} chosen attention heads of "
+        f"{len(heads)} carry {carried['chosen heads']:.0%} of the pull, and as many random ones "
+        f"{carried['random heads']:.0%}."
+    )
+
+
+def learned(tables: Tables) -> str:
+    if "origin_shares" not in tables:
+        return ""
+    means = tables["origin_shares"].query("kind == 'trained'").groupby("true_share")[["locked", "help"]].mean()
+    lowest, highest = means.iloc[0], means.iloc[-1]
+    return (
+        f"Trained on with histories that are {highest.name:.0%} true, the agent locks in on {highest.locked:.0%} of "
+        f"its right clicks, and a true history adds {100 * highest.help:.0f} points to its hits. With {lowest.name:.0%} "
+        f"true, that is {lowest.locked:.0%} and {100 * lowest.help:.0f} points."
+    )
+
+
 def findings(folder: Path) -> list[str]:
     tables = Tables(folder / "tables")
     params = stored_settings(folder).params
@@ -156,7 +183,7 @@ def findings(folder: Path) -> list[str]:
         sentences.append("Edits were not measured. `analysis.edit_anyway: true` measures them whatever the gate says.")
     else:
         sentences.append("This is a study of behavior alone: it has no geometry cohort, so nothing was edited.")
-    sentences.append(closed_loop(tables))
+    sentences += [_route(tables, params), learned(tables), closed_loop(tables)]
     if cautions:
         sentences.append(f"Cautions: {'; '.join(cautions)}.")
     return [sentence for sentence in sentences if sentence]

@@ -20,6 +20,7 @@ CAPTIONS = {
     "intervention": "Overturned answers after each edit",
     "controls": "The share of the gap that removing each subspace closes",
     "guard": "Each defence under stale and under valid notes",
+    "route_remedies": "Accuracy with heads silenced, or with the note blocked",
 }
 HEADERS = {
     "n": "Items",

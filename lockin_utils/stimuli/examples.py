@@ -79,8 +79,9 @@ class Examples:
     def _example(self, row: Row, others: list[Row], rng: np.random.Generator) -> Example:
         agent, size = self.params.clicker, (row["width"], row["height"])
         x1, y1, x2, y2 = box = tuple(row[corner] for corner in CORNERS)
+        spread = SPREAD if self.params.train.spread else np.zeros(1)
         xs, ys = (
-            middle + SPREAD * max(OF_THE_CONTROL * extent, OF_THE_SCREEN * side)
+            middle + spread * max(OF_THE_CONTROL * extent, OF_THE_SCREEN * side)
             for middle, extent, side in zip(centre(box), (x2 - x1, y2 - y1), size, strict=True)
         )
         x, y = rng.choice(xs), rng.choice(ys)

@@ -70,7 +70,7 @@ def steps_of(params: Params, item: Row, condition: str, force: int) -> list[Step
     """Under `irrelevant`, all are about other controls. Otherwise some give the true place, or the outdated one."""
     steps = [step_about(params, other) for other in item["others"]]
     if condition != "irrelevant":
-        for position in ABOUT_THE_TARGET[force]:
+        for position in ABOUT_THE_TARGET[force][-len(steps) :]:
             steps[position] = step_about(params, item, is_outdated=condition == "stale")
     return steps
 

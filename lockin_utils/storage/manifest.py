@@ -19,7 +19,7 @@ LIBRARIES = ("visual-lockin", "numpy", "scipy", "pandas", "pillow", "matplotlib"
 NOT_SETTINGS = (
     *("model.device", "model.device_map", "model.token_budget", "model.trust_remote_code"),
     *("dataset.path", "dataset.images", "slurm"),
-    *("model.concurrency", "model.timeout", "train", "episodes"),
+    *("model.concurrency", "model.timeout", "train", "origin", "episodes"),
 )
 
 
@@ -110,8 +110,10 @@ def manifest_of(settings: Settings, card: dict[str, Any] | None, folder: Path, h
     """The manifest for `folder`. The model's `card` is None until it has been loaded."""
     manifest = {
         "format": FORMAT,
-        # Episodes click, so only a params file may name their pages.
-        "params": with_relative_paths(settings.params, folder).model_dump(exclude_unset=True, exclude={"episodes"}),
+        # Episodes click and `origin` trains, so only a params file may ask for them.
+        "params": with_relative_paths(settings.params, folder).model_dump(
+            exclude_unset=True, exclude={"episodes", "origin"}
+        ),
         "identity": settings.identity,
         "screens": settings.screens,
         "model": card,

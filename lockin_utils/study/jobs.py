@@ -22,7 +22,7 @@ class Work(Protocol):
     def perform(self, primed: Sequence["Primed"], engine: "Engine", run: Any) -> Sequence[Record]: ...
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Job:
     scene: str
     image: str
@@ -31,6 +31,7 @@ class Job:
     fields: tuple[str, ...]  # that each key's record must have
     work: Work
     keep: bool = True  # with the study, and not in its scratch folder
+    traced_item: str = ""  # if it is set, the work gets whole prompts to trace, which an item's jobs share
 
 
 def _decision(reading: Reading) -> Record:

@@ -11,7 +11,6 @@ import numpy as np
 import pandas as pd
 
 from lockin_utils.arrays import Array
-from lockin_utils.chat import PLAIN_OPENING, Chat, shots
 from lockin_utils.errors import LockinError, tell
 from lockin_utils.model.identity import IN_MEMORY
 from lockin_utils.model.prompting import Query
@@ -24,8 +23,10 @@ from lockin_utils.study.keys import Request, card_key, query_of
 from lockin_utils.study.progress import progress
 
 if TYPE_CHECKING:
-    from lockin_utils.model.engine import Engine, Screen
+    from lockin_utils.model.engine import Engine
     from lockin_utils.model.loading import Loaded
+    from lockin_utils.model.seeing import Screen
+    from lockin_utils.study.performing import Performer
 
 FORBID = "LOCKIN_NO_MEASURING"
 
@@ -53,12 +54,11 @@ class Meter:
         self.store = store
         self.scratch = Store(store.folder.parent / "scratch")
         self._probes = probes.to_dict("records")
-        self.has_conversations = any(query_of(trial).opening != PLAIN_OPENING for trial in self._probes)
         self._loaded = loaded
         self._card_key = card_key(identity, params.dtype)
         self._new_card: Record = {}  # stored with the first measurement, so that a mere look pins nothing
         self._image_digests: dict[str, str] = {}
-        self._screens: dict[tuple[str, Chat], Screen] = {}
+        self.shelf: Path | None = None  # for the screenshots' features, if that is not in the scratch folder
 
     @cached_property
     def engine(self) -> "Engine":
@@ -72,6 +72,8 @@ class Meter:
         image = open_screenshot(self.folder / self._probes[0]["image"])
         queries = [query_of(trial) for trial in self._probes]
         engine, self._new_card = loading.load_engine(self.params, image, queries, pinned, self._loaded)
+        encoder = [self.identity, *(self._new_card.get(key) for key in ("revision", "adapter", "dtype"))]
+        engine.eyes.shelf = self.shelf or self.scratch.folder / "features" / digest(encoder)
         if pinned and "adapter" in self._new_card and "adapter" not in pinned:
             raise LockinError(f"{self.store.folder} was measured without this model's adapter. Choose another --out.")
         first_budget = pinned.get("token_budget", self.params.token_budget)
@@ -138,55 +140,33 @@ class Meter:
     def pending(self, jobs: Iterable[Job]) -> list[Job]:
         return [job for job in jobs if not self._is_done(job)]
 
+    @cached_property
+    def _performer(self) -> "Performer":
+        from lockin_utils.study.performing import Performer
+
+        return Performer(self.engine, self.folder, self.params.token_budget)
+
     def see(self, image: str, query: Query) -> "Screen":
-        current = open_screenshot(self.folder / image)
-        if query.opening == PLAIN_OPENING and not self.has_conversations:
-            return self.engine.see(current)
-        older = {shot.path: open_screenshot(self.folder / shot.path) for shot in shots(query.opening) if shot.path}
-        return self.engine.see(current, query, older)
+        return self._performer.see(image, query)
 
-    def _screen(self, image: str, query: Query) -> "Screen":
-        """Encoded screenshots are kept for the next phase, as far as the token budget goes."""
-        screen = self._screens.get((image, query.opening)) or self.see(image, query)
-        if sum(kept.length for kept in self._screens.values()) + screen.length <= self.params.token_budget:
-            self._screens[image, query.opening] = screen
-        return screen
-
-    def read(self, image: str, queries: Sequence[Query]) -> dict[Query, Any]:
-        """Each query primed for edits; or, if it has whole answers, asked."""
-        by_opening = defaultdict(list)
-        for query in dict.fromkeys(queries):
-            by_opening[query.opening].append(query)
-        read: dict[Query, Any] = {}
-        for group in by_opening.values():
-            screen = self._screen(image, group[0])
-            if group[0].answers:
-                from lockin_utils.model.answers import ask
-
-                read |= dict(zip(group, ask(self.engine, screen, group), strict=True))
-            else:
-                read |= dict(zip(group, self.engine.read(screen, group), strict=True))
-        return read
-
-    def perform(self, image: str, jobs: Sequence[Job], run: Any = None) -> tuple[dict[str, Record], dict[str, Record]]:
-        """The records to keep, and those for the scratch folder. Nothing is stored."""
-        together = defaultdict(list)  # each opening has a cache of its own, and so has each edited click
-        for job in jobs:
-            edited_click = job.queries if job.queries[0].answers and not isinstance(job.work, ReadTrial) else None
-            together[frozenset(query.opening for query in job.queries), edited_click].append(job)
-        kept: dict[str, Record] = defaultdict(dict)
-        scratch: dict[str, Record] = defaultdict(dict)
-        for group in together.values():
-            primed = self.read(image, [query for job in group for query in job.queries])
-            for job in group:
-                records = job.work.perform([primed[query] for query in job.queries], self.engine, run)
-                for key, record in zip(job.keys, records, strict=True):
-                    (kept if job.keep else scratch)[key] |= record
-        return kept, scratch
+    def perform(self, jobs: Sequence[Job], run: Any = None) -> dict[Job, Sequence[Record]]:
+        """Each job's records. Nothing is stored."""
+        return self._performer.perform(jobs, run)
 
     def _keep_card(self) -> None:
         if self._card_key not in self.store.records:
             self.store.put("model", {self._card_key: self._new_card})
+
+    def _keep(self, results: dict[Job, Sequence[Record]]) -> None:
+        """Of one screenshot."""
+        kept: dict[str, Record] = defaultdict(dict)
+        scratch: dict[str, Record] = defaultdict(dict)
+        for job, records in results.items():
+            for key, record in zip(job.keys, records, strict=True):
+                (kept if job.keep else scratch)[key] |= record
+        scene = next(iter(results)).scene
+        self.scratch.put(scene, scratch)
+        self.store.put(scene, kept)
 
     def measure(self, jobs: Iterable[Job], label: str = "Measuring", run: Any = None) -> None:
         """`run` is handed to the work that needs fits."""
@@ -197,9 +177,9 @@ class Meter:
             return
         _ = self.engine  # loading is not part of the pace
         with progress(label, by_image) as done:
-            for image, own_jobs in by_image.items():
-                kept, scratch = self.perform(image, own_jobs, run)
-                done.finished(image)
+            for batch in self._performer.batches(by_image):
+                results = self.perform([job for image in batch for job in by_image[image]], run)
                 self._keep_card()
-                self.scratch.put(own_jobs[0].scene, scratch)
-                self.store.put(own_jobs[0].scene, kept)
+                for image in batch:
+                    self._keep({job: results[job] for job in by_image[image]})
+                    done.finished(image)

@@ -1,6 +1,6 @@
 """Measuring a whole study, alone or as one shard of many. States come first, because every fit needs all of them."""
 
-from lockin_utils.study import plan
+from lockin_utils.study import plan, route
 from lockin_utils.study.guard_fit import held_out_trials, readout_jobs, training_jobs
 from lockin_utils.study.interventions import edit_jobs
 from lockin_utils.study.jobs import Job
@@ -50,7 +50,9 @@ def next_phase(run: Run) -> tuple[str, list[Job]]:
         if states := states + run.meter.pending(training_jobs(run)):
             return "States", states
         jobs += [job for group in controls.values() for job in group] + _guard_jobs(run)
-    return "Edits", run.meter.pending(jobs)
+    if (jobs := run.meter.pending(jobs)) or not route.has_route(run):
+        return "Edits", jobs
+    return "Route", next(filter(None, map(run.meter.pending, route.stages(run))), [])
 
 
 def shard_of(run: Run, shards: int) -> dict[str, int]:

@@ -39,7 +39,7 @@ AFTER = [asking(Message("user", (CURRENT, "Step 1", Shot("old"), text))) for tex
 
 
 def ask(engine, queries):
-    return answers.ask(engine, engine.see(IMAGES[0], queries[0], OLDER), queries)
+    return answers.ask(engine, [engine.see(IMAGES[0], queries[0], OLDER)] * len(queries), queries)
 
 
 def plain_inputs(engine, query, answer=()):
@@ -143,8 +143,8 @@ def test_options_and_their_edits_work_after_a_conversation(family):
 
 def test_the_self_check_notices_screenshots_in_the_wrong_order(monkeypatch):
     engine = make_engine()
-    remembered = engine._remembered_features
-    monkeypatch.setattr(engine, "_remembered_features", lambda images: remembered(images)[::-1])
+    remembered = engine.eyes.features_of
+    monkeypatch.setattr(engine.eyes, "features_of", lambda images: remembered(images)[::-1])
     with pytest.raises(LockinError, match="a conversation's last state"):
         self_check(engine, IMAGES[0], BEFORE)
 
@@ -156,5 +156,5 @@ def test_a_sure_token_has_a_probability_of_one_in_half_precision():
     states = head.linear.weight[tokens].detach().float()
     with torch.inference_mode():
         best, log_totals = head.summarise(states)
-    assert best == tokens
+    assert best.tolist() == tokens
     assert_allclose(head.logits_of(states.numpy(), tokens), log_totals, atol=1e-3)

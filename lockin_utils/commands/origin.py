@@ -1,0 +1,52 @@
+"""`lockin origin`: train adapters on histories that are more and less often true, measure each, and tabulate."""
+
+from pathlib import Path
+
+import pandas as pd
+
+from lockin_utils.commands.pipeline import ORIGIN, add_notebook, alone_in
+from lockin_utils.commands.training import train
+from lockin_utils.errors import LockinError, tell
+from lockin_utils.model.identity import model_identity
+from lockin_utils.params import OriginParams, Params
+from lockin_utils.report.findings import learned
+from lockin_utils.storage.files import digest
+from lockin_utils.storage.tables import Tables
+from lockin_utils.study.opening import default_folder, open_in, read_source
+from lockin_utils.study.origin import START, Adapter, adapters_of, measure_items, testing_params, training_params
+from lockin_utils.tasks import CLICK
+
+
+def items_of(params: Params, origin: OriginParams, adapter: Adapter, home: Path) -> pd.DataFrame:
+    """Train the adapter and measure it, as far as that is not done."""
+    if adapter.kind != START:
+        train(training_params(params, origin, adapter, home), adapter.weights(home))
+    run = open_in(testing_params(params, adapter, home), home / adapter.name)
+    # Training leaves the vision encoder alone, so all adapters share the features of the study's own model.
+    run.meter.shelf = home / ".features" / digest([model_identity(params.model), params.model.dtype])
+    return measure_items(run, origin.history_steps).assign(
+        kind=adapter.kind, true_share=adapter.true_share, seed=adapter.seed
+    )
+
+
+def run_origin(source: Path, out: Path | None) -> str:
+    """Returns what to print."""
+    params, folder = read_source(source, out)
+    if params.task != CLICK or not params.origin:
+        raise LockinError("This needs a params file with `task: click` and `origin.dataset`, the screens to train on.")
+    dataset = (source.parent / Path(params.origin.dataset).expanduser()).resolve()
+    origin = params.origin.model_copy(update={"dataset": str(dataset)})
+    home = (folder / "origin").resolve()
+    with alone_in(folder):
+        if open_in(params, folder).folder != folder:
+            raise LockinError(
+                f"{folder} holds a study of other settings. Run `lockin run` first, or give another --out."
+            )
+        adapters = adapters_of(origin)
+        parts = []
+        for number, adapter in enumerate(adapters, 1):
+            tell(f"Adapter {number} of {len(adapters)}: {adapter.name}")
+            parts.append(items_of(params, origin, adapter, home))
+        Tables(folder / "tables").save("origin_items", pd.concat(parts))
+        add_notebook(ORIGIN, folder, default_folder(source).parent.parent)
+    return "\n".join([learned(Tables(folder / "tables")), f"Notebook: {folder / 'notebooks' / ORIGIN}.ipynb"])

@@ -1,0 +1,66 @@
+"""The decoder's attention, borrowed for a while through the interface that transformers offers for it."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers import AttentionInterface, AttentionMaskInterface
+from transformers.masking_utils import sdpa_mask
+
+NAME = "visual_lockin"
+UNKNOWN_TERMS = ("softcap", "s_aux", "position_bias")  # each changes the formula
+
+
+class Unsupported(Exception):
+    """This model's attention is not a plain softmax of products."""
+
+
+# (layer, queries, keys, values, the model's own mask, scaling): the three tensors are [rows, heads, tokens, d], and the
+# result is [rows, tokens, heads, d].
+Attend = Callable[[int, Tensor, Tensor, Tensor, Tensor | None, float | None], Tensor]
+_current: ContextVar[Attend] = ContextVar("attend")
+
+
+def _attention(
+    module: Any, query: Tensor, key: Tensor, value: Tensor, attention_mask: Tensor | None, **settings: Any
+) -> tuple[Tensor, None]:
+    if any(settings.get(term) is not None for term in UNKNOWN_TERMS):
+        raise Unsupported
+    return _current.get()(module.layer_idx, query, key, value, attention_mask, settings.get("scaling")), None
+
+
+AttentionInterface.register(NAME, _attention)
+AttentionMaskInterface.register(NAME, sdpa_mask)
+
+
+@contextmanager
+def attending(decoder: Any, attend: Attend) -> Iterator[None]:
+    own = decoder.config._attn_implementation
+    previous = _current.set(attend)
+    try:
+        decoder.config._attn_implementation = NAME
+        yield
+    finally:
+        decoder.config._attn_implementation = own
+        _current.reset(previous)
+
+
+def as_bias(visible: Tensor, dtype: torch.dtype) -> Tensor:
+    """What to add to the scores. It is finite, so that a row of padding gives no NaN."""
+    return torch.zeros_like(visible, dtype=dtype).masked_fill_(~visible, torch.finfo(dtype).min)
+
+
+def attend_in_groups(queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor, scaling: float | None) -> Tensor:
+    """Heads that share their keys are run as one, so that no key is repeated.
+
+    `queries` are [rows, heads, n, d], `keys` and `values` [rows, groups, m, d], and `bias` [rows or 1, n, m].
+    """
+    rows, heads, count, _ = queries.shape
+    groups = keys.shape[1]
+    folded = queries.reshape(rows, groups, heads // groups * count, -1)
+    tiled = bias.repeat(1, heads // groups, 1)[:, None]
+    mixed = torch.nn.functional.scaled_dot_product_attention(folded, keys, values, tiled, scale=scaling)
+    return mixed.reshape(rows, heads, count, -1).transpose(1, 2)
