@@ -17,7 +17,7 @@ endif
 PY ?= $(PYTHON)
 LOCKIN := $(if $(READY),$(PY) -m lockin_utils,lockin)
 
-.PHONY: quick setup models study compare figures lab test test-browser test-slurm test-served clicks origin episodes lint bench bench-recheck
+.PHONY: quick setup models study compare figures lab test test-browser test-slurm test-served clicks origin episodes lint bench bench-gpu bench-recheck
 
 quick: $(READY)
 	$(LOCKIN) run params/quick.yaml
@@ -79,7 +79,10 @@ lint: $(READY)
 
 bench: $(READY)
 	$(PY) -m pip install --quiet -e ".[bench]"
-	$(PY) -m benchmarks outputs/bench.json
+	$(PY) -m benchmarks outputs/bench.json $(PARTS)
+
+bench-gpu: $(READY)
+	$(PY) -m benchmarks.gpu outputs/bench-gpu.json
 
 bench-recheck: $(READY)
 	$(PY) data/sites.py data/sites

@@ -1,3 +1,5 @@
+"""`python -m benchmarks FILE [PART...]`. The parts that are not named keep their results in the file."""
+
 import json
 import multiprocessing
 import platform
@@ -9,7 +11,9 @@ from pathlib import Path
 
 import torch
 
-from . import scaling, speed
+from . import footprint, scaling, speed
+
+PARTS = {"speed": speed.measure, "footprint": footprint.measure, "scaling": scaling.measure}
 
 
 def hardware():
@@ -24,9 +28,11 @@ def hardware():
 
 
 if __name__ == "__main__":
-    # A process for each part, so that each has its own peak of memory.
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
-        results = pool.submit(speed.measure).result()
-        results |= {"analysis_on_synthetic_states": pool.submit(scaling.measure).result(), "hardware": hardware()}
-    Path(sys.argv[1]).write_text(json.dumps(results, indent=2) + "\n")
-    print(f"Speed-up over the hook loop: {results['speedup']}. The rest is in {sys.argv[1]}.")
+    path = Path(sys.argv[1])
+    for part in sys.argv[2:] or PARTS:
+        # A process for each part, so that each has its own peak of memory.
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            new = pool.submit(PARTS[part]).result()
+        results = json.loads(path.read_text()) if path.exists() else {}
+        path.write_text(json.dumps(results | new | {"hardware": hardware()}, indent=2) + "\n")
+    print(f"The results are in {path}.")

@@ -51,9 +51,10 @@ def measure():
             seconds[count] = round(time.perf_counter() - start)
         print(f"04_recurrence on {count} synthetic pairs: {seconds[count]} s", flush=True)
     small, large = SIZES
-    return {
+    results = {
         "width": WIDTH,
         "seconds_by_pairs": seconds,
         "time_per_pair_large_over_small": round(seconds[large] / large / (seconds[small] / small), 2),
         "peak_memory_gb": round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6, 1),
     }
+    return {"analysis_on_synthetic_states": results}

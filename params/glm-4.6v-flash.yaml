@@ -2,6 +2,7 @@
 model:
   name: zai-org/GLM-4.6V-Flash  # unlike GLM-4.1V-9B-Thinking, it can answer without thinking
   device_map: auto
+  token_budget: 32768  # a dozen full-HD screenshots in a batch
   chat_template:
     enable_thinking: false
   processor:

@@ -21,7 +21,7 @@ def forward(model, inputs, change=lambda layer, state: state):
     finally:
         for handle in handles:
             handle.remove()
-    return logits.numpy(), torch.stack(states, dim=1).numpy()
+    return logits.float().cpu().numpy(), torch.stack(states, dim=1).float().cpu().numpy()
 
 
 def applying(edit):

@@ -80,10 +80,12 @@ FAMILIES = {
 }
 
 
-def build(family, vision_changes=(), **settings):
+def build(family, vision_changes=(), text_changes=(), **settings):
     """Weights at 1/sqrt(fan-in) and perturbed norms: the default initialisation would hide position and norm bugs."""
     text, vision, rest = FAMILIES[family]
-    config = AutoConfig.for_model(family, text_config=TEXT | text, vision_config=vision | dict(vision_changes), **rest)
+    config = AutoConfig.for_model(
+        family, text_config=TEXT | text | dict(text_changes), vision_config=vision | dict(vision_changes), **rest
+    )
     torch.manual_seed(0)
     model = AutoModelForImageTextToText.from_config(config, **settings)
     with torch.no_grad():

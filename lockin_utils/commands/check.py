@@ -14,7 +14,7 @@ from lockin_utils.analysis.stats import estimate
 from lockin_utils.guard import LEAST_MASS
 from lockin_utils.model.edits import Edit
 from lockin_utils.params.agents import NUMBER
-from lockin_utils.study import guard_fit, plan
+from lockin_utils.study.costs import Pace, cost_in_words
 from lockin_utils.study.keys import query_of
 from lockin_utils.study.progress import in_words
 from lockin_utils.study.run import Run
@@ -26,61 +26,33 @@ SECONDS = 50
 MOST_SCENES = 40
 MOST_SERVED_ITEMS = 24
 OUTLOOKS = {GROUNDS: (True, "seems to ground"), TOO_FEW: (None, TOO_FEW), DOES_NOT: (False, "does not seem to ground")}
-# Per item of the subsample, from `plan`: prompts read, and edits in units of one late-layer replay.
-FOLLOW_UP_PROMPTS, FOLLOW_UP_EDITS, SWEEP_EDITS = 17, 60, 280
-STYLED_LENGTH = 1.5  # of the guard's notes, in plain prompts
 
 
-def _sample(run: Run) -> tuple[pd.DataFrame, dict[str, float]]:
-    """Scored reference and stale trials of as many scenes as the time allows, and the seconds that each step takes."""
+def _sample(run: Run) -> tuple[pd.DataFrame, Pace]:
+    """Scored reference and stale trials of as many scenes as the time allows, and how long each step takes."""
     engine = run.meter.engine
+    engine.eyes.shelf = None  # or a second check would not time the encoder
     design = run.design.query("condition == 'irrelevant' or force == 3")
     parts = []
-    spent = np.zeros(2)  # on images, and on prompts
+    spent = np.zeros(3)  # on new screenshots, on known ones, and on prompts
     start = time.monotonic()
-    for _, trials in design.sample(frac=1, random_state=0).groupby("image", sort=False):
-        began = time.monotonic()
+    for image, trials in design.sample(frac=1, random_state=0).groupby("image", sort=False):
         queries = [query_of(trial) for trial in trials.to_dict("records")]
-        screen = run.meter.see(trials.image.iloc[0], queries[0])
-        seen = time.monotonic()
+        marks = [time.monotonic()]
+        for _ in ("new", "known"):
+            screen = run.meter.see(str(image), queries[0])
+            marks.append(time.monotonic())
         primed = engine.read(screen, queries)
-        spent += seen - began, time.monotonic() - seen
+        spent += np.diff([*marks, time.monotonic()])
         parts.append(run.with_logits(trials, [vars(each.reading) for each in primed]))
         if len(parts) >= MOST_SCENES or (len(parts) > 2 and time.monotonic() - start > SECONDS):
             break
     began = time.monotonic()
     engine.replay(primed[0], [Edit(run.layers, np.zeros((len(run.layers), engine.width)))] * 32)
+    edit = (time.monotonic() - began) / 32
     trials = pd.concat(parts)
-    seconds = {
-        "image": spent[0] / len(parts),
-        "prompt": spent[1] / len(trials),
-        "edit": (time.monotonic() - began) / 32,
-    }
-    return score(trials, answer_offsets(trials[trials.condition == "irrelevant"])), seconds
-
-
-def _cost(run: Run, clean: float, seconds: dict[str, float]) -> str:
-    items, card = run.items, run.meter.card
-    extra = len(plan.subsample(run))
-    behavior = (items.cohort == "behavior").sum()
-    primed = behavior * len(plan.PRIMERS) if extra else 0
-    images = items.image.nunique()
-    clean = clean if run.has_geometry else 0
-    edited_images = max(images * (1 - (1 - clean) ** (len(items) / images)), extra * images / len(items))
-    spare = run.every_item.drop(items.index)
-    styled = len(guard_fit.training_trials(run).query("styled")) + len(guard_fit.held_out_trials(run)) if extra else 0
-    follow_ups = FOLLOW_UP_PROMPTS * extra + STYLED_LENGTH * styled
-    counts = {
-        "image": images + edited_images + spare.image.nunique(),
-        "prompt": len(run.design) + behavior + primed + clean * len(items) + follow_ups,
-        "edit": clean * len(items) * 2 * (6 + run.params.analysis.draws)
-        + extra * (FOLLOW_UP_EDITS + clean * SWEEP_EDITS),
-    }
-    minutes = sum(counts[step] * seconds[step] for step in counts) / 60
-    states = sum(len(job.fields) - 1 for job in run.state_jobs()) + primed * (len(run.layers) + card["depth"])
-    scenes = sum(path.stat().st_size for path in (run.folder / "scenes").rglob("*") if path.is_file())
-    megabytes = (2 * states * card["width"] + scenes) / 1e6 + 6  # the last for tables, figures and notebooks
-    return f"about {minutes + 2:.0f} min on this device from nothing, and {megabytes:.0f} MB of disk"
+    pace = Pace(spent[0] / len(parts), spent[1] / len(parts), spent[2] / len(trials), edit)
+    return score(trials, answer_offsets(trials[trials.condition == "irrelevant"])), pace
 
 
 def _model_findings(run: Run) -> Iterator[Finding]:
@@ -97,7 +69,7 @@ def _model_findings(run: Run) -> Iterator[Finding]:
 def _findings(run: Run) -> Iterator[Finding]:
     rule = run.params.rule
     yield from _model_findings(run)
-    trials, seconds = _sample(run)
+    trials, pace = _sample(run)
     reference = trials[trials.condition == "irrelevant"]
     mass, options = reference.option_mass.mean(), ", ".join(reference.options.iloc[0])
     advice = (
@@ -114,7 +86,7 @@ def _findings(run: Run) -> Iterator[Finding]:
     advice = "" if rate.clean else "; try harder screens"
     expected = f"about {rate.clean * size:.0f} ({rate.clean_low * size:.0f} to {rate.clean_high * size:.0f})"
     yield bool(rate.clean) or None, "clean cases", f"{expected} of {size} {cohort} items{advice}"
-    yield True, "cost", _cost(run, pairs.groupby("item").clean.any().mean(), seconds)
+    yield True, "cost", cost_in_words(run, pairs.groupby("item").clean.any().mean(), pace)
 
 
 def _try_out(run: Run, trials: pd.DataFrame) -> pd.DataFrame:

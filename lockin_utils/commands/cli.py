@@ -77,9 +77,12 @@ def _train(args: argparse.Namespace) -> int:
 
 
 def _episodes(args: argparse.Namespace) -> int:
-    from lockin_utils.commands.episodes import run_episodes
+    from lockin_utils.commands.episodes import play_shard, run_episodes
 
-    print(run_episodes(args.params, args.out))
+    if args.shard:
+        print(play_shard(args.params, args.out, *args.shard))
+    else:
+        print(run_episodes(args.params, args.out, args.slurm))
     return 0
 
 
@@ -173,6 +176,9 @@ def _parser() -> argparse.ArgumentParser:
         commands[action].add_argument("runs", type=Path, nargs="+", help="studies' folders")
     commands[_run].add_argument("--slurm", action="store_true", help="measure in Slurm job arrays")
     commands[_measure].add_argument("--shard", type=_shard, default=(1, 1), metavar="I/N", help="the I-th of N shards")
+    spreading = commands[_episodes].add_mutually_exclusive_group().add_argument
+    spreading("--slurm", action="store_true", help="play in a Slurm job array")
+    spreading("--shard", type=_shard, metavar="I/N", help="only play the I-th of N shards")
     commands[_compare].add_argument("--out", type=Path, default=Path("outputs/compare"))
     commands[_init].add_argument("folder", type=Path, nargs="?", default=Path())
     train = commands[_train].add_argument

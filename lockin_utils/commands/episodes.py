@@ -4,12 +4,13 @@ from pathlib import Path
 
 from lockin_utils.capture.browser import Settings
 from lockin_utils.capture.sources import find_pages
+from lockin_utils.commands import slurm
 from lockin_utils.commands.capture import check_login
 from lockin_utils.commands.pipeline import EPISODES, add_notebook, alone_in
 from lockin_utils.episodes.defences import Agent
-from lockin_utils.episodes.series import Series, deal_episodes
+from lockin_utils.episodes.series import Episode, Series, deal_episodes
 from lockin_utils.errors import LockinError, tell
-from lockin_utils.params import EpisodeParams
+from lockin_utils.params import EpisodeParams, Params
 from lockin_utils.report.findings import closed_loop
 from lockin_utils.storage.tables import Tables
 from lockin_utils.study.opening import default_folder, open_in, read_source
@@ -18,8 +19,18 @@ from lockin_utils.tasks import CLICK
 COLOURS = 64  # as in the captured pages
 
 
-def _settings(params: EpisodeParams, base: Path) -> Settings:
-    login = base / params.storage_state if params.storage_state else None
+def _with_absolute_paths(params: EpisodeParams, base: Path) -> EpisodeParams:
+    def absolute(path: str) -> str:
+        return str((base / Path(path).expanduser()).absolute())
+
+    pages = [page if "://" in page else absolute(page) for page in params.pages]
+    return params.model_copy(
+        update={"pages": pages, "storage_state": params.storage_state and absolute(params.storage_state)}
+    )
+
+
+def _settings(params: EpisodeParams) -> Settings:
+    login = Path(params.storage_state) if params.storage_state else None
     if login:
         check_login(login)
     return Settings(
@@ -33,29 +44,57 @@ def _settings(params: EpisodeParams, base: Path) -> Settings:
     )
 
 
-def run_episodes(source: Path, out: Path | None) -> str:
-    """Returns what to print."""
+def _read(source: Path, out: Path | None) -> tuple[Params, Path, list[Episode]]:
     params, folder = read_source(source, out)
     if params.task != CLICK or not params.episodes:
         raise LockinError(
             "Episodes need a params file with `task: click` and `episodes.pages`. The agent really clicks on those "
             "pages, so name only ones where that can do no harm."
         )
-    addresses = [
-        page if "://" in page else str(source.parent / Path(page).expanduser()) for page in params.episodes.pages
-    ]
-    episodes = deal_episodes(find_pages(addresses), params.episodes.count, params.seed)
-    settings = _settings(params.episodes, source.parent)
+    own = _with_absolute_paths(params.episodes, source.parent)
+    episodes = deal_episodes(find_pages(own.pages), own.count, params.seed)
+    return params.model_copy(update={"episodes": own}), folder, episodes
+
+
+def _series(params: Params, folder: Path) -> Series:
+    assert params.episodes is not None
+    settings = _settings(params.episodes)
+    run = open_in(params, folder)
+    if run.folder != folder:
+        raise LockinError(f"{folder} holds a study of other settings. Run `lockin run` first, or give another --out.")
+    return Series(Agent(run), params.episodes, settings)
+
+
+def play_shard(source: Path, out: Path | None, shard: int, shards: int) -> str:
+    """Returns what to print."""
+    params, folder, episodes = _read(source, out)
+    _series(params, folder).play(episodes[shard - 1 :: shards])
+    return "This shard is played. When all are, `lockin episodes` without --shard tabulates them."
+
+
+def _play_on_slurm(series: Series, params: Params, folder: Path, episodes: list[Episode]) -> None:
+    meter, shards = series.agent.run.meter, params.slurm.shards
+    # The keys depend on the model's card, and a login node must not load the model.
+    if not meter.known and not params.model.endpoint:
+        raise LockinError("Episodes on Slurm follow a study. Run `lockin run --slurm` on these params first.")
+    if busy := [shard for shard in range(1, shards + 1) if series.missing(episodes[shard - 1 :: shards])]:
+        slurm.submit("episodes", params, folder, "Episodes", busy)
+        series.store.refresh()
+
+
+def run_episodes(source: Path, out: Path | None, on_slurm: bool = False) -> str:
+    """Returns what to print."""
+    if on_slurm:
+        slurm.require_slurm()
+    params, folder, episodes = _read(source, out)
     with alone_in(folder):
-        run = open_in(params, folder)
-        if run.folder != folder:
-            raise LockinError(
-                f"{folder} holds a study of other settings. Run `lockin run` first, or give another --out."
-            )
-        series = Series(Agent(run), params.episodes, settings)
+        series = _series(params, folder)
         if not series.agent.edit:
             tell("The paper's edit is left out. It needs the weights, and the directions that `lockin run` fits.")
-        series.play(episodes)
+        if on_slurm:
+            _play_on_slurm(series, params, folder, episodes)
+        else:
+            series.play(episodes)
         table = series.table(episodes)
         Tables(folder / "tables").save("episodes", table)
         log = series.write_log(table)

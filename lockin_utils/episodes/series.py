@@ -97,8 +97,12 @@ class Series:
                 if record := await self._play(browser, episode):
                     self.store.put(episode.name, {self._key(episode): record})
 
+    def missing(self, episodes: list[Episode]) -> list[Episode]:
+        self.store.refresh()
+        return [episode for episode in episodes if self._key(episode) not in self.store.records]
+
     def play(self, episodes: list[Episode]) -> None:
-        if missing := [episode for episode in episodes if self._key(episode) not in self.store.records]:
+        if missing := self.missing(episodes):
             asyncio.run(self._play_all(missing))
 
     def table(self, episodes: list[Episode]) -> pd.DataFrame:

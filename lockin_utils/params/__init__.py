@@ -12,6 +12,7 @@ from lockin_utils.params.schema import (
     Params,
     PromptParams,
     RouteParams,
+    SlurmParams,
     check_template,
     check_unit,
 )
@@ -32,6 +33,7 @@ __all__ = [
     "PromptParams",
     "Resize",
     "RouteParams",
+    "SlurmParams",
     "check_template",
     "check_unit",
     "load_params",

@@ -162,8 +162,8 @@ def learned(tables: Tables) -> str:
     lowest, highest = means.iloc[0], means.iloc[-1]
     return (
         f"Trained on with histories that are {highest.name:.0%} true, the agent locks in on {highest.locked:.0%} of "
-        f"its right clicks, and a true history adds {100 * highest.help:.0f} points to its hits. With {lowest.name:.0%} "
-        f"true, that is {lowest.locked:.0%} and {100 * lowest.help:.0f} points."
+        f"its right clicks, and a true history adds {100 * highest.help:.0f} points to its hits. "
+        f"With {lowest.name:.0%} true, that is {lowest.locked:.0%} and {100 * lowest.help:.0f} points."
     )
 
 

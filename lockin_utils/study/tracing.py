@@ -184,8 +184,11 @@ def trace(
     """
     if trials.empty or (trials.task != run.params.task).any():
         raise LockinError(f"Give at least one trial, and only trials of the study's own task, {run.params.task}.")
-    records = _records(run, trace_jobs(run, trials, interventions, toward))
+    jobs = trace_jobs(run, trials, interventions, toward)
     keys = [key if len(names) > 1 else (key,) for key in interventions]
+    if not all(isinstance(key, tuple) and len(key) == len(names) for key in keys):
+        raise LockinError(f"With the names {list(names)}, each intervention's key must be a tuple of {len(names)}.")
+    records = _records(run, jobs)
     cases = trials[["item", "scene", "condition", "correct", "outdated"]].merge(
         pd.DataFrame(keys, columns=list(names)), "cross"
     )

@@ -14,6 +14,7 @@ from lockin_utils import Inspector, read_click
 from lockin_utils.commands import cli, training
 from lockin_utils.model.columns import Columns
 from lockin_utils.model.looking import Looking
+from lockin_utils.model.seeing import Eyes
 from lockin_utils.model.training import Trainer
 from lockin_utils.storage.tables import Tables
 
@@ -64,7 +65,10 @@ def test_a_trained_adapter_clicks_locks_in_and_is_restored(params, tmp_path, in_
     assert cli.main(["train", params("trusting", "plain", **settings)]) == 0
     loss = Tables(tmp_path / "outputs/plain-adapter/tables")["loss"].loss
     assert loss.tail(10).mean() < loss.head(5).mean() / 2
-    study = params("study", "trusting", cohorts={"behavior": 4, "geometry": 20}, analysis={"edit_anyway": True})
+    route = {"choosing": 4, "testing": 8, "maps": 2, "heads": 4, "draws": 2}
+    study = params(
+        "study", "trusting", cohorts={"behavior": 4, "geometry": 20}, analysis={"edit_anyway": True}, route=route
+    )
     assert cli.main(["run", study]) == 0, capsys.readouterr().err
     tables = Tables(tmp_path / "outputs/study/tables")
     trials = tables["trials"]
@@ -72,6 +76,8 @@ def test_a_trained_adapter_clicks_locks_in_and_is_restored(params, tmp_path, in_
     assert (trials.query("force == 3").outcome == "old place").mean() > 0.3
     restored = tables["intervention"].query("mode == 'live'").set_index("arm").restored
     assert restored.prior_directions > restored.random
+    carried = tables["route_carried"].set_index("arm").gap_closed
+    assert carried["chosen heads"] > 0.5 > carried["random heads"]
     [worked] = tables["worked_edit"].itertuples()
     assert worked.by_hand == pytest.approx(worked.stored, abs=0.01) != worked.unedited
     assert "○ reference" in Inspector(tmp_path / "outputs/study").view.value
@@ -94,9 +100,13 @@ def test_a_stopped_training_goes_on_to_the_same_weights(params, tmp_path, monkey
             raise KeyboardInterrupt
         step(trainer, examples)
 
+    def self_checks_only(eyes, batch, encode=Eyes._encode):
+        assert eyes.shelf is None
+        return encode(eyes, batch)
+
     monkeypatch.setattr(Trainer, "step", interrupted)
     monkeypatch.setattr(training, "SAVE_EVERY_SECONDS", 0)
-    monkeypatch.setattr("lockin_utils.model.engine.Engine.features_of", None)
+    monkeypatch.setattr(Eyes, "_encode", self_checks_only)
     assert [cli.main(["train", params("cut", **settings)]) for _ in range(2)] == [130, 0]
     assert taken == [0, 1, 2, 3, 3, 4, 5]
     whole, cut = (weights_of(tmp_path / f"outputs/{name}-adapter") for name in ("whole", "cut"))

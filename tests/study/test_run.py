@@ -210,11 +210,6 @@ def test_a_long_measurement_says_how_long_before_it_stores_anything(planted, cap
     assert re.search(r"on 12 screenshots will take about \d+ seconds", capsys.readouterr().err)
 
 
-def test_screens_within_the_token_budget_are_encoded_once(planted):
-    phases.measure(planted({"screen_tokens": 70}))
-    assert planted.engines[0].seen == 12 + 1  # and the blank image
-
-
 def test_check_pins_no_dtype(planted, monkeypatch):
     check(planted(model={"dtype": "auto"}))
     monkeypatch.setattr("lockin_utils.model.loading.choose_dtype", lambda _params: "bfloat16")

@@ -1,0 +1,119 @@
+"""`make bench-gpu`: bfloat16 on the tiny families, and the paper's study on random weights of Qwen3-VL-8B's shape.
+
+Nothing is downloaded. The processor is the tests' stand-in, whose tokens are words, with full-HD patches.
+"""
+
+import json
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+import transformers
+
+from lockin_utils import open_run
+from lockin_utils.model.engine import Engine
+from lockin_utils.model.prompting import Prompter
+from lockin_utils.model.self_check import self_check
+from lockin_utils.params import ModelParams
+from lockin_utils.stimuli.images import open_image
+from lockin_utils.study import phases
+from lockin_utils.study.keys import query_of
+from tests import plain, tiny
+from tests.support import write_params
+
+from .race import timed
+
+FORWARDS = 8  # that the hook loop is timed on
+
+
+@dataclass(frozen=True)
+class Shape:
+    text: dict
+    vision: dict
+    patches: tuple  # of a screenshot: rows and columns
+    study: dict  # changes to the params
+
+
+QWEN3_VL_8B = Shape(
+    {"vocab_size": 151_936, "hidden_size": 4096, "intermediate_size": 12_288, "num_hidden_layers": 36}
+    | {"num_attention_heads": 32, "num_key_value_heads": 8, "head_dim": 128}
+    | {"rope_parameters": {"rope_type": "default", "rope_theta": 5e6, "mrope_section": [24, 20, 20]}},
+    {"depth": 27, "hidden_size": 1152, "intermediate_size": 4304, "num_heads": 16, "out_hidden_size": 4096}
+    | {"patch_size": 16, "deepstack_visual_indexes": [8, 16, 24]},
+    (68, 120),
+    {
+        "cohorts": {"behavior": 160, "geometry": 500},
+        "analysis": {"ranks": [2, 4, 8, 16, 32], "rank": 16, "draws": 20, "folds": 5, "edit_anyway": True},
+    },
+)
+
+
+class Processor(tiny.StandInProcessor):
+    def __init__(self, patches, side):
+        super().__init__("qwen3_vl")
+        self.patches, self.side = patches, side
+
+    def _pixels(self, image):
+        rows, columns = self.patches
+        pixels = torch.tensor(np.array(image.resize((self.side * columns, self.side * rows)))) / 128 - 1
+        two_frames = pixels.reshape(rows * columns, -1).repeat(1, 2)
+        return {"pixel_values": two_frames, "image_grid_thw": torch.tensor([[1, rows, columns]])}, rows * columns // 4
+
+
+def agreement(device, image, queries):
+    """For each family, the largest gap between the engine and a plain forward. Too large a one raises."""
+    gaps = {}
+    for family in (family for family in tiny.FAMILIES if family in transformers.CONFIG_MAPPING):
+        params = ModelParams(name=family)
+        model = tiny.build(family, dtype=torch.bfloat16).to(device)
+        gaps[family] = self_check(
+            Engine(model, Prompter(tiny.StandInProcessor(family), params), params), image, queries
+        )
+    return gaps
+
+
+def hook_loop_seconds(engine, image, queries):
+    """For one prompt or edit. Reading its logits waits for the device."""
+
+    def forward(query):
+        inputs = engine.prompter.inputs(image, engine.prompter.render(query)).to(engine.device, engine.model.dtype)
+        plain.forward(engine.model, inputs)
+
+    forward(queries[0])
+    return np.mean([timed(lambda query=query: forward(query))[0] for query in queries[:FORWARDS]])
+
+
+def measure(shape, device):
+    with torch.device(device):
+        model = tiny.build("qwen3_vl", shape.vision, shape.text, dtype=torch.bfloat16)
+    processor = Processor(shape.patches, model.config.vision_config.patch_size)
+    with tempfile.TemporaryDirectory() as home:
+        settings = {"name": "random/qwen3-vl", "dtype": "bfloat16", "token_budget": 32_768}
+        run = open_run(write_params(Path(home), model=settings, **shape.study), model=model, processor=processor)
+        seconds, _ = timed(lambda: phases.measure(run))
+        trials = run.design[run.design.image == run.design.image[0]]
+        image, queries = open_image(run.folder / trials.image[0]), list(map(query_of, trials.to_dict("records")))
+    logits = [record["logits"] for record in run.meter.store.records.values() if "logits" in record]
+    forwards = sum(len(np.atleast_2d(own)) for own in logits)
+    hook_loop = forwards * hook_loop_seconds(run.meter.engine, image, queries)
+    return {
+        "device": torch.cuda.get_device_name() if device == "cuda" else device,
+        "weights": "random",
+        "screenshots": run.items.image.nunique(),
+        "prompts_and_edits": forwards,
+        "seconds": {"engine": round(seconds, 1), "hooks": round(hook_loop, 1)},
+        "speedup": round(hook_loop / seconds, 1),
+        "peak_device_memory_gb": round(torch.cuda.max_memory_allocated() / 1e9, 1) if device == "cuda" else None,
+        "bfloat16_gaps": agreement(device, image, queries),
+    }
+
+
+if __name__ == "__main__":
+    if not torch.cuda.is_available():
+        raise SystemExit("This benchmark needs a CUDA GPU with 40 GB or more, and a build of torch that can use it.")
+    results = measure(QWEN3_VL_8B, "cuda")
+    Path(sys.argv[1]).write_text(json.dumps(results, indent=2) + "\n")
+    print(f"The study took {results['seconds']['engine']} s, {results['speedup']} times less than a hook loop.")

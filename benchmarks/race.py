@@ -1,0 +1,81 @@
+"""One piece of work, done by the engine and by the usual ways, which get the same linear kernels."""
+
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from lockin_utils.model.hooks import replaced_forward
+from lockin_utils.model.seeing import Eyes
+
+SAMPLE = 4  # units that a baseline is timed on
+TOLERANCE = 1e-3
+
+
+def timed(action):
+    start = time.perf_counter()
+    result = action()
+    return time.perf_counter() - start, result
+
+
+def with_kernels(engine):
+    return replaced_forward(engine.kernels)
+
+
+def batch_inputs(engine, image, queries):
+    prompter = engine.prompter
+    settings = {"padding": True, "padding_side": "left", "return_tensors": "pt", **prompter.params.processor}
+    return prompter.processor(text=list(map(prompter.render, queries)), images=[[image]] * len(queries), **settings)
+
+
+class AttentionCount(torch.overrides.TorchFunctionMode):
+    flops = 0
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        if function is torch.nn.functional.scaled_dot_product_attention:
+            queries, keys = args[:2]
+            self.flops += 4 * queries.numel() * keys.shape[-2]
+        return function(*args, **(kwargs or {}))
+
+
+@dataclass
+class Race:
+    engine: object
+    units: list
+    fast: Callable  # gives a result for every unit
+    baselines: dict  # each gives the results of one batch of units. The first is the headline
+
+    def with_engine(self):
+        self.engine.eyes = Eyes(self.engine, self.engine.prompter)  # which has seen no screenshot
+        return self.fast()
+
+    def with_baseline(self, name, batch_size):
+        """The seconds for all units, from a sample of them; the sample's places; and its results."""
+        sample = np.linspace(0, len(self.units) - 1, SAMPLE, dtype=int)
+        batches = [[self.units[index] for index in batch] for batch in sample.reshape(-1, batch_size)]
+        seconds, results = timed(lambda: [self.baselines[name](batch) for batch in batches])
+        return seconds * len(self.units) / SAMPLE, sample, np.concatenate(results)
+
+    def flops(self):
+        """Of the engine's linear layers, and of its attention, with what a block of it computes and then masks."""
+        linear = []
+        with ExitStack() as stack, AttentionCount() as attention:
+            for layer in self.engine.model.modules():
+                if isinstance(layer, torch.nn.Linear):
+                    count = layer.register_forward_hook(
+                        lambda m, _a, out: linear.append(2 * out.numel() * m.in_features)
+                    )
+                    stack.enter_context(count)
+            self.with_engine()
+        return sum(linear) + attention.flops
+
+
+def difference(found, expected):
+    """The largest between two sets of logits; for replies, 0 if they are the same."""
+    gap = float((found != expected).any()) if found.dtype.kind == "U" else float(np.abs(found - expected).max())
+    if gap > TOLERANCE:
+        raise SystemExit(f"The ways disagree: {found} against {expected}")
+    return gap

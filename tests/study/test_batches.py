@@ -1,0 +1,116 @@
+"""Screenshots in batches, on tiny random-weight models: the same results, from fewer calls and fewer copies."""
+
+import numpy as np
+import pytest
+import torch
+from numpy.testing import assert_allclose
+from PIL import ImageOps
+
+from benchmarks import gpu
+from lockin_utils import open_run
+from lockin_utils.model import answers
+from lockin_utils.model.memory import cheapest_blocks
+from lockin_utils.model.seeing import Eyes
+from lockin_utils.study import phases
+
+from .. import tiny
+from ..model.test_answers import AFTER
+from ..model.test_engine import IMAGES, QUERIES, make_engine, some_edits
+from ..support import write_params
+
+SCREENSHOTS = [IMAGES[0], ImageOps.flip(IMAGES[0]), IMAGES[0].resize((256, 256)), ImageOps.mirror(IMAGES[0])]
+
+
+class Copies(torch.overrides.TorchFunctionMode):
+    """Counts the calls that would bring floating-point results from a GPU to the host."""
+
+    count = 0
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        is_a_copy = function.__name__ in ("cpu", "item", "tolist", "__float__", "__array__")
+        self.count += is_a_copy and args[0].is_floating_point()
+        return function(*args, **(kwargs or {}))
+
+
+def as_on_a_gpu(engine):
+    engine.longest_pass = engine.budget
+    return engine
+
+
+@pytest.mark.parametrize("family", tiny.FAMILIES)
+def test_screenshots_that_are_seen_and_read_together_give_what_each_does_alone(family):
+    engine, alone = as_on_a_gpu(make_engine(family)), make_engine(family)
+    calls = []
+    engine.model.base_model.register_forward_pre_hook(lambda *_: calls.append(1))
+    screens = engine.eyes.see_all([engine.view_of(image) for image in SCREENSHOTS])
+    assert len(calls) <= 2 * 2  # an encoding and a prefill for each shape
+    together = engine.read_all([screen for screen in screens for _ in QUERIES], QUERIES * len(screens))
+    each = [primed for image in SCREENSHOTS for primed in alone.read(alone.see(image), QUERIES)]
+    assert_allclose([one.reading.vectors for one in together], [one.reading.vectors for one in each], atol=1e-4)
+    edited = [own.replay(primed[-1], some_edits()) for own, primed in ((engine, together), (alone, each))]
+    assert_allclose(*([reading.logits for reading in readings] for readings in edited), atol=1e-4)
+
+
+@pytest.mark.parametrize("family", ["qwen3_vl", "gemma3"])
+def test_a_batch_is_copied_to_the_host_once(family):
+    engine = as_on_a_gpu(make_engine(family))
+    screens = [engine.see(image) for image in SCREENSHOTS]
+    with Copies() as reading:
+        primed = engine.read_all([screen for screen in screens for _ in QUERIES], QUERIES * len(screens))
+    with Copies() as editing:
+        engine.replay(primed[0], 4 * some_edits())
+    assert (reading.count, editing.count) == (1, 1)
+
+
+def test_clicks_are_copied_once_for_each_token_however_many_screenshots_there_are():
+    engine = as_on_a_gpu(make_engine())
+    screens = [engine.see(image, AFTER[0], {"old": IMAGES[1]}) for image in SCREENSHOTS]
+    asked = answers.ask(engine, [screen for screen in screens for _ in AFTER], AFTER * len(screens))
+    with Copies() as copies:
+        replies = {each.reading.reply for each in asked}
+    assert len(replies) > 1
+    assert 2 <= copies.count <= AFTER[0].longest_reply + 1
+
+
+def test_a_lower_budget_holds_no_more_keys():
+    held = []
+    for budget in (4096, 5):
+        engine = make_engine(budget=budget)
+        screen = engine.see(IMAGES[0])
+        primed = engine.read(screen, QUERIES)
+        [memory] = {each.stem[0] for each in primed}
+        held.append(memory.used)
+    prefixes = {tuple(each.ids[: end + 1]) for each in primed for end in range(len(each.ids))}
+    assert held == [screen.length + len(prefixes)] * 2
+
+
+def test_attention_leaves_out_the_keys_that_no_token_of_a_block_sees():
+    branches = np.kron(np.eye(16, dtype=bool), np.tri(32, dtype=bool))
+    visible = np.pad(branches, ((0, 0), (1, 0)), constant_values=True)
+    blocks = cheapest_blocks(visible, np.array([80] + [1] * 512))
+    assert blocks.visible.sum() == branches.sum() + 80 * 512
+    assert blocks.visible.size < 512 * (80 + 512) / 3
+
+
+def test_no_screenshot_is_encoded_twice_in_a_study_or_for_another_rank(tmp_path, monkeypatch):
+    tiny.save_llava(tmp_path / "model")
+    params = write_params(tmp_path, model={"name": "../model"}, analysis={"edit_anyway": True})
+    encode, batches = Eyes._encode, []
+    monkeypatch.setattr(Eyes, "_encode", lambda eyes, batch: batches.append(batch) or encode(eyes, batch))
+    assert phases.measure(run := open_run(params))
+    assert sum(map(len, batches)) == run.items.image.nunique() + 1  # and the blank one
+    assert max(map(len, batches)) > 1
+    batches.clear()
+    other = open_run(params, changes={"analysis": {"rank": 2}})
+    assert phases.next_phase(other)[1]
+    assert phases.measure(other)
+    assert len(batches) == 1  # the self-check's, which trusts no file
+
+
+def test_the_gpu_benchmark_runs_on_a_tiny_shape():
+    study = {"cohorts": {"behavior": 4, "geometry": 16}, "analysis": {"edit_anyway": True}}
+    results = gpu.measure(gpu.Shape({}, {}, (4, 6), study), "cpu")
+    assert results["screenshots"] == 5
+    assert results["prompts_and_edits"] > 4 * 10 + 16 * 3
+    assert {"qwen3_vl", "gemma3"} <= results["bfloat16_gaps"].keys()
+    assert all(0 < gap < 0.5 for gap in results["bfloat16_gaps"].values())
