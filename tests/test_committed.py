@@ -205,6 +205,6 @@ def test_the_notebooks_import_only_what_the_api_page_lists():
             if isinstance(node, ast.ImportFrom) and node.module.startswith("lockin_utils"):
                 assert node.module in ("lockin_utils", "lockin_utils.toolkit")
                 assert {alias.name for alias in node.names} <= listed, path.name
-        for module, name in re.findall(r"\b(plan|guard_fit|comparing|geometry)\.(\w+)\b", code):
+        for module, name in re.findall(r"\b(plan|guard_fit|route|comparing|geometry)\.(\w+)\b", code):
             if hasattr(getattr(toolkit, module), name):
                 assert re.search(rf"`{module}`.*`{name}[`(]", page), f"{module}.{name}"
