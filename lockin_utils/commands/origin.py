@@ -5,11 +5,12 @@ from pathlib import Path
 import pandas as pd
 
 from lockin_utils.commands.pipeline import ORIGIN, add_notebook, alone_in
-from lockin_utils.commands.training import train
+from lockin_utils.commands.training import require_trainable, train
 from lockin_utils.errors import LockinError, tell
 from lockin_utils.model.identity import model_identity
 from lockin_utils.params import OriginParams, Params
 from lockin_utils.report.findings import learned
+from lockin_utils.stimuli import gathering
 from lockin_utils.storage.files import digest
 from lockin_utils.storage.tables import Tables
 from lockin_utils.study.opening import default_folder, open_in, read_source
@@ -23,10 +24,30 @@ def items_of(params: Params, origin: OriginParams, adapter: Adapter, home: Path)
         train(training_params(params, origin, adapter, home), adapter.weights(home))
     run = open_in(testing_params(params, adapter, home), home / adapter.name)
     # Training leaves the vision encoder alone, so all adapters share the features of the study's own model.
-    run.meter.shelf = home / ".features" / digest([model_identity(params.model), params.model.dtype])
+    run.meter.shelf = home / ".features" / digest(model_identity(params.model))
     return measure_items(run, origin.history_steps).assign(
         kind=adapter.kind, true_share=adapter.true_share, seed=adapter.seed
     )
+
+
+def _check_training_set(params: Params, training: Params) -> None:
+    require_trainable(training)
+    assert training.dataset is not None
+    own = {item.picture.digest for item in gathering.read_source(training.dataset, CLICK).items}
+    tested = gathering.read_source(params.dataset, CLICK).items if params.dataset else []
+    if shared := own & {item.picture.digest for item in tested}:
+        tell(f"Caution: {len(shared)} of the study's screenshots are in origin.dataset too, so they are no fair test.")
+
+
+def _claim(home: Path, params: Params, origin: OriginParams) -> pd.DataFrame:
+    """`home` holds the adapters of one way to train. Returns its settings."""
+    shared = params.train.model_dump(exclude={"rank", "grid"}) | origin.model_dump(include={"history_steps"})
+    settings = pd.DataFrame([shared])
+    tables = Tables(home)
+    if "settings" in tables and not tables.holds("settings", settings):
+        raise LockinError(f"{home} holds adapters that were trained with other settings. Delete it, to train anew.")
+    tables.save("settings", settings)
+    return settings.assign(cure_steps=origin.cure_steps)
 
 
 def run_origin(source: Path, out: Path | None) -> str:
@@ -37,16 +58,19 @@ def run_origin(source: Path, out: Path | None) -> str:
     dataset = (source.parent / Path(params.origin.dataset).expanduser()).resolve()
     origin = params.origin.model_copy(update={"dataset": str(dataset)})
     home = (folder / "origin").resolve()
+    adapters = adapters_of(origin)
+    _check_training_set(params, training_params(params, origin, adapters[1], home))
     with alone_in(folder):
         if open_in(params, folder).folder != folder:
             raise LockinError(
                 f"{folder} holds a study of other settings. Run `lockin run` first, or give another --out."
             )
-        adapters = adapters_of(origin)
+        settings = _claim(home, params, origin)
         parts = []
         for number, adapter in enumerate(adapters, 1):
             tell(f"Adapter {number} of {len(adapters)}: {adapter.name}")
             parts.append(items_of(params, origin, adapter, home))
         Tables(folder / "tables").save("origin_items", pd.concat(parts))
+        Tables(folder / "tables").save("origin_settings", settings)
         add_notebook(ORIGIN, folder, default_folder(source).parent.parent)
     return "\n".join([learned(Tables(folder / "tables")), f"Notebook: {folder / 'notebooks' / ORIGIN}.ipynb"])

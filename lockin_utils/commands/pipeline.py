@@ -69,7 +69,7 @@ def _carry_over(run: Run, folder: Path, draft: Path) -> None:
         if not (is_on_the_same_screens and all(key.startswith("route.") for key in changes)):
             return
     tables = Tables(folder / "tables")
-    names = [f"tables/{name}.csv" for name in ("origin_items", "episodes") if name in tables]
+    names = [f"tables/{name}.csv" for name in ("origin_items", "origin_settings", "episodes") if name in tables]
     shown = tables["episode_example"].image if "episode_example" in tables else []
     for name in (*names, *shown):
         write_atomic(draft / name, (folder / name).read_bytes())

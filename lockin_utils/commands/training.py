@@ -112,11 +112,15 @@ def _base_name(params: Params, folder: Path) -> str:
     return relative(name, folder) if Path(name).is_dir() else name
 
 
-def train(params: Params, folder: Path) -> None:
+def require_trainable(params: Params) -> None:
     if params.model.endpoint:
         raise LockinError("Training needs the weights, and model.endpoint has none. `--export` writes the examples.")
     if not importlib.util.find_spec("peft"):
         raise LockinError("Training needs the `adapters` extra: `pip install peft`.")
+
+
+def train(params: Params, folder: Path) -> None:
+    require_trainable(params)
     examples = _examples(params)
     state, steps = folder / STATE, params.train.steps
     with alone_in(folder):

@@ -86,7 +86,7 @@ def route_of_the_case(axes: Axes, view: View) -> None:
 
 
 CHARTS: tuple[Callable[[Axes, View], None], ...] = (against_force, in_directions, among_others, after_edits)
-LEFT_MARGINS = {after_edits: 0.39, route_of_the_case: 0.24}  # for charts with names on that side
+LEFT_MARGINS: dict[object, float] = {after_edits: 0.39, route_of_the_case: 0.24}  # for charts with names on that side
 # INK stands for the page's text colour, whatever the theme.
 ON_PAGE: Any = dict.fromkeys(("text.color", "axes.edgecolor", "axes.labelcolor", "xtick.color", "ytick.color"), INK) | {
     "axes.grid": False,

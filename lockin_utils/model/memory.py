@@ -45,7 +45,7 @@ def cheapest_blocks(visible: NDArray[np.bool_], widths: NDArray[np.int64]) -> Bl
     counts = [2**power for power in range(len(visible).bit_length())]
     blocks = _in_blocks(visible, min(counts, key=cost))
     column_of_slot = np.repeat(np.arange(len(widths)), widths)
-    needed = blocks.any(axis=1)[:, column_of_slot]
+    needed = blocks.max(axis=1)[:, column_of_slot]
     # The needed slots come first. The rest only fill the row, and no token of the block sees them.
     slots = np.argsort(~needed, axis=1, kind="stable")[:, : needed.sum(axis=1).max()]
     return Blocks(slots, np.stack([block[:, column_of_slot[own]] for block, own in zip(blocks, slots, strict=True)]))

@@ -61,7 +61,7 @@ class Prompter:
         reserved = self.tokenizer.get_added_vocab()
         markers = sorted((token for token in reserved if re.fullmatch(r"[<\[].+[>\]]", token)), key=len, reverse=True)
         self._markers = re.compile("|".join(map(re.escape, markers)) or "(?!)")
-        self._marker_ids = {reserved[token] for token in markers}
+        self.marker_ids = {reserved[token] for token in markers}
         self._head = lru_cache(256)(self._find_head)
 
     def _find_head(self, opening: Chat, commands: tuple[str, ...]) -> list[int]:
@@ -69,7 +69,7 @@ class Prompter:
         one, other = (self._encode(self._opened(opening, commands, text)) for text in ("a", "0"))
         shared = shared_length(one, other)
         # Reserved tokens never merge with their neighbours, so the cut after the last one suits every prompt.
-        cut = max((index + 1 for index in range(shared) if one[index] in self._marker_ids), default=0)
+        cut = max((index + 1 for index in range(shared) if one[index] in self.marker_ids), default=0)
         return one[:cut]
 
     def _opened(self, opening: Chat, commands: tuple[str, ...], text: str) -> str:

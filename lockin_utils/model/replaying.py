@@ -130,7 +130,7 @@ class Replay:
         for row, block in blocks:
             readers, source = self.recording.tokens(block.readers), self.recording.tokens(block.source)
             blocked[row, readers[readers >= start, None] - start, source] = True
-        blocked &= ~np.eye(*blocked.shape[1:], start, dtype=bool)
+        blocked &= ~np.eye(len(self.recording.ids), dtype=bool)[start:]
         return torch.where(torch.from_numpy(blocked).to(bias.device), torch.finfo(bias.dtype).min, bias)
 
     def _through(self, layer: int, lanes: Sequence[Lane], states: Tensor) -> Tensor:
@@ -146,8 +146,8 @@ class Replay:
         arguments = self.recording.arguments[layer] | {"attention_mask": None}
         if rotations := arguments.get("position_embeddings"):
             arguments["position_embeddings"] = tuple(part[..., start:, :] for part in rotations)
-        if arguments.get("position_ids") is not None:
-            arguments["position_ids"] = arguments["position_ids"][..., start:]
+        if (positions := arguments.get("position_ids")) is not None:
+            arguments["position_ids"] = positions[..., start:]
         projection = projection_of(module)
         with (
             attending(self.engine.decoder, attend),

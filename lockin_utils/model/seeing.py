@@ -130,7 +130,7 @@ class Eyes:
     def features_of(self, screenshots: Sequence[Prepared]) -> list[Features]:
         distinct = {each.name: each for each in screenshots}
         found = {
-            name: self._recent.pop(name, None) or shelf.take(self.shelf, name, self.runner.device) for name in distinct
+            name: self._recent.pop(name, {}) or shelf.take(self.shelf, name, self.runner.device) for name in distinct
         }
         new = [distinct[name] for name, features in found.items() if not features]
         for group in _by_shape(each.inputs for each in new):

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from difflib import SequenceMatcher
 
 import numpy as np
+import scipy.ndimage
 from numpy.typing import NDArray
 
 from lockin_utils.errors import LockinError
@@ -41,17 +42,32 @@ def _offsets(prompter: Prompter, prompt: str, ids: Sequence[int]) -> NDArray[np.
     return offsets
 
 
+def _image_tokens(prompter: Prompter, ids: Sequence[int], image_token: int | None) -> NDArray[np.bool_]:
+    """With the markers on either side, which hold nothing but what they read of the image."""
+    is_image = np.array([token == image_token for token in ids])
+    is_marker = np.isin(ids, list(prompter.marker_ids))
+    return scipy.ndimage.binary_propagation(is_image, mask=is_image | is_marker)
+
+
 def find_spans(
     prompter: Prompter, query: Query, marks: Marks, ids: Sequence[int], image_token: int | None, prompt_length: int
 ) -> dict[str, Tokens]:
-    """`ids` are all that the model gets: the prompt's, then any of the answer. The place is part of the note."""
+    """`ids` are all that the model gets: the prompt's, then any of the answer. The place is part of the note.
+
+    From the first span on, every token is in one, so that nothing can pass between them unseen. The question takes
+    the separators and the template's words.
+    """
     prompt = prompter.render(query)
     starts, ends = _offsets(prompter, prompt, ids[:prompt_length]).T
-    spans = {IMAGE: np.flatnonzero(np.equal(ids, image_token))}
     stretches = _stretches(prompter, query, prompt, marks)
-    for name in (NOTE, PLACE, QUESTION):
+    image = np.flatnonzero(_image_tokens(prompter, ids, image_token))
+
+    def overlapping(name: str) -> Tokens:
         overlaps = [(starts < end) & (ends > start) for start, end in stretches[name]]
-        spans[name] = np.setdiff1d(np.flatnonzero(np.any(overlaps, axis=0)), spans[IMAGE])
-    spans[QUESTION] = np.setdiff1d(spans[QUESTION], spans[NOTE])
-    last_asked = max(tokens.max(initial=-1) for tokens in spans.values())
-    return spans | {ANSWER: np.arange(last_asked + 1, len(ids))}
+        return np.setdiff1d(np.flatnonzero(np.any(overlaps, axis=0)), image)
+
+    note = overlapping(NOTE)
+    asked = np.concatenate([image, note, overlapping(QUESTION)])
+    question = np.setdiff1d(np.arange(asked.min(), asked.max() + 1), [*image, *note])
+    answer = np.arange(asked.max() + 1, len(ids))
+    return {IMAGE: image, NOTE: note, PLACE: overlapping(PLACE), QUESTION: question, ANSWER: answer}

@@ -33,10 +33,14 @@ def _place_words(params: Params, trial: Row) -> str:
     return rf"(?<!\w)({'|'.join(map(re.escape, places))})(?!\w)"
 
 
-def _replies_to(requests: Sequence[str]) -> str:
+def _replies_to(requests: Sequence[str], trial: Row) -> str:
     """In a history's lines, the replies of the steps that asked for the same."""
     asked = "|".join(re.escape(request.strip()) for request in requests if request)
-    return rf"(?m)^Step \d+: (?:{asked}) (?s:(.+?))(?=\nStep \d+: |\Z)"
+    if trial["task"] == CLICK:
+        replies = [answer.text for answer in trial["answers"]]
+    else:
+        replies = [f"{trial['prefill']} {option}.".strip() for option in trial["options"]]
+    return rf"(?m)^Step \d+: (?:{asked}) ({'|'.join(map(re.escape, replies))})$"
 
 
 def _earlier_turns(chat: Chat) -> Iterator[Piece]:
@@ -58,6 +62,6 @@ def marks_of(params: Params, trial: Row) -> tuple[Piece, ...]:
     before, after = (texts[0], texts[1:]) if isinstance(chat[-1].parts[0], str) else ("", texts)
     # Old screenshots part a history's lines, so the note may be several texts.
     request = "\n".join(after).removeprefix(note).strip()
-    places = _replies_to([before, request]) if note.startswith("Step 1: ") else _place_words(params, trial)
+    places = _replies_to([before, request], trial) if note.startswith("Step 1: ") else _place_words(params, trial)
     pieces = [(span, line) for span, text in _around_places(note, places) for line in text.split("\n")]
     return ((QUESTION, before), *pieces, (QUESTION, request))

@@ -58,7 +58,8 @@ class Meter:
         self._card_key = card_key(identity, params.dtype)
         self._new_card: Record = {}  # stored with the first measurement, so that a mere look pins nothing
         self._image_digests: dict[str, str] = {}
-        self.shelf: Path | None = None  # for the screenshots' features, if that is not in the scratch folder
+        # For the screenshots' features. Models with one vision encoder may be given the same folder.
+        self.shelf = self.scratch.folder / "features" / digest(identity)
 
     @cached_property
     def engine(self) -> "Engine":
@@ -72,8 +73,8 @@ class Meter:
         image = open_screenshot(self.folder / self._probes[0]["image"])
         queries = [query_of(trial) for trial in self._probes]
         engine, self._new_card = loading.load_engine(self.params, image, queries, pinned, self._loaded)
-        encoder = [self.identity, *(self._new_card.get(key) for key in ("revision", "adapter", "dtype"))]
-        engine.eyes.shelf = self.shelf or self.scratch.folder / "features" / digest(encoder)
+        adapter_revision = self._new_card.get("adapter", {}).get("revision")
+        engine.eyes.shelf = self.shelf / digest([self._new_card["revision"], adapter_revision, self._new_card["dtype"]])
         if pinned and "adapter" in self._new_card and "adapter" not in pinned:
             raise LockinError(f"{self.store.folder} was measured without this model's adapter. Choose another --out.")
         first_budget = pinned.get("token_budget", self.params.token_budget)
@@ -157,7 +158,7 @@ class Meter:
         if self._card_key not in self.store.records:
             self.store.put("model", {self._card_key: self._new_card})
 
-    def _keep(self, results: dict[Job, Sequence[Record]]) -> None:
+    def _keep_results(self, results: dict[Job, Sequence[Record]]) -> None:
         """Of one screenshot."""
         kept: dict[str, Record] = defaultdict(dict)
         scratch: dict[str, Record] = defaultdict(dict)
@@ -181,5 +182,5 @@ class Meter:
                 results = self.perform([job for image in batch for job in by_image[image]], run)
                 self._keep_card()
                 for image in batch:
-                    self._keep({job: results[job] for job in by_image[image]})
+                    self._keep_results({job: results[job] for job in by_image[image]})
                     done.finished(image)

@@ -52,7 +52,7 @@ def _with_history(params: Params, steps: int, **settings: float) -> Params:
 
 def training_params(params: Params, origin: OriginParams, adapter: Adapter, home: Path) -> Params:
     """`origin.dataset` must be an absolute path."""
-    model = {"dtype": origin.dtype or params.model.dtype}
+    model: dict[str, str] = {"dtype": origin.dtype or params.model.dtype}
     changes: dict[str, object] = {"seed": adapter.seed, "dataset": origin.dataset}
     if adapter.parent:
         model["adapter"] = str(adapter.parent.weights(home))

@@ -1,13 +1,15 @@
 """Jobs, put to the engine in batches of screenshots. The next batch's images are prepared meanwhile."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
 
 from lockin_utils.chat import shots
+from lockin_utils.errors import LockinError
 from lockin_utils.model.answers import ask
+from lockin_utils.model.diagnosis import OUT_OF_MEMORY, is_out_of_memory
 from lockin_utils.model.engine import Engine
 from lockin_utils.model.prompting import Query
 from lockin_utils.model.seeing import Prepared, Screen, View
@@ -24,6 +26,10 @@ Asking = tuple[str, Query]  # a prompt, on its screenshot
 
 def _askings(jobs: Iterable[Job]) -> list[Asking]:
     return list(dict.fromkeys((job.image, query) for job in jobs for query in job.queries))
+
+
+def _screens_of(job: Job) -> Hashable:
+    return job.image, frozenset(query.opening for query in job.queries)
 
 
 def _runs_alone(job: Job) -> bool:
@@ -45,13 +51,13 @@ class Performer:
 
     def __init__(self, engine: Engine, folder: Path, budget: int) -> None:
         self.engine, self.folder, self.budget = engine, folder, budget
-        self._screen_length = budget  # of the last screen. Until there is one, a screenshot goes alone
+        self._longest_screen = 0  # so far. Until there is one, a screenshot goes alone
         self._coming: dict[str, Future[Prepared]] = {}
 
     def _tokens(self, jobs: Sequence[Job]) -> int:
         askings = _askings(jobs)
         screens = {(image, query.opening) for image, query in askings}
-        return len(screens) * self._screen_length + len(askings) * PROMPT_TOKENS
+        return len(screens) * (self._longest_screen or self.budget) + len(askings) * PROMPT_TOKENS
 
     def batches(self, by_image: Mapping[str, Sequence[Job]]) -> Iterator[Sequence[str]]:
         """The screenshots, in batches within the token budget. The first goes alone, so its time is soon known."""
@@ -92,7 +98,7 @@ class Performer:
         views = self._views(askings)
         distinct = list(dict.fromkeys(views))
         screens = dict(zip(distinct, self.engine.eyes.see_all(distinct), strict=True))
-        self._screen_length = max(screen.length for screen in screens.values())
+        self._longest_screen = max(self._longest_screen, *(screen.length for screen in screens.values()))
         return [screens[view] for view in views]
 
     def see(self, image: str, query: Query) -> Screen:
@@ -119,7 +125,7 @@ class Performer:
             if job.traced_item or _runs_alone(job):
                 alone[job.image, job.traced_item or job.queries].append(job)
             else:
-                by_screens[job.image, frozenset(query.opening for query in job.queries)].append(job)
+                by_screens[_screens_of(job)].append(job)
         waiting = list(by_screens.values())
         while waiting:
             together = _first_that_fit(waiting, self._tokens, self.budget)
@@ -132,7 +138,18 @@ class Performer:
         return {job: job.work.perform([read[job.image, q] for q in job.queries], self.engine, run) for job in jobs}
 
     def perform(self, jobs: Sequence[Job], run: Any) -> dict[Job, Sequence[Record]]:
+        """If the screens of a group fill the memory by themselves, the groups are halved."""
         results: dict[Job, Sequence[Record]] = {}
         for group in self._groups(jobs):
-            results |= self._perform_group(group, run)
+            try:
+                results |= self._perform_group(group, run)
+                continue
+            except (LockinError, RuntimeError, MemoryError) as error:
+                if not is_out_of_memory(error.__cause__ or error):
+                    raise
+                if len({_screens_of(job) for job in group}) == 1 or group[0].traced_item:
+                    raise LockinError(OUT_OF_MEMORY) from error
+            # Outside the handler, whose traceback holds those screens.
+            self.budget = self.engine.budget = min(self.budget, self._tokens(group)) // 2
+            results |= self.perform(group, run)
         return results

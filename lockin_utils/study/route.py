@@ -1,6 +1,7 @@
 """The experiments of `08_route`, as data, so that they are measured with the rest of a study."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +17,6 @@ from lockin_utils.study.run import Run
 from lockin_utils.tasks import ANSWER, CLICK, IMAGE, NOTE, QUESTION, SPANS
 
 Head = tuple[int, int]  # its layer, and its number there
-AFTER_THE_NOTE = (QUESTION, ANSWER)
 READERS = {NOTE: (IMAGE, QUESTION, ANSWER), IMAGE: (NOTE, QUESTION, ANSWER)}  # of each source: all the rest
 WINDOWS, STOPS = 5, 15  # a window is a fifth of the depth, and moves by a fifteenth
 
@@ -85,16 +85,21 @@ def blocks(run: Run, source: str, extents: tuple[str, ...] = ("window", "onward"
     return found
 
 
-def patch_of(head: Head) -> Edit:
-    return Edit((head[0],), span=AFTER_THE_NOTE, head=head[1])
+def _after_the_note(run: Run) -> tuple[str, ...]:
+    is_before_the_image = run.params.has_history and run.params.history_place == "before"
+    return (IMAGE, QUESTION, ANSWER) if is_before_the_image else (QUESTION, ANSWER)
 
 
-def silence_of(head: Head) -> Edit:
-    return Edit((head[0],), reference=np.zeros(()), span=AFTER_THE_NOTE, head=head[1])
+def _patched(run: Run, heads: list[Head]) -> list[Edit]:
+    return [Edit((layer,), span=_after_the_note(run), head=head) for layer, head in heads]
 
 
-def single_heads(run: Run) -> dict[Head, Edit]:
-    return {head: patch_of(head) for head in every_head(run)}
+def _silenced(run: Run, heads: list[Head]) -> list[Edit]:
+    return [replace(patch, reference=np.zeros(())) for patch in _patched(run, heads)]
+
+
+def single_heads(run: Run) -> dict[Head, list[Edit]]:
+    return {head: _patched(run, [head]) for head in every_head(run)}
 
 
 def ranked_heads(run: Run) -> pd.DataFrame:
@@ -130,14 +135,13 @@ def head_sets(run: Run) -> dict[tuple[str, int], list[Head]]:
 
 
 def head_patches(run: Run) -> dict[tuple[str, int], list[Edit]]:
-    return {name: list(map(patch_of, heads)) for name, heads in head_sets(run).items()}
+    return {name: _patched(run, heads) for name, heads in head_sets(run).items()}
 
 
-def remedies(run: Run) -> dict[tuple[str, int], list[Edit | Block]]:
+def remedies(run: Run) -> dict[tuple[str, int], Sequence[Edit | Block]]:
     """Under (arm, draw). None of them needs a second run."""
     every_layer = next(iter(blocks(run, NOTE, ("onward",)).values()))
-    silenced: dict[tuple[str, int], list[Edit | Block]]
-    silenced = {name: list(map(silence_of, heads)) for name, heads in head_sets(run).items()}
+    silenced = {name: _silenced(run, heads) for name, heads in head_sets(run).items()}
     return {("nothing", 0): [], **silenced, ("window", 0): [best_window(run)], ("every layer", 0): [every_layer]}
 
 

@@ -43,7 +43,10 @@ def test_trainings_differ_only_in_the_truth_of_their_histories_and_their_table_o
     assert len(shown) == 14
     assert tables["origin_items"].equals(items)
     assert "teaches lock-in" in (tmp_path / "outputs/study/report.html").read_text()
+    assert "they are no fair test" in capsys.readouterr().err
     assert cli.main(["origin", str(tmp_path / "outputs/study")]) == 1
+    assert cli.main(["origin", str(write_params(tmp_path, **settings, origin=origin | {"history_steps": 2}))]) == 1
+    assert "trained with other settings" in capsys.readouterr().err
 
 
 def planted_items(locks, size_of):
@@ -78,5 +81,6 @@ def test_the_verdicts_follow_what_was_planted(planted, tmp_path, monkeypatch, lo
     monkeypatch.setattr("lockin_utils.toolkit.draw", lambda *_, **__: None)
     tables = Tables(planted().folder / "tables")
     tables.save("origin_items", planted_items(locks, size_of))
+    tables.save("origin_settings", pd.DataFrame({"steps": [0]}))
     run_notebook(ROOT / "notebooks/09_origin.ipynb", tmp_path, PARAMS="outputs/study")
     assert list(tables.claims().verdict) == expected

@@ -119,12 +119,27 @@ def test_the_spans_hold_their_own_words(family):
     engine = make_engine(family)
     for (query, marks), words in (
         (noted("top"), ["Earlier , Save was in the top . That is certain .", "in the top", "Where is Save ?"]),
-        (after_a_step("1 2"), ["Click Save assistant : 1 2", "1 2", "Click Save"]),
+        (after_a_step("1 2"), ["Click Save assistant : 1 2", "1 2", "user : … Click Save"]),
     ):
         image, *texts, answer = traceable(engine, query).describe(marks)["spans"]
-        assert image["tokens"] == engine.prompter.inputs(IMAGES[0], "<|image_pad|>")["input_ids"].shape[1]
+        assert image["tokens"] == engine.prompter.inputs(IMAGES[0], "<|image_pad|>")["input_ids"].shape[1] + 2
         assert [span["text"] for span in texts] == words
         assert answer["text"] == ("assistant : ( 3 5 ," if query.answers else "assistant : Save is in the")
+
+
+@pytest.mark.parametrize("family", ["qwen3_vl", "gemma3"])
+def test_nothing_of_a_source_gets_past_a_block_of_all_the_other_spans(family):
+    engine, layers = make_engine(family), range(4)
+
+    def logits(image, reply, *block):
+        query, marks = after_a_step(reply)
+        return Traceable(engine, engine.view_of(image, query), query).logits(marks, [(), (Block(layers, *block),)])
+
+    by_note = [logits(IMAGES[0], reply, ("image", *LATER), "note") for reply in ("1 2", "8 9")]
+    by_image = [logits(image, "1 2", ("note", *LATER), "image") for image in (IMAGES[0], IMAGES[0].rotate(180))]
+    for one, other in (by_note, by_image):
+        unblocked, blocked = np.abs(one - other).max(axis=1)
+        assert blocked < 1e-5 < 1e-3 < unblocked
 
 
 def test_a_replay_begins_at_the_first_layer_and_token_that_change():

@@ -9,7 +9,7 @@ from PIL import ImageOps
 from benchmarks import gpu
 from lockin_utils import open_run
 from lockin_utils.model import answers
-from lockin_utils.model.memory import cheapest_blocks
+from lockin_utils.model.memory import Memory, cheapest_blocks
 from lockin_utils.model.seeing import Eyes
 from lockin_utils.study import phases
 
@@ -105,6 +105,23 @@ def test_no_screenshot_is_encoded_twice_in_a_study_or_for_another_rank(tmp_path,
     assert phases.next_phase(other)[1]
     assert phases.measure(other)
     assert len(batches) == 1  # the self-check's, which trusts no file
+
+
+def test_screens_that_do_not_fit_together_are_run_in_smaller_groups(tmp_path, monkeypatch):
+    tiny.save_llava(tmp_path / "model")
+    params = write_params(tmp_path, model={"name": "../model"}, cohorts={"behavior": 4, "geometry": 20})
+    expected = open_run(params, tmp_path / "roomy").trials.margin
+    add_screen, refused = Memory.add_screen, []
+
+    def room_for_one(memory, *screen):
+        if memory.used:
+            refused.append(screen)
+            raise torch.OutOfMemoryError("CUDA out of memory")
+        return add_screen(memory, *screen)
+
+    monkeypatch.setattr(Memory, "add_screen", room_for_one)
+    assert_allclose(open_run(params).trials.margin, expected, atol=1e-4)
+    assert refused
 
 
 def test_the_gpu_benchmark_runs_on_a_tiny_shape():

@@ -96,7 +96,7 @@ def test_the_place_in_a_history_is_the_replies_about_the_target(run, agent, plac
     content = {"model": {"name": "any"}, "task": "click", "agent": agent, "history": {"place": place}}
     params = parse_params(content, "")
     items = run.items.head(1).assign(task="click", old_x1=0, old_y1=0, old_x2=8, old_y2=8, earlier="old.png")
-    other = items.iloc[0].to_dict() | {"target": "Step 9: at the top"}
+    other = items.iloc[0].to_dict() | {"target": f"{items.target.iloc[0]} as"}
     [trial] = design.framed(params, items.assign(others=[(other,) * 3]), "stale", 2).to_dict("records")
     marks = marks_of(params, trial)
     assert "".join(text for span, text in marks if span == "place") == 2 * trial["answers"][1].text.replace("\n", "")
