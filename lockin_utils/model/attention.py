@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import cache
 from typing import Any
 
 import torch
+import transformers
 from torch import Tensor
-from transformers import AttentionInterface, AttentionMaskInterface
-from transformers.masking_utils import sdpa_mask
 
 NAME = "visual_lockin"
 UNKNOWN_TERMS = ("softcap", "s_aux", "position_bias")  # each changes the formula
@@ -32,12 +32,16 @@ def _attention(
     return _current.get()(module.layer_idx, query, key, value, attention_mask, settings.get("scaling")), None
 
 
-AttentionInterface.register(NAME, _attention)
-AttentionMaskInterface.register(NAME, sdpa_mask)
+@cache
+def _register() -> None:
+    """Not on import: this loads much of transformers, whose faults are explained when a model is loaded."""
+    transformers.AttentionInterface.register(NAME, _attention)
+    transformers.AttentionMaskInterface.register(NAME, transformers.AttentionMaskInterface()["sdpa"])
 
 
 @contextmanager
 def attending(decoder: Any, attend: Attend) -> Iterator[None]:
+    _register()
     own = decoder.config._attn_implementation
     previous = _current.set(attend)
     try:

@@ -180,7 +180,7 @@ class Meter:
         with progress(label, by_image) as done:
             for batch in self._performer.batches(by_image):
                 results = self.perform([job for image in batch for job in by_image[image]], run)
+                done.finished(batch)
                 self._keep_card()
                 for image in batch:
                     self._keep_results({job: results[job] for job in by_image[image]})
-                    done.finished(image)

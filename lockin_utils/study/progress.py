@@ -33,15 +33,16 @@ class Progress:
         self.title, self.costs, self.bar = title, costs, bar
         self.began = time.monotonic()
 
-    def finished(self, image: str) -> None:
+    def finished(self, images: Sequence[str]) -> None:
+        cost = sum(self.costs[image] for image in images)
         if self.bar.n == 0:
-            seconds = (time.monotonic() - self.began) * sum(self.costs.values()) / self.costs[image]
+            seconds = (time.monotonic() - self.began) * sum(self.costs.values()) / cost
             if seconds > LONG_SECONDS or len(self.costs) >= MANY_SCREENSHOTS:
                 self.bar.clear()
                 tell(
                     f"{self.title} will take about {in_words(seconds)}. If you interrupt it, what is finished is kept."
                 )
-        self.bar.update(self.costs[image])
+        self.bar.update(cost)
 
 
 @contextmanager

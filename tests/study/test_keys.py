@@ -5,11 +5,12 @@ from dataclasses import fields, replace
 
 import numpy as np
 
-from lockin_utils import Edit
+from lockin_utils import Block, Edit
 from lockin_utils.model.identity import NOT_KEYED, model_identity
 from lockin_utils.params import ModelParams
 from lockin_utils.study import keys, phases, plan
 from lockin_utils.study.arms import Arm, key_of
+from lockin_utils.study.tracing import trace_jobs
 
 
 def test_every_column_of_a_trial_is_keyed_or_listed_as_bookkeeping(planted):
@@ -44,8 +45,16 @@ def test_every_setting_of_a_model_is_keyed_or_listed_with_a_reason():
 
 
 def test_every_field_of_an_edit_and_of_an_arm_is_in_its_key(planted):
-    assert len(Edit().content()) == len(fields(Edit))
+    assert len(Edit().content()) == len(fields(Edit)) - 2  # only a trace takes a span or a head
     run = planted()
+    edit, block = Edit([1], reference=0), Block([1], "answer", "note")
+    others = {"layers": [2], "vector": np.ones((1, 48)), "basis": np.eye(48)[None, :2], "reference": np.zeros((1, 48))}
+    others |= {"strength": 0.5, "complement": True, "span": "note", "head": 0}
+    assert others.keys() == {field.name for field in fields(Edit)}
+    parts = [edit, *(replace(edit, **{name: value}) for name, value in others.items()), block]
+    parts += [replace(block, **change) for change in ({"layers": [2]}, {"readers": "place"}, {"source": "image"})]
+    assert len({trace_jobs(run, run.design.head(1), {"name": part})[0].keys for part in parts}) == len(parts)
+
     [arm] = plan.arms(run, ["prior_directions"])
     changes = {"name": "complement", "mode": "recorded", "rank": 1, "strength": 0.5, "layers": (1,)}
     assert {*changes, "own_recipe"} == {field.name for field in fields(Arm)}
