@@ -53,7 +53,7 @@ def copy_of(name, home):
     shutil.copytree(ROOT / "params", home / "params", dirs_exist_ok=True)
     if not (home / "data").exists():
         shutil.copytree(ROOT / "data/pages", home / "data/pages")
-    local = shutil.ignore_patterns("scratch", "saved", "slurm", "variants")
+    local = shutil.ignore_patterns("scratch", "saved", "origin", "slurm", "variants")
     return shutil.copytree(ROOT / "outputs" / name, home / "outputs" / name, ignore=local)
 
 

@@ -12,7 +12,7 @@ import nbformat
 import pandas as pd
 import pytest
 
-from lockin_utils import Inspector, LockinError, open_run, toolkit
+from lockin_utils import Inspector, LockinError, open_run, plots, toolkit
 from lockin_utils.commands import cli
 from lockin_utils.commands.pipeline import BEHAVIOR, EDITS, FOLLOW_UPS, GEOMETRY
 from lockin_utils.model.identity import model_identity
@@ -31,7 +31,8 @@ from .support import CLICKS, DRAWN, MEASURED, PAGES, ROOT, assert_same_tables, c
 STORED = [f"{run}/notebooks/{name}.ipynb" for run in (*PAGES, *DRAWN, CLICKS) for name in BEHAVIOR + GEOMETRY + EDITS]
 STORED += [f"{run}/notebooks/{name}.ipynb" for run in MEASURED for name in FOLLOW_UPS]
 STORED += [f"{DRAWN[1]}/notebooks/06_controls.ipynb"]  # its guard is of release 0.1
-STORED += [f"{CLICKS}/notebooks/10_agent.ipynb"]
+STORED += [f"{run}/notebooks/08_route.ipynb" for run in (PAGES[0], PAGES[2], CLICKS)]
+STORED += [f"{CLICKS}/notebooks/{name}.ipynb" for name in ("09_origin", "10_agent")]
 STORED += ["compare/notebooks/compare_models.ipynb"]
 
 
@@ -61,11 +62,12 @@ def test_nbval_recomputes_every_table(tmp_path, name):
     assert_same_tables(folder, ROOT / "outputs" / name)
 
 
-def test_nbval_recomputes_the_defences_from_the_episodes(tmp_path):
+def test_nbval_recomputes_the_origin_and_the_defences_from_their_clicks(tmp_path):
     folder = copy_of(CLICKS, tmp_path)
-    for path in [*folder.glob("tables/defence*.csv"), folder / "tables/claims/10_agent.csv"]:
-        path.unlink()
-    done = nbval(folder, "10*")
+    for pattern in ("defence*", "origin_shares*", "origin_geometry*", "claims/09_*", "claims/10_*"):
+        for path in folder.glob(f"tables/{pattern}"):
+            path.unlink()
+    done = nbval(folder, "[01][09]_*")
     assert done.returncode == 0, done.stdout[-6000:]
     assert_same_tables(folder, ROOT / "outputs" / CLICKS)
 
@@ -175,9 +177,9 @@ def test_figures_are_rebuilt_from_the_tables_without_torch(tmp_path):
     shutil.rmtree(folder / "measurements")
     code = "import sys; from lockin_utils import cli; sys.exit(cli.main(sys.argv[1:]) or 'torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", code, "figures", folder], check=True)
-    names = [sorted(path.name for path in f.glob("figures/*")) for f in (folder, ROOT / "outputs" / DRAWN[0])]
+    names = [sorted(path.name for path in f.glob("figures/*.png")) for f in (folder, ROOT / "outputs" / DRAWN[0])]
     assert names[0] == names[1]
-    assert len({digest(path.read_bytes()) for path in folder.glob("figures/*")}) == len(names[0])
+    assert len({digest(path.read_bytes()) for path in folder.glob("figures/*")}) == 2 * len(names[0])  # and a PDF each
     assert cli.main(["figures", str(tmp_path)]) == 1
 
 
@@ -187,13 +189,13 @@ def test_the_report_stands_alone_and_opens_with_the_findings(name):
     page = html.unescape((folder / "report.html").read_text())
     assert all(link.startswith("data:") for link in re.findall(r'(?:src|href)="([^"]*)', page))
     assert "<script" not in page
-    assert 1 + page.count("<strong>Figure") == len(list(folder.glob("figures/*.png")))
+    assert 1 + page.count("<strong>Figure") == len(plots.available(folder))
     assert all(claim in page for claim in tables["claims"].claim)
     [rate] = tables["lock_in"].query("rule == 'calibrated' and answer == 'all'").itertuples()
     opening = page.partition("<h2>")[0]
     assert f"overturns {rate.locked:.0%} of {rate.n} right answers" in opening
     assert opening.index("<img") < opening.index("<li>")
-    assert 5 <= opening.count("<li>") <= 6
+    assert 5 <= opening.count("<li>") <= 7
 
 
 def test_the_notebooks_import_only_what_the_api_page_lists():

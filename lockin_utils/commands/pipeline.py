@@ -148,6 +148,9 @@ def add_notebook(name: str, folder: Path, project_folder: Path) -> None:
     if publishing.is_finished(folder):
         tables = Tables(folder / "tables")
         tables.save("claims", tables.claims())
+        for figure in plots.available(folder):
+            if not (folder / f"figures/{figure}.png").exists():  # git does not keep them all
+                plots.draw(folder, figure)
         write_report(folder)
 
 

@@ -22,7 +22,7 @@ from lockin_utils.plots.style import (
     panels,
     sample,
 )
-from lockin_utils.tasks import SPANS
+from lockin_utils.tasks import IMAGE, NOTE, SPANS
 
 SPAN_COLOURS = dict(zip(SPANS, (BROWN, ORANGE, PURPLE, GREEN, BLUE), strict=True))
 
@@ -45,6 +45,9 @@ def route_map(route_map: pd.DataFrame) -> Figure:
     figure.colorbar(heat(top, grid), ax=top, label=GAP, pad=0.01)
     top.set_title(f"{sample(route_map)} items", loc="left")
     curves(bottom, route_map, "layer", "gap_closed", "span", SPAN_COLOURS)
+    for line in bottom.lines:
+        if line.get_label() in (IMAGE, NOTE):  # the next span's curve often lies on top of these
+            line.set(linewidth=4.5, alpha=0.5, marker="")
     bottom.set(xlabel="patched layer", ylabel=GAP)
     legend(figure, "outside lower center", ncols=len(SPANS))
     return figure
@@ -81,7 +84,7 @@ def route_heads(route_heads: pd.DataFrame, route_carried: pd.DataFrame) -> Figur
     axes["gap"].set_xlabel(f"{GAP} ({sample(route_carried)})")
     dots(axes["written"], route_carried, "in_directions", "arm")
     guide(axes["written"], x=route_carried.chance.iloc[0])
-    axes["written"].set(xlabel="share written in the Prior Directions (dotted: chance)", xlim=(0, 1), yticklabels=[])
+    axes["written"].set(xlabel="written in the Prior Directions (⋮ chance)", xlim=(0, 1), yticklabels=[])
     return figure
 
 

@@ -8,9 +8,9 @@ from matplotlib.patches import Rectangle
 from lockin_utils import plots
 from lockin_utils.storage.tables import Tables
 
-from ..support import PAGES, ROOT
+from ..support import CLICKS, PAGES, ROOT
 
-# figure: for each panel in turn, its table, its column, and the axis that shows it
+# figure: for each panel in turn, its table, its column, and the axis that shows it. None is a heat map, or its scale
 PLOTTED = {
     "grounding": [("grounding", "accuracy", "x"), ("grounding", "blank", "x")],
     "moves": [("moves", "accuracy", "x"), ("moves", "locked", "x")],
@@ -50,6 +50,20 @@ PLOTTED = {
     ],
     "guard": [(f"guard:family == '{name}'", "stale valid", "x") for name in ("own", "unseen", "history")],
     "guard_styles": [(f"guard_styles:condition == '{name}'", "accuracy", "x") for name in ("stale", "valid", "other")],
+    "route_map": [None, ("route_map", "gap_closed", "y"), None],
+    "route_blocks": [
+        (f"route_blocks:source == '{source}'", column, "y")
+        for column in ("right", "margin_change")
+        for source in ("note", "image")
+    ],
+    "route_heads": [None, ("route_carried", "gap_closed", "x"), ("route_carried", "in_directions", "x"), None],
+    "route_remedies": [("route_remedies", "right", "x")],
+    "origin_shares": [("origin_shares", column, "y") for column in ("locked", "spoiled", "help")],
+    "origin_geometry": [
+        (f"origin_geometry:scope == '{scope}'", column, "y")
+        for scope in ("all items", "items that all get right")
+        for column in ("relative", "concentration", "packing")
+    ],
     "models_lock_in": [(f"models_lock_in:screens == '{name}'", "locked", "x") for name in ("pages", "drawn scenes")],
     "models_sweep": [
         (f"models_sweep:screens == '{name}'", column, "y")
@@ -75,7 +89,8 @@ def drawn(axes, axis):
 def missing(name, figure, folder):
     """The table's values that the figure does not show in their panel."""
     absent = []
-    for axes, (source, columns, axis) in zip(figure.axes, PLOTTED[name], strict=True):
+    panels = [(axes, *panel) for axes, panel in zip(figure.axes, PLOTTED[name], strict=True) if panel]
+    for axes, source, columns, axis in panels:
         table_name, _, condition = source.partition(":")
         table = Tables(folder / "tables")[table_name]
         wanted = (table.query(condition) if condition else table)[columns.split()].stack().dropna()
@@ -85,7 +100,7 @@ def missing(name, figure, folder):
 
 
 def folder_of(name):
-    return ROOT / "outputs" / ("compare" if name.startswith("models_") else PAGES[0])
+    return ROOT / "outputs" / {"models": "compare", "origin": CLICKS}.get(name.partition("_")[0], PAGES[0])
 
 
 def test_every_figure_but_the_screenshots_is_tested():
@@ -115,6 +130,15 @@ def test_the_figures_of_clicks_and_of_training_plot_their_tables():
 @pytest.mark.parametrize("name", PLOTTED)
 def test_a_figure_plots_its_table(name):
     assert missing(name, plots.figure_of(folder_of(name), name), folder_of(name)) == []
+
+
+@pytest.mark.parametrize(("name", "row"), [("route_map", "span"), ("route_heads", "head")])
+def test_a_heat_map_has_each_value_at_its_layer_and_its_name(name, row):
+    axes = plots.figure_of(folder_of(name), name).axes[0]
+    names, cells = [label.get_text() for label in axes.get_yticklabels()], axes.images[0].get_array()
+    table = Tables(folder_of(name) / "tables")[name]
+    shown = [cells[names.index(str(own)), layer] for own, layer in zip(table[row], table.layer, strict=True)]
+    assert shown == list(table.gap_closed)
 
 
 def test_a_flipped_curve_is_noticed():
