@@ -5,6 +5,8 @@ import subprocess
 import pytest
 
 from .. import tiny
+from ..endpoint import serving
+from ..episodes.test_episodes import planted_reply, write_site_and_params
 from ..support import assert_same_tables, lockin, write_params
 
 pytestmark = pytest.mark.slurm
@@ -42,6 +44,16 @@ def test_job_arrays_give_the_tables_of_one_process_and_a_rerun_submits_only_what
     assert "States: submitting" not in said
 
     assert "States: submitting shards 2 of 2" in rerun_without(*folder.glob("measurements/g001.*"))
+
+
+def test_episodes_are_played_in_a_job_array_and_only_once(tmp_path):
+    with serving(planted_reply) as server:
+        params, before = write_site_and_params(tmp_path, server, 2, slurm=SLURM), array_tasks()
+        for _ in range(2):
+            done = lockin("episodes", params, "--slurm")
+            assert done.returncode == 0, done.stderr
+            assert "2 of 2 episodes were played" in done.stdout
+            assert array_tasks() == before + 2
 
 
 def test_a_refused_or_failed_job_is_explained(tmp_path):

@@ -40,19 +40,23 @@ def planted_reply(messages):
     return f"({xs.mean():.0f}, {ys.mean():.0f})" if len(xs) else "It is not there."
 
 
+def write_site_and_params(home, server, count, **more):
+    (home / "site").mkdir(exist_ok=True)
+    (home / "site/index.html").write_text(PAGE)
+    (home / "site/style.css").write_text(STYLE)
+    settings = {"task": "click", "agent": {"base": "uground", "frame": "pixels"}}
+    settings |= {"model": {"name": "planted", "endpoint": server.address}, "dataset": write_dataset(home, 12)}
+    episodes = {"pages": "../site", "count": count, "viewport": [400, 520]}
+    return str(write_params(home, **settings, episodes=episodes, **more))
+
+
 @pytest.fixture(scope="module")
 def played(tmp_path_factory):
     home = tmp_path_factory.mktemp("episodes")
-    (home / "site").mkdir()
-    (home / "site/index.html").write_text(PAGE)
-    (home / "site/style.css").write_text(STYLE)
     with serving(planted_reply) as server:
 
-        def play(count):
-            settings = {"task": "click", "agent": {"base": "uground", "frame": "pixels"}}
-            settings |= {"model": {"name": "planted", "endpoint": server.address}, "dataset": write_dataset(home, 12)}
-            episodes = {"pages": "../site", "count": count, "viewport": [400, 520]}
-            return cli.main(["episodes", str(write_params(home, **settings, episodes=episodes))])
+        def play(count, *flags):
+            return cli.main(["episodes", write_site_and_params(home, server, count), *flags])
 
         assert play(5) == 0
         yield home / "outputs/study", server, play
@@ -85,8 +89,13 @@ def test_a_series_resumes_and_a_lost_episode_is_played_alike(played):
     folder, server, play = played
     before, asked = Tables(folder / "tables")["episodes"].drop(columns="milliseconds"), len(server.requests)
     next(folder.glob("episodes/e002.*")).unlink()
+    assert play(5, "--shard", "2/2") == 0
+    assert len(server.requests) == asked  # the third episode is the first shard's
+    assert play(5, "--shard", "1/2") == 0
+    again = len(server.requests) - asked
+    assert 0 < again < asked / 3
     assert play(5) == 0
-    assert 0 < len(server.requests) - asked < asked / 3
+    assert len(server.requests) == asked + again
     assert Tables(folder / "tables")["episodes"].drop(columns="milliseconds").equals(before)
 
 
