@@ -36,4 +36,5 @@ def races(run):
     engine, image = run.meter.engine, open_image(run.folder / trials.image.iloc[0])
     queries = [query_of(trial) for trial in trials.to_dict("records")]
     fast = partial(_with_engine, engine, image, queries)
-    return {"clicks": Race(engine, queries, fast, {"generate": partial(_with_generate, engine, image)})}
+    baselines = {"generate": partial(_with_generate, engine, image)}
+    return {"clicks": Race(engine, queries, fast, baselines, batch_sizes=(4, REPLIES))}

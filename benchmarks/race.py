@@ -11,7 +11,6 @@ import torch
 from lockin_utils.model.hooks import replaced_forward
 from lockin_utils.model.seeing import Eyes
 
-SAMPLE = 4  # units that a baseline is timed on
 TOLERANCE = 1e-3
 
 
@@ -47,17 +46,24 @@ class Race:
     units: list
     fast: Callable  # gives a result for every unit
     baselines: dict  # each gives the results of one batch of units. The first is the headline
+    batch_sizes: tuple = (1, 4)  # a baseline is timed on as many units as the largest
 
     def with_engine(self):
         self.engine.eyes = Eyes(self.engine, self.engine.prompter)  # which has seen no screenshot
         return self.fast()
 
+    def best_batch_size(self, name):
+        def seconds_per_unit(size):
+            return timed(lambda: self.baselines[name](self.units[:size]))[0] / size
+
+        return min(self.batch_sizes, key=seconds_per_unit)
+
     def with_baseline(self, name, batch_size):
         """The seconds for all units, from a sample of them; the sample's places; and its results."""
-        sample = np.linspace(0, len(self.units) - 1, SAMPLE, dtype=int)
+        sample = np.linspace(0, len(self.units) - 1, max(self.batch_sizes), dtype=int)
         batches = [[self.units[index] for index in batch] for batch in sample.reshape(-1, batch_size)]
         seconds, results = timed(lambda: [self.baselines[name](batch) for batch in batches])
-        return seconds * len(self.units) / SAMPLE, sample, np.concatenate(results)
+        return seconds * len(self.units) / len(sample), sample, np.concatenate(results)
 
     def flops(self):
         """Of the engine's linear layers, and of its attention, with what a block of it computes and then masks."""

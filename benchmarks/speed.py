@@ -9,9 +9,9 @@ from lockin_utils import open_run
 from tests.support import CLICKS, PAGES, ROOT
 
 from . import clicks, patching, work
-from .race import SAMPLE, difference, timed
+from .race import difference, timed
 
-REPEATS, BATCH_SIZES = 3, (1, SAMPLE)
+REPEATS = 3
 STUDIES = {"smolvlm-500m": work, CLICKS: clicks, PAGES[0]: patching}
 
 
@@ -33,8 +33,7 @@ def profile(action):
 def result_of(race):
     flops = race.flops()
     headline = next(iter(race.baselines))
-    # A batch's time per unit is what counts, so each size is tried on one batch.
-    batch_size = min(BATCH_SIZES, key=lambda size: timed(lambda: race.baselines[headline](race.units[:size]))[0] / size)
+    batch_size = race.best_batch_size(headline)
     seconds, gaps, rates = defaultdict(list), [], []
     for _ in range(REPEATS):
         rates.append(matmul_rate())
@@ -49,7 +48,7 @@ def result_of(race):
         "speedup": round(np.median(ratios[headline]), 1),
         "speedup_by_repeat": {name: own.round(1).tolist() for name, own in ratios.items()},
         "seconds": {name: round(np.median(own), 2) for name, own in seconds.items()},
-        "baseline": {"units": len(race.units), "timed": SAMPLE, "batch_size": batch_size},
+        "baseline": {"units": len(race.units), "timed": len(sample), "batch_size": batch_size},
         "largest_difference": max(gaps),
         "matmul_gflops": round(max(rates) / 1e9),
         "share_of_matmul_rate": round(flops / np.median(seconds["engine"]) / max(rates), 2),

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from types import SimpleNamespace
 from typing import Any
 
 import torch
 from torch import Tensor
+from transformers.modeling_outputs import BaseModelOutputWithPooling
 
 Features = dict[str, Any]  # what the decoder gets of one screenshot
 METHOD = "get_image_features"
@@ -75,7 +75,7 @@ def _joined(parts: Sequence[Any]) -> Any:
 @contextmanager
 def already_encoded(model: Any, screenshots: Sequence[Features]) -> Iterator[None]:
     """A forward takes these, in order, and does not look at its pixels."""
-    output = SimpleNamespace(pooler_output=_joined([each["pooler_output"] for each in screenshots]))
+    output = BaseModelOutputWithPooling(pooler_output=_joined([each["pooler_output"] for each in screenshots]))
     if screenshots[0]["deepstack_features"]:
         by_layer = zip(*(each["deepstack_features"] for each in screenshots), strict=True)
         output.deepstack_features = [_joined(parts) for parts in by_layer]
