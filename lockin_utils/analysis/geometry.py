@@ -5,8 +5,7 @@ is found by block power iteration, at a cost linear in the number of items.
 """
 
 import numpy as np
-import scipy.linalg
-import scipy.stats
+import scipy
 
 from lockin_utils.arrays import Array
 from lockin_utils.errors import LockinError

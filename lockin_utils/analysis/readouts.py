@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
-import scipy.linalg
+import scipy
 
 from lockin_utils.arrays import Array
 

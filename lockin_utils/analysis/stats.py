@@ -6,7 +6,7 @@ from math import factorial
 
 import numpy as np
 import pandas as pd
-import scipy.stats
+import scipy  # which loads `stats` on first use
 
 from lockin_utils.arrays import Array
 from lockin_utils.errors import LockinError
