@@ -93,14 +93,20 @@ def judge(
 
 
 def judge_across_models(
-    claim: str, rho: float, p: float, models: int, sign: int, scope: str = "", void: str = ""
+    claim: str, rho: float, p: float, models: int, sign: int, scope: str = "", void: str = "", scenes: float = np.inf
 ) -> pd.DataFrame:
-    """A claim about the order of models, which expects a rank correlation of the given sign."""
+    """A claim about the order of models, which expects a rank correlation of the given sign.
+
+    `scenes` is the number that the models were measured on.
+    """
     text, paper = CLAIMS[claim]
     kind = "exact p" if models <= EXACT_UP_TO else "permutation p"
-    remark = f"{kind} = {p:.3f} over {models} grounded models" if models > 1 else "fewer than two grounded models"
+    size = "< 0.001" if p < 0.001 else f"= {p:.3f}"
+    remark = f"{kind} {size} over {models} grounded models" if models > 1 else "fewer than two grounded models"
     if void:
         verdict, remark = NO_VERDICT, void
+    elif scenes < FEWEST_SCENES:
+        verdict, remark = "undecided", f"fewer than {FEWEST_SCENES} scenes"
     elif models >= FEWEST_MODELS and p < 0.05:
         verdict = "holds" if rho * sign > 0 else "fails"
     else:

@@ -82,6 +82,9 @@ def test_a_perfect_order_of_models_needs_five(models, p, verdict):
 def test_an_order_of_models_can_fail_or_be_void(claim):
     assert judge_across_models(claim, -1, 0.01, 6, 1).verdict[0] == "fails"
     assert judge_across_models(claim, 1, 0.2, 6, 1).verdict[0] == "undecided"
+    assert judge_across_models(claim, 1, 0.01, 6, 1, scenes=9).verdict[0] == "undecided"
+    assert judge_across_models(claim, 1, 0.01, 6, 1, scenes=10).verdict[0] == "holds"
+    assert "p < 0.001" in judge_across_models(claim, 1, 0.0002, 12, 1).remark[0]
     assert judge_across_models(claim, 1, 0.01, 6, 1, void="unlike ranks").verdict[0] == "no verdict"
 
 
