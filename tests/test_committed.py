@@ -67,6 +67,7 @@ def test_nbval_recomputes_the_origin_and_the_defences_from_their_clicks(tmp_path
     for pattern in ("defence*", "origin_shares*", "origin_geometry*", "claims/09_*", "claims/10_*"):
         for path in folder.glob(f"tables/{pattern}"):
             path.unlink()
+    assert plots.figure_of(folder, "episode").axes  # git has its screenshots
     done = nbval(folder, "[01][09]_*")
     assert done.returncode == 0, done.stdout[-6000:]
     assert_same_tables(folder, ROOT / "outputs" / CLICKS)

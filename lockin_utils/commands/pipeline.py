@@ -71,7 +71,8 @@ def _carry_over(run: Run, folder: Path, draft: Path) -> None:
     tables = Tables(folder / "tables")
     names = [f"tables/{name}.csv" for name in ("origin_items", "origin_settings", "episodes") if name in tables]
     shown = tables["episode_example"].image if "episode_example" in tables else []
-    for name in (*names, *shown):
+    names += [image for image in shown if (folder / image).exists()]  # a user deletes them to play anew
+    for name in names:
         write_atomic(draft / name, (folder / name).read_bytes())
 
 
@@ -140,7 +141,7 @@ def run_study(source: Path, out: Path | None = None, on_slurm: bool = False) -> 
 
 
 def add_notebook(name: str, folder: Path, project_folder: Path) -> None:
-    """Execute a notebook that reads only tables, and bring a finished study's claims and report up to date."""
+    """Execute a notebook that reads only tables, and bring a finished study's claims, LaTeX and report up to date."""
     file = f"{name}.ipynb"
     notebook = batch.read_notebook(project.notebook(name, project_folder))
     executed = batch.execute(batch.with_parameters(notebook, {"PARAMS": ".."}, file), file, folder / "notebooks")
@@ -151,6 +152,7 @@ def add_notebook(name: str, folder: Path, project_folder: Path) -> None:
         for figure in plots.available(folder):
             if not (folder / f"figures/{figure}.png").exists():  # git does not keep them all
                 plots.draw(folder, figure)
+        write_latex(folder)
         write_report(folder)
 
 

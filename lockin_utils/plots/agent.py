@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from lockin_utils.plots.screens import marked, with_clicks
-from lockin_utils.plots.style import BLUE, INK, RED, dots, legend, panels
+from lockin_utils.plots.style import BLUE, INK, RED, blank, dots, legend, panels
 from lockin_utils.stimuli.annotations import CORNERS
 from lockin_utils.stimuli.images import open_screenshot
 
@@ -27,6 +27,8 @@ def defences(defences: pd.DataFrame) -> Figure:
 
 def episode(episode_example: pd.DataFrame, folder: Path) -> Figure:
     """One episode, with no defence and with the recheck. The box is the target, and the dot the agent's click."""
+    if not all((folder / image).exists() for image in episode_example.image):
+        return blank("The episodes' screenshots were deleted. `lockin episodes` plays them anew.")
     figure, grid = panels(episode_example.step.nunique(), episode_example.defence.nunique(), height=2.25, width=10)
     for axes, (_, row) in zip(grid, episode_example.iterrows(), strict=True):
         screen = open_screenshot(folder / row.image)

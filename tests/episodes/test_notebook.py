@@ -1,11 +1,12 @@
-"""The verdicts of `10_agent`, on planted episodes."""
+"""`10_agent` with no browser: its verdicts on planted episodes, and its place in a study."""
 
 import pandas as pd
 import pytest
 
+from lockin_utils import plots
 from lockin_utils.storage.tables import Tables
 
-from ..support import ROOT, run_notebook
+from ..support import CLICKS, ROOT, run_notebook
 
 
 def episodes(misses):
@@ -34,3 +35,14 @@ def test_each_verdict_can_hold_and_can_fail(planted, tmp_path, monkeypatch, miss
     tables.save("episodes", episodes(misses))
     run_notebook(ROOT / "notebooks/10_agent.ipynb", tmp_path, PARAMS="outputs/study")
     assert list(tables.claims().verdict) == expected
+
+
+def test_a_study_whose_episodes_were_deleted_still_runs(finished):
+    small = {"cohorts": {"behavior": 12, "geometry": 0}}
+    folder, _ = finished(**small)
+    for name in ("episodes", "episode_example"):
+        Tables(folder / "tables").save(name, Tables(ROOT / "outputs" / CLICKS / "tables")[name])
+    finished(**small)
+    assert "the recheck loses" in (folder / "report.html").read_text()
+    said = plots.figure_of(folder, "episode").texts[0]
+    assert "screenshots were deleted" in said.get_text()
