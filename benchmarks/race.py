@@ -2,8 +2,8 @@
 
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -40,6 +40,19 @@ class AttentionCount(torch.overrides.TorchFunctionMode):
         return function(*args, **(kwargs or {}))
 
 
+def flops_of(action):
+    """Of the linear layers, and of attention, with what it computes and then masks."""
+    linear = []
+
+    def count(module, _args, output):
+        if isinstance(module, torch.nn.Linear):
+            linear.append(2 * output.numel() * module.in_features)
+
+    with torch.nn.modules.module.register_module_forward_hook(count), AttentionCount() as attention:
+        action()
+    return sum(linear) + attention.flops
+
+
 @dataclass
 class Race:
     engine: object
@@ -47,9 +60,11 @@ class Race:
     fast: Callable  # gives a result for every unit
     baselines: dict  # each gives the results of one batch of units. The first is the headline
     batch_sizes: tuple = (1, 4)  # a baseline is timed on as many units as the largest
+    shelf: Path | None = None  # where the engine keeps the screenshot's features from one repeat to the next
 
     def with_engine(self):
         self.engine.eyes = Eyes(self.engine, self.engine.prompter)  # which has seen no screenshot
+        self.engine.eyes.shelf = self.shelf
         return self.fast()
 
     def best_batch_size(self, name):
@@ -64,19 +79,6 @@ class Race:
         batches = [[self.units[index] for index in batch] for batch in sample.reshape(-1, batch_size)]
         seconds, results = timed(lambda: [self.baselines[name](batch) for batch in batches])
         return seconds * len(self.units) / len(sample), sample, np.concatenate(results)
-
-    def flops(self):
-        """Of the engine's linear layers, and of its attention, with what a block of it computes and then masks."""
-        linear = []
-        with ExitStack() as stack, AttentionCount() as attention:
-            for layer in self.engine.model.modules():
-                if isinstance(layer, torch.nn.Linear):
-                    count = layer.register_forward_hook(
-                        lambda m, _a, out: linear.append(2 * out.numel() * m.in_features)
-                    )
-                    stack.enter_context(count)
-            self.with_engine()
-        return sum(linear) + attention.flops
 
 
 def difference(found, expected):

@@ -9,7 +9,7 @@ from lockin_utils import open_run
 from tests.support import CLICKS, PAGES, ROOT
 
 from . import clicks, patching, work
-from .race import difference, timed
+from .race import difference, flops_of, timed
 
 REPEATS = 3
 STUDIES = {"smolvlm-500m": work, CLICKS: clicks, PAGES[0]: patching}
@@ -31,8 +31,10 @@ def profile(action):
 
 
 def result_of(race):
-    flops = race.flops()
+    race.with_engine()  # warms up, and fills the shelf
     headline = next(iter(race.baselines))
+    flops = flops_of(race.with_engine)
+    baseline_flops = len(race.units) * flops_of(lambda: race.baselines[headline](race.units[:1]))
     batch_size = race.best_batch_size(headline)
     seconds, gaps, rates = defaultdict(list), [], []
     for _ in range(REPEATS):
@@ -47,6 +49,7 @@ def result_of(race):
     return {
         "speedup": round(np.median(ratios[headline]), 1),
         "speedup_by_repeat": {name: own.round(1).tolist() for name, own in ratios.items()},
+        "arithmetic_saved": round(baseline_flops / flops, 1),
         "seconds": {name: round(np.median(own), 2) for name, own in seconds.items()},
         "baseline": {"units": len(race.units), "timed": len(sample), "batch_size": batch_size},
         "largest_difference": max(gaps),
@@ -61,9 +64,8 @@ def measure():
     for study, part in STUDIES.items():
         run = open_run(ROOT / "outputs" / study)
         run.meter.params = run.meter.params.model_copy(update={"device": "cpu"})
-        run.meter.engine.eyes.shelf = None
         for name, race in part.races(run).items():
             for key, value in result_of(race).items():
                 results[key][name] = value
-            print(name, results["seconds"][name], flush=True)
+            print(f"{name}: {results['speedup'][name]} times as fast", flush=True)
     return dict(results)

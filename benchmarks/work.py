@@ -1,5 +1,6 @@
 """Prompts and edits on screenshots of the committed 500M study, by the engine and by a hook loop."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -55,8 +56,10 @@ def races(run):
     locked = run.tables["cases"].query("outcome == 'locked' and cohort == 'geometry'")
     clean = locked.groupby("scene").filter(lambda rows: len(rows) >= 3).head(3)
     stale = run.design.query("condition == 'stale'").merge(clean[["item"]])
+    edits = race(stale, _some_edits(run.layers, engine.width))
     return {
         "sweep": race(run.design.query("scene == 'b000'")),
         "geometry": race(run.design.query("scene == 'g000'")),
-        "edits": race(stale, _some_edits(run.layers, engine.width)),
+        "edits": edits,
+        "edits_on_kept_features": replace(edits, shelf=engine.eyes.shelf),  # as in a study, whose states came first
     }
