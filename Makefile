@@ -17,7 +17,7 @@ endif
 PY ?= $(PYTHON)
 LOCKIN := $(if $(READY),$(PY) -m lockin_utils,lockin)
 
-.PHONY: quick setup models study compare figures lab test test-browser test-slurm test-served clicks origin episodes lint bench bench-gpu bench-recheck
+.PHONY: quick setup models study compare figures lab test test-slow test-browser test-slurm test-served clicks origin episodes lint bench bench-gpu bench-recheck
 
 quick: $(READY)
 	$(LOCKIN) run params/quick.yaml
@@ -43,7 +43,10 @@ models: $(READY)
 
 ifneq ($(READY),)
 test: $(READY)
-	OMP_NUM_THREADS=1 $(PY) -m pytest -n 2 --dist loadfile
+	OMP_NUM_THREADS=1 $(PY) -m pytest -n 2 --dist loadfile --no-loadscope-reorder
+
+test-slow: $(READY)
+	OMP_NUM_THREADS=1 $(PY) -m pytest -n 2 -m slow
 
 test-browser: $(READY)
 	$(PY) -m pytest -m browser

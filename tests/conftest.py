@@ -14,6 +14,13 @@ from .support import run_cells, write_params
 settings.register_profile("seeded", derandomize=True, max_examples=25, deadline=None, database=None)
 settings.load_profile("seeded")
 
+LONGEST_FILES = ("test_committed", "test_pipeline", "test_settings", "test_real_model", "test_verdicts", "test_store")
+
+
+def pytest_collection_modifyitems(items):
+    """The long files start first, so that both workers end together."""
+    items.sort(key=lambda item: item.path.stem not in LONGEST_FILES)
+
 
 @pytest.fixture
 def planted(tmp_path, monkeypatch):

@@ -66,6 +66,7 @@ def test_committed_edits_match_plain_transformers(margin, mode):
     assert margin(trial, edit) + calibration == pytest.approx(stored.margin, abs=1e-3)
 
 
+@pytest.mark.slow
 def test_the_saved_guard_gives_the_notebooks_decisions():
     run, guard = open_run(FOLDER), load_guard(FOLDER, model=MODEL["name"])
     for condition, pick in (("stale", "idxmax"), ("valid", "idxmin")):
@@ -138,6 +139,7 @@ def test_the_guard_refuses_another_model_and_another_file(tmp_path):
     assert load_guard(tmp_path).threshold == 0.25
 
 
+@pytest.mark.slow
 def test_live_work_in_the_inspector_gives_the_stored_edits(tmp_path):
     inspector = Inspector(copy_of(FOLDER.name, tmp_path))
     inspector.outcome.value = "locked"
@@ -152,6 +154,7 @@ def test_live_work_in_the_inspector_gives_the_stored_edits(tmp_path):
     assert margins[0] == margins[1] not in before
 
 
+@pytest.mark.slow
 def test_the_example_notebook_runs_its_own_arm_and_family(tmp_path, capsys):
     copy_of(FOLDER.name, tmp_path)
     found = run_notebook(ROOT / "notebooks/example_own_hypothesis.ipynb", tmp_path / "notebooks")
@@ -161,6 +164,7 @@ def test_the_example_notebook_runs_its_own_arm_and_family(tmp_path, capsys):
     assert len({0, moved["median_displacement"], moved["prior_directions"]}) == 3
 
 
+@pytest.mark.slow
 def test_a_killed_run_of_the_real_model_resumes(tmp_path):
     folder, params = copy_of(FOLDER.name, tmp_path), tmp_path / "params/smolvlm-256m.yaml"
     params.write_text(params.read_text() + "  subsample: 0\n")
