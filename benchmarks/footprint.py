@@ -1,12 +1,16 @@
-"""The peak of memory while the 500M model measures a small cohort, and then one of ten times its size."""
+"""The peak of memory while the 500M model measures and edits a small cohort, and then one of ten times its size."""
 
 import resource
 import tempfile
+from dataclasses import replace
 
 from lockin_utils import open_run
+from lockin_utils.study import plan
+from lockin_utils.study.interventions import Experiment, edit_jobs
 from tests.support import ROOT
 
 SMALL, GROWTH = 6, 10  # screenshots, which fill one batch
+ARMS = 24  # for each item, which fill a replay
 
 
 def measure():
@@ -15,9 +19,12 @@ def measure():
         changes = {"model": {"device": "cpu"}}
         run = open_run(ROOT / "params/smolvlm-500m.yaml", folder, changes=changes)
         trials = run.design.query("cohort == 'geometry'")
+        [whole_state] = plan.arms(run, ["whole_state"])  # which needs no fit
+        arms = [replace(whole_state, strength=step / ARMS) for step in range(ARMS)]
         for count in (SMALL, GROWTH * SMALL):
-            run.meter.measure(
-                run.meter.trial_jobs(trials[trials.image.isin(trials.image.unique()[:count])], run.layers)
-            )
+            own = trials[trials.image.isin(trials.image.unique()[:count])]
+            run.meter.measure(run.meter.trial_jobs(own, run.layers))
+            sides = (own[own.condition == condition] for condition in ("stale", "irrelevant"))
+            run.meter.measure(edit_jobs(run, Experiment(*sides, arms)), run=run)
             peaks[count] = round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6, 2)
     return {"peak_memory_gb": peaks[GROWTH * SMALL], "peak_memory_gb_by_screenshots": peaks}

@@ -6,7 +6,7 @@ Nothing is downloaded. The processor is the tests' stand-in, whose tokens are wo
 import json
 import sys
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -14,12 +14,17 @@ import torch
 import transformers
 
 from lockin_utils import open_run
+from lockin_utils.chat import CURRENT, Message
 from lockin_utils.model.engine import Engine
 from lockin_utils.model.prompting import Prompter
 from lockin_utils.model.self_check import self_check
+from lockin_utils.model.tracing import Traceable
 from lockin_utils.params import ModelParams
 from lockin_utils.stimuli.images import open_image
-from lockin_utils.study import phases
+from lockin_utils.stimuli.marking import marks_of
+from lockin_utils.study import plan
+from lockin_utils.study.arms import MODES
+from lockin_utils.study.interventions import Experiment, edit_jobs
 from lockin_utils.study.keys import query_of
 from tests import plain, tiny
 from tests.support import write_params
@@ -27,6 +32,7 @@ from tests.support import write_params
 from .race import timed
 
 FORWARDS = 8  # that the hook loop is timed on
+ONE_EDITED_IN = 2  # items; in the committed studies of pages, just under half are clean cases
 
 
 @dataclass(frozen=True)
@@ -46,7 +52,7 @@ QWEN3_VL_8B = Shape(
     (68, 120),
     {
         "cohorts": {"behavior": 160, "geometry": 500},
-        "analysis": {"ranks": [2, 4, 8, 16, 32], "rank": 16, "draws": 20, "folds": 5, "edit_anyway": True},
+        "analysis": {"ranks": [2, 4, 8, 16, 32], "rank": 16, "draws": 20, "folds": 5},
     },
 )
 
@@ -63,16 +69,30 @@ class Processor(tiny.StandInProcessor):
         return {"pixel_values": two_frames, "image_grid_thw": torch.tensor([[1, rows, columns]])}, rows * columns // 4
 
 
-def agreement(device, image, queries):
-    """For each family, the largest gap between the engine and a plain forward. Too large a one raises."""
+def agreement(device, image, queries, marks):
+    """For each family, the largest gap between the engine and a plain forward. Too large a one raises.
+
+    A reply after a history and a traced prompt are checked too. `marks` are those of the first query.
+    """
+    chat = (Message("user", ("Click Save",)), Message("assistant", ("1 2",)), Message("user", (CURRENT, "Click Save")))
+    after_a_step = replace(queries[0], chat=chat)
     gaps = {}
     for family in (family for family in tiny.FAMILIES if family in transformers.CONFIG_MAPPING):
         params = ModelParams(name=family)
         model = tiny.build(family, dtype=torch.bfloat16).to(device)
-        gaps[family] = self_check(
-            Engine(model, Prompter(tiny.StandInProcessor(family), params), params), image, queries
-        )
+        engine = Engine(model, Prompter(tiny.StandInProcessor(family), params), params)
+        gaps[family] = self_check(engine, image, [after_a_step, *queries[1:]])
+        Traceable(engine, engine.view_of(image), queries[0]).recording(marks)
     return gaps
+
+
+def measure_the_study(run):
+    """Its states, and the paper's edits. Random weights lock in only by accident, so the edited items are given."""
+    run.meter.measure(run.state_jobs() + run.blank_jobs(), "States")
+    stale, reference = (run.select(condition)[::ONE_EDITED_IN] for condition in ("stale", "irrelevant"))
+    edits = Experiment(stale, reference, plan.arms(run, plan.PAPER_ARMS, MODES))
+    run.meter.measure(edit_jobs(run, edits), "Edits", run)
+    return len(stale)
 
 
 def hook_loop_seconds(engine, image, queries):
@@ -93,9 +113,10 @@ def measure(shape, device):
     with tempfile.TemporaryDirectory() as home:
         settings = {"name": "random/qwen3-vl", "dtype": "bfloat16", "token_budget": 32_768}
         run = open_run(write_params(Path(home), model=settings, **shape.study), model=model, processor=processor)
-        seconds, _ = timed(lambda: phases.measure(run))
-        trials = run.design[run.design.image == run.design.image[0]]
-        image, queries = open_image(run.folder / trials.image[0]), list(map(query_of, trials.to_dict("records")))
+        trials = run.design[run.design.image == run.design.image[0]].query("condition == 'stale'").to_dict("records")
+        image, queries = open_image(run.folder / trials[0]["image"]), list(map(query_of, trials))
+        gaps = agreement(device, image, queries, marks_of(run.params, trials[0]))
+        seconds, edited = timed(lambda: measure_the_study(run))
     logits = [record["logits"] for record in run.meter.store.records.values() if "logits" in record]
     forwards = sum(len(np.atleast_2d(own)) for own in logits)
     hook_loop = forwards * hook_loop_seconds(run.meter.engine, image, queries)
@@ -103,11 +124,12 @@ def measure(shape, device):
         "device": torch.cuda.get_device_name() if device == "cuda" else device,
         "weights": "random",
         "screenshots": run.items.image.nunique(),
+        "items": {"all": len(run.items), "edited": edited},
         "prompts_and_edits": forwards,
         "seconds": {"engine": round(seconds, 1), "hooks": round(hook_loop, 1)},
         "speedup": round(hook_loop / seconds, 1),
         "peak_device_memory_gb": round(torch.cuda.max_memory_allocated() / 1e9, 1) if device == "cuda" else None,
-        "bfloat16_gaps": agreement(device, image, queries),
+        "bfloat16_gaps": gaps,
     }
 
 

@@ -20,7 +20,8 @@ def _with_engine(engine, image, queries, edits):
     primed = engine.read(engine.see(image), queries)
     if edits is None:
         return np.array([each.reading.logits for each in primed])
-    return np.array([reading.logits for each in primed for reading in engine.replay(each, edits)])
+    by_prompt = engine.replay_all([(each, edits) for each in primed])
+    return np.array([reading.logits for readings in by_prompt for reading in readings])
 
 
 def with_hooks(engine, image, units):

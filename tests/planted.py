@@ -118,6 +118,9 @@ class Planted:
             readings.append(_reading(case.reading.vectors[-1] - removed, case.options, realised))
         return readings
 
+    def replay_all(self, requests):
+        return [self.replay(case, edits) for case, edits in requests]
+
 
 def plant(monkeypatch, folder, **weights):
     """Make every run load a planted engine for `folder`. Returns the list of engines that were loaded."""

@@ -1,7 +1,7 @@
 """Your own note and edit on one case, with the model loaded. Nothing is stored."""
 
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -9,7 +9,7 @@ import pandas as pd
 
 from lockin_utils.analysis.scoring import by_rule, score
 from lockin_utils.inspector.stored import decision
-from lockin_utils.study.arms import RECIPES, UNEDITED, Arm, run_arms
+from lockin_utils.study.arms import RECIPES, UNEDITED, Arm, Treatment, run_arms
 from lockin_utils.study.interventions import pair_for
 from lockin_utils.study.keys import query_of
 from lockin_utils.study.opening import open_run
@@ -66,9 +66,8 @@ class Session:
         primed = self._primed(item, note)
         pair = replace(pair_for(run, reference.fold[0], keys, [primed]), draws=1)
         arms = {title: UNEDITED, "After the edit": arm} if run.has_geometry else {title: UNEDITED}
-        readings = [
-            vars(draws[0]) for draws in run_arms(list(arms.values()), pair, partial(self.engine.replay, primed))
-        ]
+        [by_arm] = run_arms(self.engine, [Treatment(primed, pair, list(arms.values()))])
+        readings = [vars(draws[0]) for draws in by_arm]
         trials = by_rule(score(run.with_logits(pd.concat([reference] * len(arms)), readings), run.offsets))
         rows = trials[trials.rule == run.params.rule].iterrows()
         offsets = run.leading_offsets.loc[reference.scene[0]]

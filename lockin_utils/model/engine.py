@@ -6,8 +6,10 @@ its unshared tokens, and an edit a fraction of one token. `answers.py` goes on f
 `tracing.py` edits any token.
 """
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -42,6 +44,14 @@ class Primed:
     options: list[int]
     reading: Reading
     stem: tuple[Memory, int] | None = None  # on a packable screen, the column that the last token follows
+
+
+@dataclass(frozen=True, eq=False)
+class _Row:
+    """Of a replay."""
+
+    primed: Primed
+    edit: Edit
 
 
 class Engine(Runner):
@@ -162,33 +172,52 @@ class Engine(Runner):
         return self._stem_cache[primed]
 
     def replay(self, primed: Primed, edits: Sequence[Edit]) -> list[Reading]:
-        for edit in edits:
-            edit.check(len(self.layers), self.width)
-        cost = LOGITS_COST if primed.stem else primed.screen.length + len(primed.ids)
-        return self.in_batches(lambda batch: self._replay(primed, batch), edits, cost)
+        return self.replay_all([(primed, edits)])[0]
 
-    def _replay(self, primed: Primed, edits: Sequence[Edit]) -> list[Reading]:
-        count = len(edits)
-        first = min((layer for edit in edits for layer in edit.layers), default=len(self.layers) - 1)
-        batch = Edits(edits, self.width, self.device)
-        cache = None if primed.stem else fork(self._cache_before_the_last_token(primed), [0] * count)
+    def replay_all(self, requests: Sequence[tuple[Primed, Sequence[Edit]]]) -> list[list[Reading]]:
+        """Each prompt's edits, which all start from one layer, so that half precision rounds them alike.
+
+        Prompts that were read together, and whose edits start from the same layer, share their batches.
+        """
+        groups: dict[tuple[Memory | Primed, int], list[_Row]] = defaultdict(list)
+        rows = [[_Row(primed, edit) for edit in edits] for primed, edits in requests]
+        for (primed, edits), own in zip(requests, rows, strict=True):
+            for edit in edits:
+                edit.check(len(self.layers), self.width)
+            first = min((layer for edit in edits for layer in edit.layers), default=len(self.layers) - 1)
+            groups[primed.stem[0] if primed.stem else primed, first] += own
+
+        readings: dict[_Row, Reading] = {}
+        for (source, first), group in groups.items():
+            cost = source.screen.length + len(source.ids) if isinstance(source, Primed) else LOGITS_COST
+            readings |= zip(group, self.in_batches(partial(self._replay, first), group, cost), strict=True)
+        return [[readings[row] for row in own] for own in rows]
+
+    def _decode_last_tokens(self, prompts: Sequence[Primed], cache: Any) -> None:
+        """Without a `cache`, the prompts are in one memory. With one, they are one prompt."""
+        tokens = [primed.ids[-1] for primed in prompts]
+        if stems := [primed.stem for primed in prompts if primed.stem]:
+            self.decode_packed(stems[0][0], tokens, [column for _, column in stems])
+        else:
+            position = prompts[0].screen.position + len(prompts[0].ids) - 1
+            self.decode(cache, np.array(tokens)[:, None], np.full((len(tokens), 1), position))
+
+    def _replay(self, first: int, rows: Sequence[_Row]) -> list[Reading]:
+        count = len(rows)
+        prompts = [row.primed for row in rows]
+        edits = Edits([row.edit for row in rows], self.width, self.device)
+        cache = None if prompts[0].stem else fork(self._cache_before_the_last_token(prompts[0]), [0] * count)
+        unedited = torch.tensor(np.stack([primed.reading.vectors[first] for primed in prompts]))
         final: list[Tensor] = []
 
         def visit(layer: int, output: Tensor) -> Tensor | None:
             if layer < first:
                 return None
-            states = output.reshape(count, -1)
-            if layer == first:
-                states = torch.tensor(primed.reading.vectors[first]).to(output).expand(count, -1)
-            final[:] = [batch.apply(states, layer)]
+            states = unedited.to(output) if layer == first else output.reshape(count, -1)
+            final[:] = [edits.apply(states, layer)]
             return final[0].reshape(output.shape)
 
         with self.skipping(first + 1), on_outputs(self.layers, visit):
-            if primed.stem:
-                memory, column = primed.stem
-                self.decode_packed(memory, [primed.ids[-1]] * count, [column] * count)
-            else:
-                position = primed.screen.position + len(primed.ids) - 1
-                self.decode(cache, np.full((count, 1), primed.ids[-1]), np.full((count, 1), position))
-        lengths = [len(edit.layers) for edit in edits]
-        return self.head.read(final[0], [primed.options] * count, batch.realised, lengths)
+            self._decode_last_tokens(prompts, cache)
+        lengths = [len(row.edit.layers) for row in rows]
+        return self.head.read(final[0], [primed.options for primed in prompts], edits.realised, lengths)

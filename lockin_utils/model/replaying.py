@@ -14,10 +14,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lockin_utils.arrays import Array
 from lockin_utils.errors import LockinError
 from lockin_utils.model.attention import attend_in_groups, attending
-from lockin_utils.model.edits import Block, Edit, Intervention, Reading
-from lockin_utils.model.engine import LOGITS_COST, Engine
+from lockin_utils.model.edits import Block, Edit, Intervention
+from lockin_utils.model.engine import Engine
+from lockin_utils.model.head import require_finite
+from lockin_utils.model.hooks import to_host
 from lockin_utils.model.recording import NOT_TRACEABLE, Recording, projection_of, states_at, written_by
 from lockin_utils.model.self_check import STATE_TOLERANCE
 from lockin_utils.model.spans import Tokens
@@ -193,13 +196,16 @@ class Replay:
         if not (replayed - recorded).norm() <= STATE_TOLERANCE[self.engine.model.dtype] * recorded.norm():
             raise LockinError(NOT_TRACEABLE)
 
-    def read(self, interventions: Sequence[Intervention]) -> list[Reading]:
+    def logits(self, interventions: Sequence[Intervention]) -> list[Array]:
+        """Those of the options, after each intervention."""
         lanes = [self._lane(parts) for parts in interventions]
         edited = self._last_states([lane for lane in lanes if lane])
         last = [edited[lane] if lane else self.recording.outputs[-1][-1] for lane in lanes]
 
-        def read_out(batch: Sequence[Tensor]) -> list[Reading]:
-            states = torch.stack(list(batch))
-            return self.engine.head.read(states, [self.recording.options] * len(batch), states[:, :0])
+        def read_out(batch: Sequence[Tensor]) -> list[Array]:
+            options = torch.tensor([self.recording.options] * len(batch))
+            [logits] = to_host(self.engine.head.exact_logits(torch.stack(list(batch)), options))
+            require_finite(logits)
+            return list(logits)
 
-        return self.engine.in_batches(read_out, last, LOGITS_COST)
+        return self.engine.in_batches(read_out, last, 1)

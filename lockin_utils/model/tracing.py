@@ -57,5 +57,5 @@ class Traceable:
         replay = Replay(self.engine, self.recording(marks), toward)
         aligned = [index for index, parts in enumerate(interventions) if replay.is_aligned(parts)]
         logits = np.full((len(interventions), len(replay.recording.options)), np.nan, np.float32)
-        logits[aligned] = [reading.logits for reading in replay.read([interventions[index] for index in aligned])]
+        logits[aligned] = replay.logits([interventions[index] for index in aligned])
         return logits

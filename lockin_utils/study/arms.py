@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain, islice
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,6 +13,9 @@ from lockin_utils.errors import LockinError
 from lockin_utils.model.edits import Edit, Reading
 from lockin_utils.study.fits import FITS, Fit
 from lockin_utils.study.subspaces import Subspaces
+
+if TYPE_CHECKING:
+    from lockin_utils.model.engine import Engine, Primed
 
 MODES = ("recorded", "live")
 
@@ -166,18 +171,37 @@ def edits_of(arm: Arm, pair: Pair, realised: Callable[[Arm], Array]) -> list[Edi
     return [_projecting_edit(arm, pair, draw) for draw in range(draws_of(arm, pair))]
 
 
-def run_arms(arms: Sequence[Arm], pair: Pair, replay: Callable[[list[Edit]], list[Reading]]) -> list[list[Reading]]:
-    """Each arm's readings, one per draw. The projecting arms run first, because the matched ones take their size."""
-    done: dict[Arm, list[Reading]] = {}
+@dataclass(frozen=True, eq=False)
+class Treatment:
+    """Some arms, for a prompt that has been read."""
 
-    def run(group: Sequence[Arm]) -> None:
-        edits = {arm: edits_of(arm, pair, lambda yardstick: done[yardstick][0].vectors) for arm in dict.fromkeys(group)}
-        readings = iter(replay([edit for draws in edits.values() for edit in draws]))
-        done.update({arm: [next(readings) for _ in draws] for arm, draws in edits.items()})
+    primed: "Primed"
+    pair: Pair
+    arms: Sequence[Arm]
 
-    run([projecting for arm in arms for projecting in yardsticks(arm) or [arm]])
-    run([arm for arm in arms if yardsticks(arm)])
-    return [done[arm] for arm in arms]
+
+def _projecting(arms: Sequence[Arm]) -> list[Arm]:
+    return [projecting for arm in arms for projecting in yardsticks(arm) or [arm]]
+
+
+def _matched(arms: Sequence[Arm]) -> list[Arm]:
+    return [arm for arm in arms if yardsticks(arm)]
+
+
+def run_arms(engine: "Engine", treatments: Sequence[Treatment]) -> list[list[list[Reading]]]:
+    """The readings by treatment, arm and draw. Projecting arms run first, since the matched ones take their size."""
+    done: dict[tuple[Treatment, Arm], list[Reading]] = {}
+
+    def draws(treatment: Treatment, arm: Arm) -> list[Edit]:
+        return edits_of(arm, treatment.pair, lambda yardstick: done[treatment, yardstick][0].vectors)
+
+    for select in (_projecting, _matched):
+        edits = [{arm: draws(each, arm) for arm in dict.fromkeys(select(each.arms))} for each in treatments]
+        requests = [(each.primed, [*chain(*own.values())]) for each, own in zip(treatments, edits, strict=True)]
+        readings = chain(*engine.replay_all(requests))
+        for treatment, own in zip(treatments, edits, strict=True):
+            done |= {(treatment, arm): list(islice(readings, len(drawn))) for arm, drawn in own.items()}
+    return [[done[treatment, arm] for arm in treatment.arms] for treatment in treatments]
 
 
 def key_of(arm: Arm, subspaces: Subspaces, fold: int) -> list[object]:

@@ -11,9 +11,10 @@ import pandas as pd
 from lockin_utils.analysis.scoring import by_rule, score
 from lockin_utils.arrays import Array
 from lockin_utils.errors import LockinError
+from lockin_utils.model.edits import Reading
 from lockin_utils.storage.files import digest
 from lockin_utils.storage.store import Record
-from lockin_utils.study.arms import UNEDITED, Arm, Pair, key_of, run_arms
+from lockin_utils.study.arms import UNEDITED, Arm, Pair, Treatment, key_of, run_arms
 from lockin_utils.study.click_arms import run_click_arms
 from lockin_utils.study.jobs import Job
 from lockin_utils.study.run import Run
@@ -64,6 +65,16 @@ def pair_for(run: Run, fold: int, keys: Sequence[str], primed: Sequence["Primed"
     )
 
 
+def _record(draws: Sequence[Reading], toward: Reading | None = None) -> Record:
+    """Of one arm. With `toward`, it has each draw's divergence from that."""
+    values = {"logits": [draw.logits for draw in draws], "mass": [draw.mass for draw in draws]}
+    if toward:
+        values["kl"] = [np.exp(toward.log_probs) @ (toward.log_probs - draw.log_probs) for draw in draws]
+    numbers = {field: np.array(own, np.float32) for field, own in values.items()}
+    replies = [draw.reply for draw in draws if draw.reply is not None]
+    return numbers | ({"reply": replies} if replies else {})
+
+
 @dataclass(frozen=True)
 class ApplyArms:
     """The logits of one trial after each arm."""
@@ -73,22 +84,32 @@ class ApplyArms:
     trial_keys: tuple[str, str]
     kl: bool
 
+    @staticmethod
+    def perform_all(
+        works: Sequence["ApplyArms"], prompts: Sequence[Sequence["Primed"]], engine: "Engine", run: Run
+    ) -> list[list[Record]]:
+        treatments = [
+            Treatment(primed[0], pair_for(run, work.fold, work.trial_keys, primed), work.arms)
+            for work, primed in zip(works, prompts, strict=True)
+        ]
+        records = []
+        for work, primed, by_arm in zip(works, prompts, run_arms(engine, treatments), strict=True):
+            toward = primed[1].reading if work.kl else None
+            records.append([_record(draws, toward) for draws in by_arm])
+        return records
+
+
+@dataclass(frozen=True)
+class ApplyArmsToClick:
+    """The same, on every token of a click."""
+
+    arms: tuple[Arm, ...]
+    fold: int
+    trial_keys: tuple[str, str]
+
     def perform(self, primed: Sequence[Any], engine: "Engine", run: Run) -> list[Record]:
         pair = pair_for(run, self.fold, self.trial_keys, primed)
-        records = []
-        if run.params.task == CLICK:
-            results = run_click_arms(self.arms, pair, primed[0], primed[1])
-        else:
-            results = run_arms(self.arms, pair, partial(engine.replay, primed[0]))
-        for draws in results:
-            record = {"logits": [draw.logits for draw in draws], "mass": [draw.mass for draw in draws]}
-            if self.kl:
-                target = primed[1].reading.log_probs
-                record["kl"] = [np.exp(target) @ (target - draw.log_probs) for draw in draws]
-            numbers = {field: np.array(values, np.float32) for field, values in record.items()}
-            replies = [draw.reply for draw in draws if draw.reply is not None]
-            records.append(numbers | ({"reply": replies} if replies else {}))
-        return records
+        return [_record(draws) for draws in run_click_arms(self.arms, pair, primed[0], primed[1])]
 
 
 def edit_jobs(run: Run, experiment: Experiment) -> list[Job]:
@@ -109,7 +130,10 @@ def edit_jobs(run: Run, experiment: Experiment) -> list[Job]:
         must_read_both = is_click or experiment.kl or meter.store.missing(trial_keys[1], states)
         queries = (own.query, toward.query) if must_read_both else (own.query,)
         keys = tuple(digest([*trial_keys, arm_key]) for arm_key in arm_keys[fold])
-        jobs.append(Job(scene, image, queries, keys, fields, ApplyArms(arms, fold, trial_keys, experiment.kl)))
+        work = (
+            ApplyArmsToClick(arms, fold, trial_keys) if is_click else ApplyArms(arms, fold, trial_keys, experiment.kl)
+        )
+        jobs.append(Job(scene, image, queries, keys, fields, work))
     return jobs + meter.trial_jobs(pd.concat([edited, experiment.toward]))
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -12,7 +12,6 @@ from lockin_utils.model.prompting import Answer, Query
 from lockin_utils.storage.store import Record, to_16_bits
 
 if TYPE_CHECKING:
-    from lockin_utils.model.answers import Asked
     from lockin_utils.model.engine import Engine, Primed
 
 
@@ -22,6 +21,16 @@ class Work(Protocol):
     def perform(self, primed: Sequence["Primed"], engine: "Engine", run: Any) -> Sequence[Record]: ...
 
 
+@runtime_checkable
+class SharedWork(Protocol):
+    """Work that is done for many jobs at once, because each has too few rows to keep the model busy."""
+
+    @staticmethod
+    def perform_all(
+        works: Sequence[Any], prompts: Sequence[Sequence["Primed"]], engine: "Engine", run: Any
+    ) -> list[list[Record]]: ...
+
+
 @dataclass(frozen=True, eq=False)
 class Job:
     scene: str
@@ -29,7 +38,7 @@ class Job:
     queries: tuple[Query, ...]
     keys: tuple[str, ...]
     fields: tuple[str, ...]  # that each key's record must have
-    work: Work
+    work: Work | SharedWork
     keep: bool = True  # with the study, and not in its scratch folder
     traced_item: str = ""  # if it is set, the work gets whole prompts to trace, which an item's jobs share
 
@@ -52,25 +61,38 @@ class ReadTrial:
         return [record | {f"state{layer}": to_16_bits(reading.vectors[layer], self.dtype) for layer in self.layers}]
 
 
+def _toward(edit: Edit, vectors: Array) -> Edit:
+    return replace(edit, reference=vectors[list(edit.layers)])
+
+
 @dataclass(frozen=True)
 class ApplyEdit:
     """A trial's logits without an edit, and with it. A second prompt's run stands in for the edit's `reference`."""
 
     edit: Edit
 
-    def _toward(self, vectors: Array) -> Edit:
-        return replace(self.edit, reference=vectors[list(self.edit.layers)])
+    @staticmethod
+    def perform_all(
+        works: Sequence["ApplyEdit"], prompts: Sequence[Sequence["Primed"]], engine: "Engine", run: Any
+    ) -> list[list[Record]]:
+        requests = []
+        for work, (own, *toward) in zip(works, prompts, strict=True):
+            edit = _toward(work.edit, toward[0].reading.vectors) if toward else work.edit
+            requests.append((own, [Edit(), edit]))
+        return [list(map(_decision, readings)) for readings in engine.replay_all(requests)]
 
-    def _on_every_token(self, asked: "Asked", toward: Sequence["Asked"]) -> list[Reading]:
-        def edit_at(answer: Answer) -> Edit:
-            return self._toward(toward[0].lane.at(answer).vectors) if toward else self.edit
 
-        return asked.read([asked.lane, asked.edited(edit_at, [other.lane for other in toward])])
+@dataclass(frozen=True)
+class ApplyEditToClick:
+    """The same, on every token of a click."""
+
+    edit: Edit
 
     def perform(self, primed: Sequence[Any], engine: "Engine", run: Any) -> list[Record]:
         own, *toward = primed
-        if hasattr(own, "lane"):
-            readings = self._on_every_token(own, toward)
-        else:
-            readings = engine.replay(own, [Edit(), self._toward(toward[0].reading.vectors) if toward else self.edit])
-        return list(map(_decision, readings))
+
+        def edit_at(answer: Answer) -> Edit:
+            return _toward(self.edit, toward[0].lane.at(answer).vectors) if toward else self.edit
+
+        edited = own.edited(edit_at, [other.lane for other in toward])
+        return list(map(_decision, own.read([own.lane, edited])))

@@ -16,10 +16,11 @@ from lockin_utils.model.seeing import Prepared, Screen, View
 from lockin_utils.model.tracing import Traceable
 from lockin_utils.stimuli.images import open_screenshot
 from lockin_utils.storage.store import Record
-from lockin_utils.study.jobs import Job, ReadTrial
+from lockin_utils.study.jobs import Job, ReadTrial, SharedWork
 
 T = TypeVar("T")
 PROMPT_TOKENS = 64  # about so many follow a screenshot
+EDIT_TOKENS = 16  # an arm, with its draws, takes about the memory of so many
 MOST_SCREENSHOTS = 16  # in a batch, which is also the most that a kill can lose
 Asking = tuple[str, Query]  # a prompt, on its screenshot
 
@@ -44,6 +45,12 @@ def _first_that_fit(things: Sequence[T], cost: Callable[[T], int], room: int) ->
         if room < 0:
             return things[: max(count, 1)]
     return things
+
+
+def _in_parts(things: Sequence[T], cost: Callable[[T], int], room: int) -> Iterator[Sequence[T]]:
+    while things:
+        yield (part := _first_that_fit(things, cost, room))
+        things = things[len(part) :]
 
 
 class Performer:
@@ -127,7 +134,7 @@ class Performer:
             else:
                 by_screens[_screens_of(job)].append(job)
         waiting = list(by_screens.values())
-        while waiting:
+        while waiting:  # the budget and the screens' length may change meanwhile
             together = _first_that_fit(waiting, self._tokens, self.budget)
             yield [job for own in together for job in own]
             waiting = waiting[len(together) :]
@@ -135,7 +142,20 @@ class Performer:
 
     def _perform_group(self, jobs: Sequence[Job], run: Any) -> dict[Job, Sequence[Record]]:
         read = self._read(jobs)
-        return {job: job.work.perform([read[job.image, q] for q in job.queries], self.engine, run) for job in jobs}
+        prompts = {job: [read[job.image, query] for query in job.queries] for job in jobs}
+        results: dict[Job, Sequence[Record]] = {}
+        shared: dict[type[SharedWork], list[Job]] = defaultdict(list)
+        for job in jobs:
+            if isinstance(job.work, SharedWork):
+                shared[type(job.work)].append(job)
+            else:
+                results[job] = job.work.perform(prompts[job], self.engine, run)
+        for kind, own in shared.items():
+            # Until its job is done, each edit holds a probability for every token of the vocabulary.
+            for some in _in_parts(own, lambda job: len(job.keys) * EDIT_TOKENS, self.budget):
+                records = kind.perform_all([job.work for job in some], [prompts[job] for job in some], self.engine, run)
+                results |= zip(some, records, strict=True)
+        return results
 
     def perform(self, jobs: Sequence[Job], run: Any) -> dict[Job, Sequence[Record]]:
         """If the screens of a group fill the memory by themselves, the groups are halved."""

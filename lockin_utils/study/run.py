@@ -24,7 +24,7 @@ from lockin_utils.storage.files import digest, write_atomic
 from lockin_utils.storage.manifest import Settings
 from lockin_utils.storage.store import Record, Store
 from lockin_utils.study import replies
-from lockin_utils.study.jobs import ApplyEdit, Job
+from lockin_utils.study.jobs import ApplyEdit, ApplyEditToClick, Job
 from lockin_utils.study.keys import card_key
 from lockin_utils.study.measuring import Meter
 from lockin_utils.study.resizing import with_own_resizing
@@ -266,7 +266,8 @@ class Run:
             content += [other.key for other in others]
             keys = (digest([request.key, "unedited"]), digest([request.key, "edit", content]))
             queries = tuple(side.query for side in (request, *others))
-            jobs.append(Job(scene, image, queries, keys, ("logits",), ApplyEdit(edit)))
+            work = ApplyEditToClick(edit) if request.query.answers else ApplyEdit(edit)
+            jobs.append(Job(scene, image, queries, keys, ("logits",), work))
         return jobs
 
     def edit(self, trials: pd.DataFrame, edits: Sequence[Edit], toward: pd.DataFrame | None = None) -> pd.DataFrame:

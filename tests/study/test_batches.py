@@ -1,5 +1,7 @@
 """Screenshots in batches, on tiny random-weight models: the same results, from fewer calls and fewer copies."""
 
+from itertools import chain
+
 import numpy as np
 import pytest
 import torch
@@ -9,9 +11,12 @@ from PIL import ImageOps
 from benchmarks import gpu
 from lockin_utils import open_run
 from lockin_utils.model import answers
+from lockin_utils.model.engine import Engine
 from lockin_utils.model.memory import Memory, cheapest_blocks
 from lockin_utils.model.seeing import Eyes
-from lockin_utils.study import phases
+from lockin_utils.study import phases, plan
+from lockin_utils.study.arms import MODES
+from lockin_utils.study.interventions import Experiment, edit_jobs, intervene
 
 from .. import tiny
 from ..model.test_answers import AFTER
@@ -47,8 +52,12 @@ def test_screenshots_that_are_seen_and_read_together_give_what_each_does_alone(f
     together = engine.read_all([screen for screen in screens for _ in QUERIES], QUERIES * len(screens))
     each = [primed for image in SCREENSHOTS for primed in alone.read(alone.see(image), QUERIES)]
     assert_allclose([one.reading.vectors for one in together], [one.reading.vectors for one in each], atol=1e-4)
-    edited = [own.replay(primed[-1], some_edits()) for own, primed in ((engine, together), (alone, each))]
-    assert_allclose(*([reading.logits for reading in readings] for readings in edited), atol=1e-4)
+    edits = [some_edits()[index % 3 :] for index in range(len(each))]
+    at_once = chain(*engine.replay_all(list(zip(together, edits, strict=True))))
+    in_turn = chain(*map(alone.replay, each, edits))
+    for found, expected in zip(at_once, in_turn, strict=True):
+        assert_allclose(found.logits, expected.logits, atol=1e-4)
+        assert_allclose(found.vectors, expected.vectors, atol=1e-4)
 
 
 @pytest.mark.parametrize("family", ["qwen3_vl", "gemma3"])
@@ -58,8 +67,9 @@ def test_a_batch_is_copied_to_the_host_once(family):
     with Copies() as reading:
         primed = engine.read_all([screen for screen in screens for _ in QUERIES], QUERIES * len(screens))
     with Copies() as editing:
-        engine.replay(primed[0], 4 * some_edits())
-    assert (reading.count, editing.count) == (1, 1)
+        engine.replay_all([(each, some_edits()) for each in primed])
+    replays = 1 if screens[0].packable else len(primed)  # a sliding layer's cache is of one prompt
+    assert (reading.count, editing.count) == (1, replays)
 
 
 def test_clicks_are_copied_once_for_each_token_however_many_screenshots_there_are():
@@ -107,6 +117,29 @@ def test_no_screenshot_is_encoded_twice_in_a_study_or_for_another_rank(tmp_path,
     assert len(batches) == 1  # the self-check's, which trusts no file
 
 
+def test_the_edits_of_several_screenshots_share_their_replays_and_give_what_each_does_alone(tmp_path, monkeypatch):
+    tiny.save_llava(tmp_path / "model")
+    params = write_params(tmp_path, model={"name": "../model"}, cohorts={"behavior": 4, "geometry": 20})
+    replay, screens = Engine._replay, []
+
+    def counted(engine, first, rows):
+        screens.append(len({row.primed.screen for row in rows}))
+        return replay(engine, first, rows)
+
+    monkeypatch.setattr(Engine, "_replay", counted)
+    tables = []
+    for is_alone in (True, False):
+        run = open_run(params, tmp_path / str(is_alone))
+        arms = plan.arms(run, plan.PAPER_ARMS, MODES)
+        experiment = Experiment(run.select("stale"), run.select("irrelevant"), arms, kl=True)
+        for job in edit_jobs(run, experiment) if is_alone else ():
+            run.meter.measure([job], run=run)
+        tables.append(intervene(run, experiment)[["margin", "kl"]])
+        assert (max(screens) == 1) == is_alone
+    assert_allclose(*tables, atol=1e-3)
+    assert tables[0].margin.std() > 0.1
+
+
 def test_screens_that_do_not_fit_together_are_run_in_smaller_groups(tmp_path, monkeypatch):
     tiny.save_llava(tmp_path / "model")
     params = write_params(tmp_path, model={"name": "../model"}, cohorts={"behavior": 4, "geometry": 20})
@@ -125,9 +158,10 @@ def test_screens_that_do_not_fit_together_are_run_in_smaller_groups(tmp_path, mo
 
 
 def test_the_gpu_benchmark_runs_on_a_tiny_shape():
-    study = {"cohorts": {"behavior": 4, "geometry": 16}, "analysis": {"edit_anyway": True}}
+    study = {"cohorts": {"behavior": 4, "geometry": 16}}
     results = gpu.measure(gpu.Shape({}, {}, (4, 6), study), "cpu")
     assert results["screenshots"] == 5
-    assert results["prompts_and_edits"] > 4 * 10 + 16 * 3
+    assert results["items"] == {"all": 20, "edited": 10}
+    assert results["prompts_and_edits"] > 4 * 10 + 16 * 3 + 10 * 2 * len(plan.PAPER_ARMS)
     assert {"qwen3_vl", "gemma3"} <= results["bfloat16_gaps"].keys()
     assert all(0 < gap < 0.5 for gap in results["bfloat16_gaps"].values())

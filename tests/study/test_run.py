@@ -13,7 +13,7 @@ from lockin_utils.commands.check import check
 from lockin_utils.stimuli.datasets import read_dataset
 from lockin_utils.stimuli.images import open_image
 from lockin_utils.study import phases, plan
-from lockin_utils.study.arms import MODES, run_arms
+from lockin_utils.study.arms import MODES, Treatment, run_arms
 from lockin_utils.study.fits import FITS
 from lockin_utils.study.guard_fit import training_trials
 from lockin_utils.study.interventions import Experiment, intervene, pair_for
@@ -93,7 +93,7 @@ def test_each_arm_removes_what_its_name_says(planted, mode):
     cases = engine.read(engine.see(open_image(run.folder / trials.image.iloc[0])), [query_of(trials.iloc[0])])
     pair = pair_for(run, trials.fold.iloc[0], run.meter.keys(trials), cases)
     names = [*plan.PAPER_ARMS, "complement", "without_answer_axis"]
-    readings = run_arms(plan.arms(run, names, [mode]), pair, lambda edits: engine.replay(cases[0], edits))
+    [readings] = run_arms(engine, [Treatment(cases[0], pair, plan.arms(run, names, [mode]))])
     e = {name: np.array([draw.vectors for draw in draws]) for name, draws in zip(names, readings, strict=True)}
     basis, axis = run.basis(pair.fold), (HEAD[0] - HEAD[1]) / np.sqrt(2)
     for name in ("random", "aligned", "orthogonal"):
