@@ -23,6 +23,7 @@ class Columns:
     """The column is read along fixed random directions, so the adapter alone must write it."""
 
     def __init__(self, engine: Engine, columns: int, seed: int) -> None:
+        self.device = engine.device
         self.layer = engine.layers[int(DEPTH * len(engine.layers))]
         centres = (torch.arange(columns) + 0.5) / columns
         self.wanted = torch.cos(torch.pi * centres[:, None] * torch.arange(1, WAVES + 1))
@@ -40,7 +41,7 @@ class Columns:
 
     def loss(self, tokens: Tensor) -> Tensor:
         """`tokens` has the places of the screenshots' tokens in the opening: [screenshots, rows, columns]."""
-        states = self._states[tokens].float()
+        states = self._states[tokens].to(self.device, torch.float32)
         normed = torch.nn.functional.rms_norm(states, states.shape[-1:])
         read = normed @ self.directions.to(normed) / AMPLITUDE
         return WEIGHT * (read - self.wanted.to(read)).square().sum(-1).mean()

@@ -41,21 +41,22 @@ def encode(model: Any, inputs: Any) -> Features:
     return {} if features.get("pooler_output") is None else features
 
 
-def _share(whole: Any, index: int, count: int) -> Any:
+def _share(whole: Any, index: int, count: int, device: torch.device) -> Any:
+    """A copy, since a view would keep the whole batch."""
     size = len(whole) // count
     own = whole[index * size : (index + 1) * size]
-    return own.clone() if isinstance(own, Tensor) else [each.clone() for each in own]  # a view would keep the batch
+    return own.to(device, copy=True) if isinstance(own, Tensor) else [each.to(device, copy=True) for each in own]
 
 
-def apart(together: Features, count: int) -> list[Features]:
+def apart(together: Features, count: int, device: torch.device) -> list[Features]:
     """The features of each of `count` screenshots of one shape."""
     if not together:
         return [{}] * count
     deepstack = together["deepstack_features"]
     return [
         {
-            "pooler_output": _share(together["pooler_output"], index, count),
-            "deepstack_features": deepstack and [_share(layer, index, count) for layer in deepstack],
+            "pooler_output": _share(together["pooler_output"], index, count, device),
+            "deepstack_features": deepstack and [_share(layer, index, count, device) for layer in deepstack],
         }
         for index in range(count)
     ]

@@ -53,7 +53,7 @@ class Looking:
         self._weights = []
 
         def note_weights(_module: Any, _args: Any, output: tuple[Tensor, Tensor]) -> None:
-            self._weights.append(output[1].mean(1))
+            self._weights.append(output[1].mean(1).to(self.engine.device))
 
         with ExitStack() as stack:
             for layer in self.layers:

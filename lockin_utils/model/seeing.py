@@ -125,7 +125,7 @@ class Eyes:
 
     def _encode(self, batch: Sequence[Prepared]) -> list[Features]:
         together = encoding.encode(self.runner.model, self.on_device([each.inputs for each in batch]))
-        return encoding.apart(together, len(batch))
+        return encoding.apart(together, len(batch), self.runner.device)
 
     def features_of(self, screenshots: Sequence[Prepared]) -> list[Features]:
         distinct = {each.name: each for each in screenshots}

@@ -152,7 +152,7 @@ class Trainer:
         cells = [(place, token, share) for place, target in enumerate(wanted) for token, share in target.items()]
         places, tokens, shares = map(list, zip(*cells, strict=True))
         cross_entropy = -(log_probs[places, tokens] * torch.tensor(shares, device=log_probs.device)).sum()
-        return cross_entropy, self.looking.loss(examples, paths) if self.looking else 0.0
+        return cross_entropy.to(self.engine.device), self.looking.loss(examples, paths) if self.looking else 0.0
 
     def _column_loss(self, example: Example) -> Tensor | float:
         has_begun = len(self.losses) >= COLUMNS_FROM * self.params.train.steps
@@ -194,7 +194,7 @@ class Trainer:
         save_tensors(path, {"weights": weights, "optimizer": self.optimizer.state_dict(), "losses": self.losses})
 
     def load_state(self, path: Path) -> None:
-        state = load_tensors(path, self.engine.device)
+        state = load_tensors(path, torch.device("cpu"))  # torch moves each tensor to where its weight is
         self.engine.model.load_state_dict(state["weights"], strict=False)
         self.optimizer.load_state_dict(state["optimizer"])
         self.losses = state["losses"]
