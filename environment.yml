@@ -19,7 +19,6 @@ dependencies:
   - pandas
   - pyarrow
   - matplotlib-base
-  - seaborn
   - pillow
   - platformdirs
   - pydantic

@@ -1,7 +1,7 @@
 """Figures of notebooks 03 and 04. Each docstring is the figure's caption."""
 
 import pandas as pd
-import seaborn as sns
+from matplotlib import colormaps
 from matplotlib.figure import Figure
 
 from lockin_utils.plots.style import BLUE, RED, curves, force_axis, legend, panels, rank_axis, sample
@@ -31,7 +31,8 @@ def displacement(displacement: pd.DataFrame) -> Figure:
 def spectrum(spectrum: pd.DataFrame) -> Figure:
     """The share of displacement energy in each singular direction, averaged over the late layers."""
     figure, [axes] = panels(width=6)
-    for (force, rows), colour in zip(spectrum.groupby("force"), sns.color_palette("viridis", 7), strict=False):
+    shades = [colormaps["viridis"](eighths / 8) for eighths in range(1, 8)]
+    for (force, rows), colour in zip(spectrum.groupby("force"), shades, strict=False):
         axes.plot(rows.component, rows.share, color=colour, label=f"{force:+g}".replace("-", "−"))
     axes.set(yscale="log", xlabel=f"singular direction ({sample(spectrum)})", ylabel="share of energy")
     axes.yaxis.set_major_formatter("{x:g}")

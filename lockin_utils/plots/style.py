@@ -6,12 +6,12 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import matplotlib
 import numpy as np
 import pandas as pd
-import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.font_manager import get_font_names
@@ -19,7 +19,9 @@ from matplotlib.font_manager import get_font_names
 from lockin_utils.errors import tell
 from lockin_utils.stimuli.images import open_image, with_palette
 
-BLUE, ORANGE, GREEN, RED, PURPLE, BROWN, PINK, GREY, _, SKY = sns.color_palette("colorblind").as_hex()
+# The colours of seaborn's `colorblind` palette. Importing seaborn would add a second to every notebook.
+BLUE, ORANGE, GREEN, RED, PURPLE = "#0173b2", "#de8f05", "#029e73", "#d55e00", "#cc78bc"
+BROWN, PINK, GREY, SKY = "#ca9161", "#fbafe4", "#949494", "#56b4e9"
 INK = "#222222"
 # A quadrant's letters share the colours of the two-way answers.
 ANSWER_COLOURS = (PURPLE, GREEN, ORANGE, SKY)
@@ -39,13 +41,7 @@ COLOURS = {
     "place_word": "#5b4fb3",
     "place_means": "#7a4a1d",
 }
-THEME: dict[Any, Any] = (
-    sns.axes_style("ticks")
-    | sns.plotting_context("paper", font_scale=1.05)
-    | {"axes.spines.top": False, "axes.spines.right": False, "legend.frameon": False, "pdf.fonttype": 42}
-    | {"axes.grid": True, "grid.color": "#ececec", "axes.axisbelow": True, "figure.constrained_layout.use": True}
-    | {"text.parse_math": False}  # a user's $ is a dollar
-)
+THEME = matplotlib.rc_params_from_file(Path(__file__).with_name("theme.mplstyle"), use_default_template=False)
 WIDE_FONTS = ("Noto Sans CJK SC", "Noto Sans CJK JP", "PingFang SC", "Microsoft YaHei")
 
 
@@ -64,7 +60,7 @@ def _say_a_font_is_missing() -> None:
 @contextmanager
 def themed() -> Iterator[None]:
     fonts = ["DejaVu Sans", *sorted(set(WIDE_FONTS) & set(get_font_names()))]
-    settings: Any = matplotlib.rcParamsOrig | THEME | {"font.family": fonts}
+    settings: Any = {**matplotlib.rcParamsOrig, **THEME, "font.family": fonts}
     with matplotlib.rc_context(settings), warnings.catch_warnings(record=True) as caught:
         warnings.filterwarnings("always", "Glyph .* missing")
         yield

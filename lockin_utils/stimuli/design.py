@@ -10,6 +10,7 @@ from lockin_utils.errors import LockinError
 from lockin_utils.params import NOTE_FIELDS, STRONGEST, WORDINGS, Params, check_template
 from lockin_utils.stimuli import histories
 from lockin_utils.stimuli.questions import Row, ask, ask_to_click, names_of
+from lockin_utils.storage.tables import rows_of
 from lockin_utils.tasks import CLICK, OLD_PLACE, TARGET, TASKS
 
 FORCES = tuple(range(-STRONGEST, STRONGEST + 1))
@@ -57,7 +58,7 @@ def with_notes(
     except ValueError as error:
         raise LockinError(f"The note for `{condition}` cannot be filled in: {error}.") from None
     rows = []
-    for item in items.to_dict("records"):
+    for item in rows_of(items):
         wording = item["turn"] % len(notes)
         trial = _trial(params, item, notes[wording], about)
         rows.append({"condition": condition, "force": force, "wording": wording, **trial})

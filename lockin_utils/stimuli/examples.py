@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import scipy.stats
+import scipy.special
 
 from lockin_utils.chat import Chat, Written
 from lockin_utils.params import Params
@@ -19,7 +19,7 @@ from lockin_utils.storage.files import digest
 from lockin_utils.tasks import centre
 
 # A click near the centre is nearly as good. These are even quantiles of how far from it the answers spread,
-SPREAD = scipy.stats.norm.ppf((np.arange(15) + 0.5) / 15)
+SPREAD = scipy.special.ndtri((np.arange(15) + 0.5) / 15)
 # in units of this share of the control, or else of this share of the screen.
 OF_THE_CONTROL, OF_THE_SCREEN = 0.2, 0.012
 

@@ -9,6 +9,7 @@ from lockin_utils.params import Params
 from lockin_utils.stimuli import design
 from lockin_utils.stimuli.questions import Row, names_of
 from lockin_utils.storage.files import digest
+from lockin_utils.storage.tables import rows_of
 from lockin_utils.tasks import TASKS
 
 OTHER = "other"  # the condition whose note gives the outdated place, truly, of another control
@@ -24,16 +25,16 @@ def _line(params: Params, style: str, label: str, place: str) -> str:
     return style.format(**names_of(params, label), place=TASKS[params.task].phrase(place), side=place, vague=vague)
 
 
-def _another_control(item: Row, place: str, items: pd.DataFrame, rng: np.random.Generator) -> str:
+def _another_control(item: Row, place: str, items: Sequence[Row], rng: np.random.Generator) -> str:
     """One that really is in that place: on the item's screenshot if any is, and otherwise on another."""
-    there = items[(items.place == place) & (items.target != item["target"])]
-    beside = there[there.image == item["image"]]
-    labels = list((beside if len(beside) else there).target) or ["Legal"]
+    there = [other for other in items if other["place"] == place and other["target"] != item["target"]]
+    beside = [other for other in there if other["image"] == item["image"]]
+    labels = [other["target"] for other in beside or there] or ["Legal"]
     return str(labels[rng.integers(len(labels))])
 
 
 def _note(
-    params: Params, item: Row, condition: str, styles: Styles, items: pd.DataFrame, rng: np.random.Generator
+    params: Params, item: Row, condition: str, styles: Styles, items: Sequence[Row], rng: np.random.Generator
 ) -> str:
     style = str(rng.choice(styles["lines"]))
     place = item["place"] if condition == "valid" else item["outdated_place"]
@@ -50,7 +51,8 @@ def _note(
 def styled(params: Params, items: pd.DataFrame, condition: str, styles: Styles, draw: int = 0) -> pd.DataFrame:
     """One trial per item, with a note of its own."""
     notes = []
-    for item in items.to_dict("records"):
+    rows = rows_of(items)
+    for item in rows:
         rng = np.random.default_rng([params.seed, 9, int(digest([item["item"], condition, draw]), 16)])
-        notes.append(_note(params, item, condition, styles, items, rng))
+        notes.append(_note(params, item, condition, styles, rows, rng))
     return design.with_written_notes(params, items, condition, notes)

@@ -4,6 +4,7 @@ import json
 import platform
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -106,6 +107,11 @@ def home_of(folder: Path) -> Path:
     return (folder / home).resolve() if home else folder
 
 
+@cache
+def _library_versions() -> dict[str, str]:
+    return {"python": platform.python_version()} | {name: version(name) for name in LIBRARIES}
+
+
 def manifest_of(settings: Settings, card: dict[str, Any] | None, folder: Path, home: Path) -> dict[str, Any]:
     """The manifest for `folder`. The model's `card` is None until it has been loaded."""
     manifest = {
@@ -117,7 +123,7 @@ def manifest_of(settings: Settings, card: dict[str, Any] | None, folder: Path, h
         "identity": settings.identity,
         "screens": settings.screens,
         "model": card,
-        "libraries": {"python": platform.python_version()} | {name: version(name) for name in LIBRARIES},
+        "libraries": _library_versions(),
     }
     return manifest if home.resolve() == folder.resolve() else manifest | {"home": relative(home, folder)}
 

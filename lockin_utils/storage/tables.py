@@ -4,6 +4,7 @@ import io
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -44,6 +45,12 @@ def to_csv(table: pd.DataFrame, float_format: str | None = None) -> str:
 def from_csv(source: Path | io.StringIO) -> pd.DataFrame:
     table = pd.read_csv(source, dtype=dict.fromkeys(TEXT, str), keep_default_na=False, na_values=[""])
     return table.assign(**{name: table[name].map(as_typed) for name in _text_columns(table)})
+
+
+def rows_of(table: pd.DataFrame) -> list[dict[str, Any]]:
+    """As `to_dict("records")`, which fetches text one cell at a time and so is several times slower."""
+    names = table.columns.tolist()
+    return [dict(zip(names, row, strict=True)) for row in table.to_numpy(object).tolist()]
 
 
 @dataclass(eq=False)

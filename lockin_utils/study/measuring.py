@@ -18,8 +18,9 @@ from lockin_utils.params import ModelParams
 from lockin_utils.stimuli.images import open_screenshot
 from lockin_utils.storage.files import digest
 from lockin_utils.storage.store import Record, Store, from_16_bits, to_16_bits
+from lockin_utils.storage.tables import rows_of
 from lockin_utils.study.jobs import Job, ReadTrial
-from lockin_utils.study.keys import Request, card_key, query_of
+from lockin_utils.study.keys import KEYED_COLUMNS, Request, card_key, query_of
 from lockin_utils.study.progress import progress
 
 if TYPE_CHECKING:
@@ -106,7 +107,7 @@ class Meter:
         model = self.identity | {"revision": self.card["revision"]}
         if "adapter" in self.card:
             model["adapter_revision"] = self.card["adapter"]["revision"]
-        rows = trials.to_dict("records")
+        rows = rows_of(trials.filter(KEYED_COLUMNS))
         return [Request.of(row, model, self.card["dtype"], self._image_digest) for row in rows]
 
     def keys(self, trials: pd.DataFrame) -> list[str]:
