@@ -152,7 +152,8 @@ def _conversation_findings(run: Run) -> Iterator[Finding]:
     pairs = against(trials[trials.condition == "stale"], reference).query("rule == @run.params.rule")
     yield bool(pairs.clean.any()) or None, "clean cases", f"{pairs.clean.sum()} of {len(pairs)} items"
     count = len({job.keys for job in run.meter.pending(run.state_jobs() + run.blank_jobs())})
-    yield True, "cost", f"{count:,} more requests" if is_served else f"about {in_words(count * seconds)}, and the edits"
+    rest = "the edits and the route" if run.params.route else "the edits"
+    yield True, "cost", f"{count:,} more requests" if is_served else f"about {in_words(count * seconds)}, and {rest}"
 
 
 def check(run: Run) -> bool:

@@ -30,13 +30,15 @@ def items_of(params: Params, origin: OriginParams, adapter: Adapter, home: Path)
     )
 
 
-def _check_training_set(params: Params, training: Params) -> None:
-    require_trainable(training)
+def _overlap(params: Params, training: Params) -> str:
+    """A caution, if the training sees a tested screenshot, or a tested control on a scene of the same name."""
     assert training.dataset is not None
-    own = {item.picture.digest for item in gathering.read_source(training.dataset, CLICK).items}
+    trained = gathering.read_source(training.dataset, CLICK).items
     tested = gathering.read_source(params.dataset, CLICK).items if params.dataset else []
-    if shared := own & {item.picture.digest for item in tested}:
-        tell(f"Caution: {len(shared)} of the study's screenshots are in origin.dataset too, so they are no fair test.")
+    screenshots = {item.picture.digest for item in trained}
+    controls = {(item.scene, item.target) for item in trained}
+    shared = sum(item.picture.digest in screenshots or (item.scene, item.target) in controls for item in tested)
+    return f"{shared} of the dataset's items are in origin.dataset too, so they are no fair test." if shared else ""
 
 
 def _claim(home: Path, params: Params, origin: OriginParams) -> pd.DataFrame:
@@ -59,7 +61,13 @@ def run_origin(source: Path, out: Path | None) -> str:
     origin = params.origin.model_copy(update={"dataset": str(dataset)})
     home = (folder / "origin").resolve()
     adapters = adapters_of(origin)
-    _check_training_set(params, training_params(params, origin, adapters[1], home))
+    training = training_params(params, origin, adapters[1], home)
+    require_trainable(training)
+    testing_params(params, adapters[1], home)  # a model that takes no other adapter is refused before any training
+    if caution := _overlap(params, training):
+        tell(f"Caution: {caution}")
+    if params.train.spread:
+        tell("train.spread is on. To test ordinary fine-tuning, whose target is the exact click, set it to false.")
     with alone_in(folder):
         if open_in(params, folder).folder != folder:
             raise LockinError(
@@ -71,6 +79,6 @@ def run_origin(source: Path, out: Path | None) -> str:
             tell(f"Adapter {number} of {len(adapters)}: {adapter.name}")
             parts.append(items_of(params, origin, adapter, home))
         Tables(folder / "tables").save("origin_items", pd.concat(parts))
-        Tables(folder / "tables").save("origin_settings", settings)
+        Tables(folder / "tables").save("origin_settings", settings.assign(caution=caution) if caution else settings)
         add_notebook(ORIGIN, folder, default_folder(source).parent.parent)
     return "\n".join([learned(Tables(folder / "tables")), f"Notebook: {folder / 'notebooks' / ORIGIN}.ipynb"])

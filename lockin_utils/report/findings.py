@@ -160,10 +160,12 @@ def learned(tables: Tables) -> str:
         return ""
     means = tables["origin_shares"].query("kind == 'trained'").groupby("true_share")[["locked", "help"]].mean()
     lowest, highest = means.iloc[0], means.iloc[-1]
+    settings = tables["origin_settings"]
+    caution = f" But {settings.caution.item()}" if "caution" in settings else ""
     return (
         f"Trained on with histories that are {highest.name:.0%} true, the agent locks in on {highest.locked:.0%} of "
         f"its right clicks, and a true history adds {100 * highest.help:.0f} points to its hits. "
-        f"With {lowest.name:.0%} true, that is {lowest.locked:.0%} and {100 * lowest.help:.0f} points."
+        f"With {lowest.name:.0%} true, that is {lowest.locked:.0%} and {100 * lowest.help:.0f} points.{caution}"
     )
 
 

@@ -8,6 +8,7 @@ import pandas as pd
 
 from lockin_utils.analysis.concentration import concentration_terms
 from lockin_utils.analysis.geometry import energy
+from lockin_utils.errors import LockinError
 from lockin_utils.params import OriginParams, Params, with_changes
 from lockin_utils.stimuli import design
 from lockin_utils.stimuli.histories import settings_of, with_others
@@ -50,19 +51,33 @@ def _with_history(params: Params, steps: int, **settings: float) -> Params:
     return params.model_copy(update={"history": history.model_copy(update=settings)})
 
 
+def _with_weights(params: Params, weights: Path) -> Params:
+    """In place of any adapter that the study's model has, also where `model.name` is that adapter."""
+    from lockin_utils.model.checkpoints import locate  # transformers takes seconds to import
+
+    checkpoint = locate(params.model, {})
+    if checkpoint.base == checkpoint.adapter:
+        raise LockinError(
+            f"{params.model.name} holds both a model and an adapter, so no other adapter can be tried on it. "
+            "Move the adapter's files to a folder of their own, and give that as model.adapter."
+        )
+    model = {"name": checkpoint.base.name, "revision": checkpoint.base.revision, "adapter": str(weights)}
+    return with_changes(params, {"model": model})
+
+
 def training_params(params: Params, origin: OriginParams, adapter: Adapter, home: Path) -> Params:
     """`origin.dataset` must be an absolute path."""
-    model: dict[str, str] = {"dtype": origin.dtype or params.model.dtype}
     changes: dict[str, object] = {"seed": adapter.seed, "dataset": origin.dataset}
+    changes["model"] = {"dtype": origin.dtype or params.model.dtype}
     if adapter.parent:
-        model["adapter"] = str(adapter.parent.weights(home))
+        params = _with_weights(params, adapter.parent.weights(home))
         changes["train"] = {"steps": origin.cure_steps}
-    changed = with_changes(params, changes | {"model": model})
+    changed = with_changes(params, changes)
     return _with_history(changed, origin.history_steps, true_share=adapter.true_share)
 
 
 def testing_params(params: Params, adapter: Adapter, home: Path) -> Params:
-    return params if adapter.kind == START else with_changes(params, {"model": {"adapter": str(adapter.weights(home))}})
+    return params if adapter.kind == START else _with_weights(params, adapter.weights(home))
 
 
 def measure_items(run: Run, history_steps: int) -> pd.DataFrame:

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from PIL import Image, ImageOps
 
 from lockin_utils.commands import cli
 from lockin_utils.model.training import Trainer
@@ -42,11 +43,36 @@ def test_trainings_differ_only_in_the_truth_of_their_histories_and_their_table_o
     assert [cli.main([command, params]) for command in ("origin", "run")] == [0, 0]
     assert len(shown) == 14
     assert tables["origin_items"].equals(items)
-    assert "teaches lock-in" in (tmp_path / "outputs/study/report.html").read_text()
+    report = (tmp_path / "outputs/study/report.html").read_text()
+    assert "teaches lock-in" in report
+    assert "they are no fair test" in report
     assert "they are no fair test" in capsys.readouterr().err
     assert cli.main(["origin", str(tmp_path / "outputs/study")]) == 1
     assert cli.main(["origin", str(write_params(tmp_path, **settings, origin=origin | {"history_steps": 2}))]) == 1
     assert "trained with other settings" in capsys.readouterr().err
+
+
+def test_an_adapter_given_as_the_model_is_trained_on_and_its_pages_are_known_in_other_screenshots(
+    tmp_path, in_process, capsys
+):
+    tiny.save_llava(tmp_path / "base")
+    write_screens(tmp_path, 4)
+    tested = pd.read_csv(tmp_path / "set.csv").assign(scene=lambda rows: rows.image)
+    tested.to_csv(tmp_path / "set.csv", index=False)
+    ImageOps.invert(Image.open(tmp_path / tested.image[0])).save(tmp_path / "again.png")
+    tested.head(2).assign(image="again.png").to_csv(tmp_path / "training.csv", index=False)
+    settings = {"task": "click", "agent": AGENT, "dataset": "../set.csv", "train": {"steps": 1}}
+    settings["cohorts"] = {"behavior": 16, "geometry": 0}
+    first = write_params(tmp_path, "first", model={"name": "../base"}, **settings)
+    assert cli.main(["train", str(first), "--out", str(tmp_path / "agent")]) == 0
+
+    origin = {"dataset": "../training.csv", "true_shares": [0.0, 1.0], "seeds": [0], "cure_steps": 1}
+    params = write_params(tmp_path, model={"name": "../agent"}, origin=origin, **settings)
+    code, said = cli.main(["origin", str(params)]), capsys.readouterr()
+    assert code == 0, said.err
+    assert "train.spread is on" in said.err
+    assert "But 2 of the dataset's items are in origin.dataset too" in said.out
+    assert Tables(tmp_path / "outputs/study/tables")["origin_items"].kind.nunique() == 3
 
 
 def planted_items(locks, size_of):
