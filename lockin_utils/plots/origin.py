@@ -4,6 +4,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from lockin_utils.analysis.claims import FEWEST_SCENES
 from lockin_utils.plots.geometry import MEASURES
 from lockin_utils.plots.style import GREY, MODEL_COLOURS, errors, guide, legend, panels, sample
 
@@ -14,17 +15,19 @@ def _against_share(axes: Axes, table: pd.DataFrame, value: str) -> None:
     """The shares are evenly spaced, since most are close to 100%."""
     shares = sorted(table.true_share.dropna().unique())
     guide(axes, y=table.query("kind == 'start'")[value].item(), text="before this training")
+    seeds = table[table.kind != "start"].seed.nunique()
     for number, (seed, rows) in enumerate(table[table.kind != "start"].groupby("seed")):
         colour = MODEL_COLOURS[number % len(MODEL_COLOURS)]
         trained, cured = (rows[rows.kind == kind].sort_values("true_share") for kind in ("trained", "cured"))
-        places = trained.true_share.map(shares.index) + APART * number
+        places = trained.true_share.map(shares.index) + APART * (number - seeds / 2)
         axes.errorbar(
             places, trained[value], errors(trained, value), fmt="o-", ms=4, color=colour, label=f"seed {seed}"
         )
         if len(cured):
-            places = cured.true_share.map(shares.index) + APART * (number - 3)
+            places = cured.true_share.map(shares.index) + APART * (number + seeds / 2)
             axes.errorbar(places, cured[value], errors(cured, value), fmt="s", ms=4, color=colour, mfc="white")
-            axes.plot([], [], "s", ms=4, color=GREY, mfc="white", label="the highest share, then briefly this one")
+            cure = f"cure: {shares[-1]:.0%} true, then briefly {cured.true_share.item():.0%}"
+            axes.plot([], [], "s", ms=4, color=GREY, mfc="white", label=cure)
     axes.set_xticks(range(len(shares)), [f"{100 * share:g}" for share in shares])
     axes.set_xlabel("true histories in training (%)")
 
@@ -45,7 +48,8 @@ def origin_shares(origin_shares: pd.DataFrame) -> Figure:
 
 def origin_geometry(origin_geometry: pd.DataFrame) -> Figure:
     """Displacement, concentration and packing efficiency against lock-in: one point for each adapter of one model."""
-    groups = origin_geometry.groupby("scope", sort=False)
+    is_decisive = origin_geometry.groupby("scope").scenes.transform("min") >= FEWEST_SCENES
+    groups = origin_geometry[is_decisive | (origin_geometry.scope == "all items")].groupby("scope", sort=False)
     figure, grid = panels(3, len(groups), height=2.6, sharex=True)
     for three, (scope, rows) in zip(grid.reshape(-1, 3), groups, strict=True):
         for axes, value in zip(three, ("relative", "concentration", "packing"), strict=True):

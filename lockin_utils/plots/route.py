@@ -25,6 +25,12 @@ from lockin_utils.plots.style import (
 from lockin_utils.tasks import IMAGE, NOTE, SPANS
 
 SPAN_COLOURS = dict(zip(SPANS, (BROWN, ORANGE, PURPLE, GREEN, BLUE), strict=True))
+REMEDIES = {
+    "chosen heads": "chosen heads silenced",
+    "random heads": "random heads silenced",
+    "window": "note blocked in the window",
+    "every layer": "note blocked in every layer",
+}
 
 
 def heat(axes: Axes, grid: pd.DataFrame, largest: float = 1) -> Any:
@@ -92,6 +98,7 @@ def route_remedies(route_remedies: pd.DataFrame) -> Figure:
     """With no second run: heads silenced, or the note blocked in the chosen window or in every layer."""
     figure, [axes] = panels(height=2.4)
     dots(axes, route_remedies.assign(note=route_remedies.condition + " note"), "right", "arm", "note")
-    axes.set(xlabel=f"accuracy ({sample(route_remedies)})", xlim=(-0.03, 1.03))
+    remedies = [REMEDIES.get(arm, arm) for arm in route_remedies.arm.unique()]
+    axes.set(xlabel=f"accuracy ({sample(route_remedies)})", xlim=(-0.03, 1.03), yticklabels=remedies)
     legend(figure)
     return figure

@@ -60,9 +60,7 @@ PLOTTED = {
     "route_remedies": [("route_remedies", "right", "x")],
     "origin_shares": [("origin_shares", column, "y") for column in ("locked", "spoiled", "help")],
     "origin_geometry": [
-        (f"origin_geometry:scope == '{scope}'", column, "y")
-        for scope in ("all items", "items that all get right")
-        for column in ("relative", "concentration", "packing")
+        ("origin_geometry:scope == 'all items'", column, "y") for column in ("relative", "concentration", "packing")
     ],
     "models_lock_in": [(f"models_lock_in:screens == '{name}'", "locked", "x") for name in ("pages", "drawn scenes")],
     "models_sweep": [
