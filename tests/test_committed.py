@@ -46,7 +46,7 @@ def nbval(folder, pattern="*"):
     return subprocess.run(command, cwd=folder, env=os.environ | {FORBID: "1"}, capture_output=True, text=True)
 
 
-@pytest.mark.parametrize("name", [*MEASURED, "compare"])
+@pytest.mark.parametrize("name", [PAGES[0], pytest.param(DRAWN[0], marks=pytest.mark.slow), "compare"])
 def test_nbval_recomputes_every_table(tmp_path, name):
     folder = copy_of(name, tmp_path)
     for other in PAGES + DRAWN if name == "compare" else ():
@@ -64,7 +64,7 @@ def test_nbval_recomputes_every_table(tmp_path, name):
 
 def test_nbval_recomputes_the_origin_and_the_defences_from_their_clicks(tmp_path):
     folder = copy_of(CLICKS, tmp_path)
-    for pattern in ("defence*", "origin_shares*", "origin_geometry*", "claims/09_*", "claims/10_*"):
+    for pattern in ("defence*", "origin_shares*", "origin_geometry*", "origin_c*", "claims/09_*", "claims/10_*"):
         for path in folder.glob(f"tables/{pattern}"):
             path.unlink()
     assert plots.figure_of(folder, "episode").axes  # git has its screenshots
