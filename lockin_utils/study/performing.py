@@ -38,6 +38,11 @@ def _runs_alone(job: Job) -> bool:
     return bool(job.queries[0].answers) and not isinstance(job.work, ReadTrial)
 
 
+def _edit_tokens(job: Job) -> int:
+    """Until its job is done, each edit holds a probability for every token of the vocabulary."""
+    return len(job.keys) * EDIT_TOKENS if isinstance(job.work, SharedWork) else 0
+
+
 def _first_that_fit(things: Sequence[T], cost: Callable[[T], int], room: int) -> Sequence[T]:
     """At least one."""
     for count, thing in enumerate(things):
@@ -64,7 +69,8 @@ class Performer:
     def _tokens(self, jobs: Sequence[Job]) -> int:
         askings = _askings(jobs)
         screens = {(image, query.opening) for image, query in askings}
-        return len(screens) * (self._longest_screen or self.budget) + len(askings) * PROMPT_TOKENS
+        screen_tokens = len(screens) * (self._longest_screen or self.budget)
+        return screen_tokens + len(askings) * PROMPT_TOKENS + sum(map(_edit_tokens, jobs))
 
     def batches(self, by_image: Mapping[str, Sequence[Job]]) -> Iterator[Sequence[str]]:
         """The screenshots, in batches within the token budget. The first goes alone, so its time is soon known."""
@@ -151,8 +157,7 @@ class Performer:
             else:
                 results[job] = job.work.perform(prompts[job], self.engine, run)
         for kind, own in shared.items():
-            # Until its job is done, each edit holds a probability for every token of the vocabulary.
-            for some in _in_parts(own, lambda job: len(job.keys) * EDIT_TOKENS, self.budget):
+            for some in _in_parts(own, _edit_tokens, self.budget):  # one screenshot may have more than fit
                 records = kind.perform_all([job.work for job in some], [prompts[job] for job in some], self.engine, run)
                 results |= zip(some, records, strict=True)
         return results

@@ -1,5 +1,6 @@
 """Screenshots in batches, on tiny random-weight models: the same results, from fewer calls and fewer copies."""
 
+from dataclasses import replace
 from itertools import chain
 
 import numpy as np
@@ -16,7 +17,8 @@ from lockin_utils.model.memory import Memory, cheapest_blocks
 from lockin_utils.model.seeing import Eyes
 from lockin_utils.study import phases, plan
 from lockin_utils.study.arms import MODES
-from lockin_utils.study.interventions import Experiment, edit_jobs, intervene
+from lockin_utils.study.interventions import ApplyArms, Experiment, edit_jobs, intervene
+from lockin_utils.study.performing import EDIT_TOKENS
 
 from .. import tiny
 from ..model.test_answers import AFTER
@@ -138,6 +140,22 @@ def test_the_edits_of_several_screenshots_share_their_replays_and_give_what_each
         assert (max(screens) == 1) == is_alone
     assert_allclose(*tables, atol=1e-3)
     assert tables[0].margin.std() > 0.1
+
+
+def test_a_batchs_edits_count_toward_the_budget(tmp_path, monkeypatch):
+    tiny.save_llava(tmp_path / "model")
+    budget = 2048
+    model = {"name": "../model", "token_budget": budget}
+    run = open_run(write_params(tmp_path, model=model, cohorts={"behavior": 4, "geometry": 40}))
+    stale, irrelevant = run.select("stale"), run.select("irrelevant")
+    [whole_state] = plan.arms(run, ["whole_state"])
+    arms = [replace(whole_state, strength=step / 10) for step in range(10)]
+    perform, batches = run.meter.perform, []
+    monkeypatch.setattr(run.meter, "perform", lambda jobs, run: batches.append(jobs) or perform(jobs, run))
+    run.meter.measure(edit_jobs(run, Experiment(stale, irrelevant, arms)), run=run)
+    assert max(len({job.image for job in jobs}) for jobs in batches) > 1
+    most_edits = max(sum(len(job.keys) for job in jobs if isinstance(job.work, ApplyArms)) for jobs in batches)
+    assert most_edits * EDIT_TOKENS < budget
 
 
 def test_screens_that_do_not_fit_together_are_run_in_smaller_groups(tmp_path, monkeypatch):
