@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 from lockin_utils._released import OldPaths
 
 if TYPE_CHECKING:
+    from lockin_kit.errors import LockinError
     from lockin_utils.analysis.stats import contrast, estimate
     from lockin_utils.defence.messages import recheck_messages
     from lockin_utils.defence.rechecking import recheck
-    from lockin_utils.errors import LockinError
     from lockin_utils.guard import load_guard
     from lockin_utils.inspector import Inspector
     from lockin_utils.model.edits import Block, Edit
@@ -35,20 +35,20 @@ __all__ = [
     "trace",
 ]
 _HOMES = {
-    "Block": "model.edits",
-    "Edit": "model.edits",
-    "Inspector": "inspector",
-    "LockinError": "errors",
-    "contrast": "analysis.stats",
-    "estimate": "analysis.stats",
-    "load_guard": "guard",
-    "open_run": "study.opening",
-    "read_click": "stimuli.clicks",
-    "recheck": "defence.rechecking",
-    "recheck_messages": "defence.messages",
-    "span_states": "study.tracing",
-    "spans": "study.tracing",
-    "trace": "study.tracing",
+    "Block": "lockin_utils.model.edits",
+    "Edit": "lockin_utils.model.edits",
+    "Inspector": "lockin_utils.inspector",
+    "LockinError": "lockin_kit.errors",
+    "contrast": "lockin_utils.analysis.stats",
+    "estimate": "lockin_utils.analysis.stats",
+    "load_guard": "lockin_utils.guard",
+    "open_run": "lockin_utils.study.opening",
+    "read_click": "lockin_utils.stimuli.clicks",
+    "recheck": "lockin_utils.defence.rechecking",
+    "recheck_messages": "lockin_utils.defence.messages",
+    "span_states": "lockin_utils.study.tracing",
+    "spans": "lockin_utils.study.tracing",
+    "trace": "lockin_utils.study.tracing",
 }
 
 sys.meta_path.append(OldPaths())
@@ -58,4 +58,4 @@ def __getattr__(name: str) -> Any:
     """Import on first use, so that the command line does not wait for SciPy and ipywidgets."""
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return getattr(import_module(_HOMES[name]), name)

@@ -8,7 +8,7 @@ from types import ModuleType
 from typing import Any
 
 _ROOMS = {
-    "storage": "files store tables",
+    "storage": "store tables",
     "analysis": "scoring stats geometry claims",
     "stimuli": "images annotations boxes datasets scenes items design",
     "model": "edits prompting packing hooks head kernels engine loading",

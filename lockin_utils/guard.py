@@ -18,10 +18,11 @@ import numpy as np
 import safetensors.numpy
 from PIL import Image
 
+from lockin_kit.errors import LockinError
+from lockin_kit.files import write_atomic
 from lockin_utils.analysis.readouts import disagreement, read, with_stated
 from lockin_utils.analysis.scoring import decide
 from lockin_utils.arrays import Array
-from lockin_utils.errors import LockinError
 from lockin_utils.model.edits import Reading
 from lockin_utils.model.identity import IN_MEMORY, model_identity, sampled_fingerprint
 from lockin_utils.model.prompting import Query
@@ -29,7 +30,6 @@ from lockin_utils.params import ModelParams, Params, parse_params
 from lockin_utils.stimuli.images import open_image
 from lockin_utils.stimuli.questions import ask
 from lockin_utils.stimuli.stated import stated_option
-from lockin_utils.storage.files import write_atomic
 from lockin_utils.storage.manifest import with_absolute_paths, with_relative_paths
 from lockin_utils.storage.publishing import GUARD, is_finished
 from lockin_utils.storage.store import FORMAT, check_format

@@ -7,10 +7,10 @@ from types import SimpleNamespace
 
 import numpy as np
 
+from lockin_kit.files import digest
 from lockin_utils.model.edits import Reading
 from lockin_utils.model.seeing import Screen, View
 from lockin_utils.stimuli.images import open_image
-from lockin_utils.storage.files import digest
 from lockin_utils.storage.tables import from_csv
 
 DEPTH, WIDTH = 6, 48

@@ -12,13 +12,13 @@ import nbformat
 import pandas as pd
 import pytest
 
+from lockin_kit.files import digest
 from lockin_utils import Inspector, LockinError, open_run, plots, toolkit
 from lockin_utils.commands import cli
 from lockin_utils.commands.pipeline import BEHAVIOR, EDITS, FOLLOW_UPS, GEOMETRY
 from lockin_utils.model.identity import model_identity
 from lockin_utils.report import write_latex
 from lockin_utils.storage import store
-from lockin_utils.storage.files import digest
 from lockin_utils.storage.manifest import read_manifest
 from lockin_utils.storage.tables import Tables
 from lockin_utils.study import phases, plan

@@ -7,8 +7,8 @@ is found by block power iteration, at a cost linear in the number of items.
 import numpy as np
 import scipy
 
+from lockin_kit.errors import LockinError
 from lockin_utils.arrays import Array
-from lockin_utils.errors import LockinError
 
 EXACT_UP_TO = 1024
 

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 import scipy  # which loads `stats` on first use
 
+from lockin_kit.errors import LockinError
 from lockin_utils.arrays import Array
-from lockin_utils.errors import LockinError
 
 RESAMPLES = 2000
 EXACT_UP_TO = 8  # points, in a permutation test

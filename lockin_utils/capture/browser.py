@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
+from lockin_kit.errors import LockinError
 from lockin_utils.capture.moves import Control, View
-from lockin_utils.errors import LockinError
 from lockin_utils.stimuli.images import open_image, with_palette
 from lockin_utils.tasks import Box, Point, Size
 

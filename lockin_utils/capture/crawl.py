@@ -12,13 +12,13 @@ from typing import Any
 import pandas as pd
 from tqdm.auto import tqdm
 
+from lockin_kit.errors import LockinError
+from lockin_kit.files import digest, write_atomic
 from lockin_utils.capture.browser import Settings, Tab, Unusable, first_line, launched, opened
 from lockin_utils.capture.moves import Chooser, Control, Move, View, by_name, windows
 from lockin_utils.capture.sources import Page
 from lockin_utils.capture.stills import Still, take_stills
-from lockin_utils.errors import LockinError
 from lockin_utils.stimuli.annotations import CORNERS, EARLIER
-from lockin_utils.storage.files import digest, write_atomic
 from lockin_utils.storage.tables import to_csv
 
 SCROLL_STEPS = 8

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from lockin_utils.errors import LockinError
+from lockin_kit.errors import LockinError
 
 
 @dataclass(frozen=True)

@@ -3,16 +3,16 @@
 from pathlib import Path
 from typing import Any
 
+from lockin_kit.errors import LockinError, tell
+from lockin_kit.files import write_atomic
 from lockin_utils.defence.auditing import Click, StaleClick, clicks_of, likely_agent, stale_clicks
 from lockin_utils.defence.conversations import Turn
 from lockin_utils.defence.logs import read_log
 from lockin_utils.defence.screenshots import screenshot_of
-from lockin_utils.errors import LockinError, tell
 from lockin_utils.params import AGENTS, Agent, load_params, parse_agent
 from lockin_utils.plots.screens import marked
 from lockin_utils.plots.style import BLUE, RED
 from lockin_utils.report.page import TEMPLATES, data_url
-from lockin_utils.storage.files import write_atomic
 from lockin_utils.tasks import Point
 
 SIDE = 760  # of a screen on the page

@@ -15,9 +15,9 @@ from typing import Any
 import nbformat
 from nbformat import NotebookNode
 
-from lockin_utils.errors import LockinError, tell
+from lockin_kit.errors import LockinError, tell
+from lockin_kit.files import write_atomic
 from lockin_utils.plots.style import IN_BATCH
-from lockin_utils.storage.files import write_atomic
 
 
 def read_notebook(path: Path) -> NotebookNode:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from lockin_utils.errors import LockinError
+from lockin_kit.errors import LockinError
 from lockin_utils.tasks import CLICK, TASKS
 
 KINDS_OF_MOVE = ("scroll", "viewport", "reorder", "version")

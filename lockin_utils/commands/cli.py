@@ -9,8 +9,8 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import get_args
 
+from lockin_kit.errors import LockinError
 from lockin_utils.commands import capture as capturing
-from lockin_utils.errors import LockinError
 from lockin_utils.params import BoxFormat, check_unit
 from lockin_utils.tasks import CLICK, TASKS
 

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from lockin_kit.errors import LockinError, tell
 from lockin_utils.capture.browser import Settings
 from lockin_utils.capture.sources import find_pages
 from lockin_utils.commands import slurm
@@ -9,7 +10,6 @@ from lockin_utils.commands.capture import check_login
 from lockin_utils.commands.pipeline import EPISODES, add_notebook, alone_in
 from lockin_utils.episodes.defences import Agent
 from lockin_utils.episodes.series import Episode, Series, deal_episodes
-from lockin_utils.errors import LockinError, tell
 from lockin_utils.params import EpisodeParams, Params
 from lockin_utils.report.findings import closed_loop
 from lockin_utils.storage.tables import Tables

@@ -4,14 +4,14 @@ from pathlib import Path
 
 import pandas as pd
 
+from lockin_kit.errors import LockinError, tell
+from lockin_kit.files import digest
 from lockin_utils.commands.pipeline import ORIGIN, add_notebook, alone_in
 from lockin_utils.commands.training import require_trainable, train
-from lockin_utils.errors import LockinError, tell
 from lockin_utils.model.identity import model_identity
 from lockin_utils.params import OriginParams, Params
 from lockin_utils.report.findings import learned
 from lockin_utils.stimuli import gathering
-from lockin_utils.storage.files import digest
 from lockin_utils.storage.tables import Tables
 from lockin_utils.study.opening import default_folder, open_in, read_source
 from lockin_utils.study.origin import START, Adapter, adapters_of, measure_items, testing_params, training_params

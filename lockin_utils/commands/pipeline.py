@@ -8,14 +8,14 @@ from pathlib import Path
 import filelock
 from nbformat import NotebookNode
 
+from lockin_kit.errors import LockinError, tell
+from lockin_kit.files import relative, write_atomic
 from lockin_utils import plots
 from lockin_utils.commands import batch, project, slurm
-from lockin_utils.errors import LockinError, tell
 from lockin_utils.guard import load_guard
 from lockin_utils.report import write_latex, write_report
 from lockin_utils.stimuli.items import copy_scenes
 from lockin_utils.storage import publishing
-from lockin_utils.storage.files import relative, write_atomic
 from lockin_utils.storage.manifest import read_manifest, stored_settings, write_manifest
 from lockin_utils.storage.tables import Tables
 from lockin_utils.study import comparing, phases, plan, route

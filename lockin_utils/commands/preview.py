@@ -5,9 +5,9 @@ import json
 from collections import Counter
 from pathlib import Path
 
-from lockin_utils.errors import LockinError
+from lockin_kit.errors import LockinError
+from lockin_kit.files import write_atomic
 from lockin_utils.stimuli.datasets import Dataset
-from lockin_utils.storage.files import write_atomic
 
 ON_SHEET = 24
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from lockin_utils.storage.files import write_atomic
+from lockin_kit.files import write_atomic
 
 _PACKAGE = Path(__file__).parent.parent
 SHIPPED = _PACKAGE / "shipped" if (_PACKAGE / "shipped").is_dir() else _PACKAGE.parent  # a wheel, or a checkout

@@ -7,9 +7,9 @@ from typing import Any
 
 import yaml
 
-from lockin_utils.errors import LockinError, tell
+from lockin_kit.errors import LockinError, tell
+from lockin_kit.files import write_atomic
 from lockin_utils.params import Params, SlurmParams
-from lockin_utils.storage.files import write_atomic
 from lockin_utils.study.phases import next_phase, shard_of
 from lockin_utils.study.run import Run
 

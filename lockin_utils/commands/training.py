@@ -10,17 +10,17 @@ import pandas as pd
 import yaml
 from tqdm.auto import tqdm
 
+from lockin_kit.errors import LockinError, tell
+from lockin_kit.files import digest, relative, write_atomic
 from lockin_utils import plots
 from lockin_utils.chat import Message, as_messages, shots
 from lockin_utils.commands.pipeline import alone_in
-from lockin_utils.errors import LockinError, tell
 from lockin_utils.model.identity import ADAPTER_CONFIG, base_of, model_identity
 from lockin_utils.model.prompting import Query
 from lockin_utils.params import Params
 from lockin_utils.stimuli.examples import Examples
 from lockin_utils.stimuli.gathering import read_source
 from lockin_utils.stimuli.images import png_bytes
-from lockin_utils.storage.files import digest, relative, write_atomic
 from lockin_utils.storage.manifest import with_relative_paths
 from lockin_utils.storage.tables import Tables
 from lockin_utils.study.resizing import with_own_resizing

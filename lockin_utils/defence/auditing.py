@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
+from lockin_kit.errors import LockinError
 from lockin_utils.defence.conversations import Turn
 from lockin_utils.defence.rechecking import recheck
 from lockin_utils.defence.screenshots import screenshot_of
-from lockin_utils.errors import LockinError
 from lockin_utils.params import AGENTS, Agent, parse_agent
 from lockin_utils.stimuli.clicks import clicks_in, numbers_of, to_pixels
 from lockin_utils.tasks import Point, Size, is_inside

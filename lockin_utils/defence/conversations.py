@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from lockin_utils.errors import LockinError
+from lockin_kit.errors import LockinError
 
 PLACEHOLDER = object()  # an image that is given beside the messages
 TEXTS = ("content", "text", "arguments", "input")  # where a reply's words stand,

@@ -7,8 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from lockin_kit.errors import LockinError
 from lockin_utils.defence.conversations import Conversation, Turn, conversation_of
-from lockin_utils.errors import LockinError
 
 NOT_SPACE = re.compile(r"\S")
 

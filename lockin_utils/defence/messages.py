@@ -8,10 +8,10 @@ from typing import Any
 
 from PIL import Image
 
+from lockin_kit.errors import LockinError
 from lockin_utils.defence.conversations import conversation_of, rewritten, texts_of
 from lockin_utils.defence.rechecking import recheck
 from lockin_utils.defence.screenshots import screenshot_of
-from lockin_utils.errors import LockinError
 from lockin_utils.params import Agent
 from lockin_utils.stimuli.clicks import agent_of, clicks_in, point_of, to_numbers, to_pixels
 from lockin_utils.tasks import is_inside

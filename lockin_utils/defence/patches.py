@@ -10,8 +10,8 @@ from functools import cached_property
 import numpy as np
 from PIL import Image
 
+from lockin_kit.errors import LockinError
 from lockin_utils.arrays import Array
-from lockin_utils.errors import LockinError
 from lockin_utils.tasks import Point
 
 try:

@@ -7,9 +7,9 @@ from typing import Any, Literal
 
 from PIL import Image
 
+from lockin_kit.errors import LockinError
 from lockin_utils.defence.patches import PAD, Likeness, Rect, Screen, likenesses
 from lockin_utils.defence.screenshots import screenshot_of
-from lockin_utils.errors import LockinError
 from lockin_utils.tasks import Point, is_inside
 
 Status = Literal["same", "moved", "gone", "unsure"]

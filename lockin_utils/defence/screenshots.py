@@ -10,7 +10,7 @@ from urllib.request import url2pathname
 import numpy as np
 from PIL import Image, UnidentifiedImageError
 
-from lockin_utils.errors import LockinError
+from lockin_kit.errors import LockinError
 from lockin_utils.stimuli.images import open_image
 
 

@@ -13,14 +13,14 @@ import numpy as np
 import pandas as pd
 from tqdm.auto import tqdm
 
+from lockin_kit.errors import LockinError
+from lockin_kit.files import digest, write_atomic
 from lockin_utils.capture.browser import Settings, Unusable, first_line, launched, opened
 from lockin_utils.capture.sources import Page
 from lockin_utils.episodes.defences import NOTHING, Agent
 from lockin_utils.episodes.playing import play
 from lockin_utils.episodes.scripts import MOVES, write_script
-from lockin_utils.errors import LockinError
 from lockin_utils.params import EpisodeParams
-from lockin_utils.storage.files import digest, write_atomic
 from lockin_utils.storage.store import Record, Store
 
 RECIPE = 1  # part of an episode's key; raise it when the same episode would go otherwise

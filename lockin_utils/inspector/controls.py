@@ -8,13 +8,13 @@ from typing import Any
 
 import ipywidgets as ui
 
-from lockin_utils.errors import LockinError
+from lockin_kit.errors import LockinError
+from lockin_kit.files import write_atomic
 from lockin_utils.inspector import live, page
 from lockin_utils.inspector.charts import whole_figure
 from lockin_utils.inspector.stored import Study, View
 from lockin_utils.params import STRONGEST
 from lockin_utils.plots.style import label, themed, to_pdf, to_png
-from lockin_utils.storage.files import write_atomic
 from lockin_utils.study.arms import MODES, Arm
 from lockin_utils.study.cases import OUTCOMES
 from lockin_utils.study.comparing import name_studies

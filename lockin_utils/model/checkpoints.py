@@ -14,7 +14,7 @@ from transformers.models.auto.modeling_auto import MODEL_FOR_IMAGE_TEXT_TO_TEXT_
 from transformers.quantizers.auto import AutoHfQuantizer
 from transformers.utils import cached_file, find_adapter_config_file
 
-from lockin_utils.errors import LockinError
+from lockin_kit.errors import LockinError
 from lockin_utils.model.identity import ADAPTER_CONFIG, base_of
 from lockin_utils.params import ModelParams
 

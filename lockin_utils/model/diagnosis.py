@@ -8,7 +8,7 @@ from importlib.metadata import version
 
 from huggingface_hub import errors as hub
 
-from lockin_utils.errors import LockinError
+from lockin_kit.errors import LockinError
 
 OUT_OF_MEMORY = (
     "The model ran out of memory. Lower the image resolution under model.processor, set model.dtype to bfloat16, "

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from lockin_kit.errors import LockinError
 from lockin_utils.arrays import Array
-from lockin_utils.errors import LockinError
 from lockin_utils.tasks import SPANS
 
 Span = str | Sequence[str]

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from importlib.metadata import version
 from typing import Any
 
+from lockin_kit.errors import LockinError
 from lockin_utils.chat import Chat, Shot, as_messages, shots
-from lockin_utils.errors import LockinError
 from lockin_utils.model.prompting import Query
 from lockin_utils.params import ModelParams
 

@@ -17,7 +17,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from lockin_utils.errors import LockinError
+from lockin_kit.errors import LockinError
 from lockin_utils.model.applying import Edits
 from lockin_utils.model.edits import Edit, Reading
 from lockin_utils.model.head import Head

@@ -7,9 +7,9 @@ from typing import Any
 
 from platformdirs import user_cache_path
 
-from lockin_utils.errors import LockinError
+from lockin_kit.errors import LockinError
+from lockin_kit.files import digest, file_digest, write_atomic
 from lockin_utils.params import ModelParams
-from lockin_utils.storage.files import digest, file_digest, write_atomic
 
 IN_MEMORY = "in-memory-"  # begins the name of a model that the user loaded
 ADAPTER_CONFIG = "adapter_config.json"

@@ -10,7 +10,8 @@ import torch
 import transformers
 from PIL import Image
 
-from lockin_utils.errors import LockinError
+from lockin_kit.errors import LockinError
+from lockin_kit.files import digest
 from lockin_utils.model.checkpoints import Checkpoint, check_config, load_weights, locate, merge_adapter
 from lockin_utils.model.diagnosis import explained
 from lockin_utils.model.engine import Engine
@@ -20,7 +21,6 @@ from lockin_utils.model.prompting import Prompter, Query
 from lockin_utils.model.self_check import self_check
 from lockin_utils.params import ModelParams, Resize
 from lockin_utils.stimuli.clicks import resize_of
-from lockin_utils.storage.files import digest
 
 Card = dict[str, Any]
 Loaded = tuple[Any, Any]  # a user's own model, and its processor or None

@@ -11,8 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from lockin_kit.errors import LockinError
 from lockin_utils.chat import shots
-from lockin_utils.errors import LockinError
 from lockin_utils.model.engine import Engine
 from lockin_utils.stimuli.examples import Example
 

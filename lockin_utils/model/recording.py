@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lockin_utils.errors import LockinError
+from lockin_kit.errors import LockinError
 from lockin_utils.model.attention import Unsupported, as_bias, attend_in_groups, attending
 from lockin_utils.model.edits import Span, span_names
 from lockin_utils.model.engine import Engine

@@ -14,8 +14,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lockin_kit.errors import LockinError
 from lockin_utils.arrays import Array
-from lockin_utils.errors import LockinError
 from lockin_utils.model.attention import attend_in_groups, attending
 from lockin_utils.model.edits import Block, Edit, Intervention
 from lockin_utils.model.engine import Engine

@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
+from lockin_kit.errors import LockinError
 from lockin_utils.arrays import Array
-from lockin_utils.errors import LockinError
 from lockin_utils.model.attention import Attend, as_bias, attending
 from lockin_utils.model.diagnosis import OUT_OF_MEMORY, is_out_of_memory
 from lockin_utils.model.hooks import borrowed, execution_device, replaced_forward

@@ -14,8 +14,8 @@ from PIL import Image
 from torch import Tensor
 from transformers.cache_utils import DynamicLayer
 
+from lockin_kit.errors import LockinError
 from lockin_utils.chat import PLAIN_OPENING, Chat, shots
-from lockin_utils.errors import LockinError
 from lockin_utils.model import features as encoding
 from lockin_utils.model import shelf
 from lockin_utils.model.features import Features

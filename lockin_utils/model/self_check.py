@@ -9,9 +9,9 @@ import torch
 from PIL import Image, ImageOps
 from torch import Tensor
 
+from lockin_kit.errors import LockinError
 from lockin_utils.arrays import Array
 from lockin_utils.chat import shots
-from lockin_utils.errors import LockinError
 from lockin_utils.model.answers import Lane, feed
 from lockin_utils.model.edits import Edit
 from lockin_utils.model.engine import Engine

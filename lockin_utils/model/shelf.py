@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from PIL import Image
 
-from lockin_utils.errors import LockinError
+from lockin_kit.errors import LockinError
+from lockin_kit.files import digest, write_atomic
 from lockin_utils.model.features import Features
-from lockin_utils.storage.files import digest, write_atomic
 
 
 def save_tensors(path: Path, content: Any) -> None:

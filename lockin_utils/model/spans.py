@@ -7,7 +7,7 @@ import numpy as np
 import scipy.ndimage
 from numpy.typing import NDArray
 
-from lockin_utils.errors import LockinError
+from lockin_kit.errors import LockinError
 from lockin_utils.model.prompting import Prompter, Query
 from lockin_utils.tasks import ANSWER, IMAGE, NOTE, PLACE, QUESTION
 

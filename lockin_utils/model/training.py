@@ -13,9 +13,10 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
+from lockin_kit.errors import LockinError
+from lockin_kit.files import write_atomic
 from lockin_utils.arrays import Array
 from lockin_utils.chat import shots
-from lockin_utils.errors import LockinError
 from lockin_utils.model.columns import Columns
 from lockin_utils.model.diagnosis import is_out_of_memory
 from lockin_utils.model.engine import Engine
@@ -28,7 +29,6 @@ from lockin_utils.model.shelf import load_tensors, save_tensors
 from lockin_utils.params import Params
 from lockin_utils.stimuli.datasets import Picture
 from lockin_utils.stimuli.examples import Example
-from lockin_utils.storage.files import write_atomic
 
 WARM_UP, COOL_DOWN = 0.03, 0.5  # shares of the steps in which the learning rate rises from 0, and falls to it
 COLUMNS_FROM = 0.4  # of the steps; taught from the first, columns keep a model from learning to read

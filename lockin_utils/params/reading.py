@@ -10,7 +10,7 @@ from typing import Any, get_args
 import yaml
 from pydantic import ValidationError
 
-from lockin_utils.errors import LockinError
+from lockin_kit.errors import LockinError
 from lockin_utils.params.agents import Agent
 from lockin_utils.params.schema import Params
 

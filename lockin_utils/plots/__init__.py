@@ -8,10 +8,10 @@ import pandas as pd
 from IPython.display import Image
 from matplotlib.figure import Figure
 
+from lockin_kit.files import write_atomic
 from lockin_utils.plots import agent, behavior, clicks, edits, geometry, models, origin, route, screens
 from lockin_utils.plots.style import RED, blank, themed, to_pdf, to_png
 from lockin_utils.stimuli.items import restore_screenshots
-from lockin_utils.storage.files import write_atomic
 from lockin_utils.storage.manifest import stored_settings
 from lockin_utils.storage.publishing import is_finished
 from lockin_utils.storage.tables import Tables

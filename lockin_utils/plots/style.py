@@ -16,7 +16,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.font_manager import get_font_names
 
-from lockin_utils.errors import tell
+from lockin_kit.errors import tell
 from lockin_utils.stimuli.images import open_image, with_palette
 
 # The colours of seaborn's `colorblind` palette. Importing seaborn would add a second to every notebook.

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pandas as pd
 
+from lockin_kit.files import write_atomic
 from lockin_utils.plots.style import label
 from lockin_utils.storage.display import readable
-from lockin_utils.storage.files import write_atomic
 from lockin_utils.storage.manifest import stored_settings
 from lockin_utils.storage.tables import Tables
 from lockin_utils.study.comparing import stored_gate

@@ -7,12 +7,12 @@ import jinja2
 import yaml
 from PIL import Image
 
+from lockin_kit.files import write_atomic
 from lockin_utils import plots
 from lockin_utils.plots.screens import case_screens
 from lockin_utils.report.findings import findings
 from lockin_utils.stimuli.images import with_palette
 from lockin_utils.storage.display import readable
-from lockin_utils.storage.files import write_atomic
 from lockin_utils.storage.manifest import read_manifest, stored_settings
 from lockin_utils.storage.publishing import REPORT
 from lockin_utils.storage.tables import Tables

@@ -7,7 +7,7 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from lockin_utils.errors import LockinError
+from lockin_kit.errors import LockinError
 from lockin_utils.stimuli import exports
 from lockin_utils.storage.tables import as_typed
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from lockin_utils.errors import LockinError, tell
+from lockin_kit.errors import LockinError, tell
 from lockin_utils.params import check_unit
 from lockin_utils.stimuli import units
 from lockin_utils.stimuli.annotations import Raw

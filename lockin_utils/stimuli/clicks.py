@@ -5,8 +5,8 @@ import re
 from collections.abc import Mapping, Sized
 from typing import Any
 
+from lockin_kit.errors import LockinError
 from lockin_utils.chat import Written
-from lockin_utils.errors import LockinError
 from lockin_utils.params import Agent, Resize, parse_agent
 from lockin_utils.tasks import Point, Size
 

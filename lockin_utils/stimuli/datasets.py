@@ -8,11 +8,11 @@ from pathlib import Path
 
 from PIL import Image, UnidentifiedImageError
 
-from lockin_utils.errors import LockinError
+from lockin_kit.errors import LockinError
+from lockin_kit.files import digest, file_digest
 from lockin_utils.stimuli import boxes
 from lockin_utils.stimuli.annotations import EARLIER, Raw, read_records
 from lockin_utils.stimuli.images import has_void_alpha, open_image, png_bytes
-from lockin_utils.storage.files import digest, file_digest
 from lockin_utils.tasks import CLICK, TASKS, Box, Task
 
 LONGEST_TARGET = 1000

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from lockin_kit.errors import LockinError, tell
 from lockin_utils.analysis.claims import FEWEST_SCENES
-from lockin_utils.errors import LockinError, tell
 from lockin_utils.params import Params
 from lockin_utils.stimuli.annotations import CORNERS, EARLIER, OLD
 from lockin_utils.stimuli.datasets import Item, Picture, half_of, old_box

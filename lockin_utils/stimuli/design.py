@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from lockin_utils.errors import LockinError
+from lockin_kit.errors import LockinError
 from lockin_utils.params import NOTE_FIELDS, STRONGEST, WORDINGS, Params, check_template
 from lockin_utils.stimuli import histories
 from lockin_utils.stimuli.questions import Row, ask, ask_to_click, names_of

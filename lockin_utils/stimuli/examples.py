@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import scipy.special
 
+from lockin_kit.files import digest
 from lockin_utils.chat import Chat, Written
 from lockin_utils.params import Params
 from lockin_utils.stimuli import histories
@@ -15,7 +16,6 @@ from lockin_utils.stimuli.annotations import CORNERS, OLD
 from lockin_utils.stimuli.clicks import write_click
 from lockin_utils.stimuli.datasets import Item, Picture, old_box
 from lockin_utils.stimuli.questions import Row, ask_to_click
-from lockin_utils.storage.files import digest
 from lockin_utils.tasks import centre
 
 # A click near the centre is nearly as good. These are even quantiles of how far from it the answers spread,

@@ -6,14 +6,14 @@ from pathlib import Path
 
 import pandas as pd
 
-from lockin_utils.errors import LockinError, tell
+from lockin_kit.errors import LockinError, tell
+from lockin_kit.files import digest, write_atomic
 from lockin_utils.params import DatasetParams, Params
 from lockin_utils.stimuli.annotations import CORNERS, EARLIER
 from lockin_utils.stimuli.datasets import Dataset, Picture, read_dataset
 from lockin_utils.stimuli.dealing import COHORTS, SPARE, Scenes, by_scene, deal, item_table
 from lockin_utils.stimuli.images import png_bytes
 from lockin_utils.stimuli.scenes import draw_scene
-from lockin_utils.storage.files import digest, write_atomic
 from lockin_utils.storage.tables import to_csv
 
 TARGETS_PER_DRAWING = 4

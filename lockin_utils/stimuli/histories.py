@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from lockin_kit.errors import LockinError
 from lockin_utils.chat import CURRENT, Chat, Message, Shot
-from lockin_utils.errors import LockinError
 from lockin_utils.params import HistoryParams, Params
 from lockin_utils.stimuli.annotations import CORNERS, OLD
 from lockin_utils.stimuli.questions import Row, around_the_screenshot, ask, click_on

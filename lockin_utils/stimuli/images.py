@@ -8,7 +8,7 @@ from pathlib import Path
 
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from lockin_utils.errors import LockinError
+from lockin_kit.errors import LockinError
 
 MAX_SIDE = 16_384
 MAX_PIXELS = 80_000_000

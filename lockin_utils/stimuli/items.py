@@ -12,14 +12,14 @@ from typing import Any
 
 import pandas as pd
 
-from lockin_utils.errors import LockinError
+from lockin_kit.errors import LockinError
+from lockin_kit.files import digest, file_digest, write_atomic
 from lockin_utils.params import Params
 from lockin_utils.stimuli.annotations import CORNERS, OLD
 from lockin_utils.stimuli.datasets import digest_of_pictures
 from lockin_utils.stimuli.dealing import with_folds
 from lockin_utils.stimuli.gathering import TARGETS_PER_DRAWING, copy_again, copy_name, gather, read_source
 from lockin_utils.stimuli.images import check_screenshot
-from lockin_utils.storage.files import digest, file_digest, write_atomic
 from lockin_utils.storage.tables import Tables, from_csv, to_csv
 
 Request = dict[str, Any]

@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pandas as pd
 
+from lockin_kit.files import digest
 from lockin_utils.params import Params
 from lockin_utils.stimuli import design
 from lockin_utils.stimuli.questions import Row, names_of
-from lockin_utils.storage.files import digest
 from lockin_utils.storage.tables import rows_of
 from lockin_utils.tasks import TASKS
 

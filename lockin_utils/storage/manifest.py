@@ -9,9 +9,9 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from lockin_utils.errors import LockinError
+from lockin_kit.errors import LockinError
+from lockin_kit.files import relative, write_atomic
 from lockin_utils.params import Params, parse_params
-from lockin_utils.storage.files import relative, write_atomic
 from lockin_utils.storage.publishing import finish_publishing
 from lockin_utils.storage.store import FORMAT, check_format
 

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
+from lockin_kit.errors import LockinError, tell
+from lockin_kit.files import digest, write_atomic
 from lockin_utils.arrays import Array
-from lockin_utils.errors import LockinError, tell
-from lockin_utils.storage.files import digest, write_atomic
 
 FORMAT = 1
 Record = dict[str, Any]  # field: an array, or anything that JSON can spell

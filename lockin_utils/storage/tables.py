@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from lockin_utils.errors import LockinError
+from lockin_kit.errors import LockinError
+from lockin_kit.files import write_atomic
 from lockin_utils.storage.display import Shown
-from lockin_utils.storage.files import write_atomic
 
 # Columns that may hold a user's words, where "007" and "NA" must stay as they are.
 TEXT = (

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from lockin_kit.errors import LockinError
 from lockin_utils.analysis import geometry
 from lockin_utils.arrays import Array
-from lockin_utils.errors import LockinError
 from lockin_utils.model.edits import Edit, Reading
 from lockin_utils.study.fits import FITS, Fit
 from lockin_utils.study.subspaces import Subspaces

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import pandas as pd
 
+from lockin_kit.errors import LockinError
+from lockin_kit.files import digest
 from lockin_utils.analysis.gate import Gate
 from lockin_utils.analysis.scoring import against
-from lockin_utils.errors import LockinError
 from lockin_utils.params import HistoryParams
 from lockin_utils.stimuli.items import restore_screenshots
-from lockin_utils.storage.files import digest
 from lockin_utils.storage.manifest import read_manifest, stored_settings
 from lockin_utils.storage.tables import Tables
 

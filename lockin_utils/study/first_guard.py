@@ -5,10 +5,10 @@ from functools import lru_cache
 import numpy as np
 import pandas as pd
 
+from lockin_kit.files import digest
 from lockin_utils.analysis.readouts import PENALTY, disagreement, out_of_fold, ridge, targets
 from lockin_utils.arrays import Array
 from lockin_utils.guard import Guard
-from lockin_utils.storage.files import digest
 from lockin_utils.study import guard_fit, plan
 from lockin_utils.study.run import Run
 

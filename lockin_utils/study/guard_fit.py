@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from lockin_kit.files import digest
 from lockin_utils.analysis import readouts
 from lockin_utils.analysis.scoring import logit_columns
 from lockin_utils.arrays import Array
@@ -20,7 +21,6 @@ from lockin_utils.stimuli import design, styles
 from lockin_utils.stimuli.dealing import SPARE, WORDINGS_PER_FORCE
 from lockin_utils.stimuli.questions import ask, control_phrase
 from lockin_utils.stimuli.stated import stated_option
-from lockin_utils.storage.files import digest
 from lockin_utils.storage.store import Record
 from lockin_utils.study import plan
 from lockin_utils.study.jobs import Job

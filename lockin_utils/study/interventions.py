@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from lockin_kit.errors import LockinError
+from lockin_kit.files import digest
 from lockin_utils.analysis.scoring import by_rule, score
 from lockin_utils.arrays import Array
-from lockin_utils.errors import LockinError
 from lockin_utils.model.edits import Reading
-from lockin_utils.storage.files import digest
 from lockin_utils.storage.store import Record
 from lockin_utils.study.arms import UNEDITED, Arm, Pair, Treatment, key_of, run_arms
 from lockin_utils.study.click_arms import run_click_arms

@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from lockin_kit.errors import LockinError, tell
+from lockin_kit.files import digest
 from lockin_utils.arrays import Array
-from lockin_utils.errors import LockinError, tell
 from lockin_utils.model.identity import IN_MEMORY
 from lockin_utils.model.prompting import Query
 from lockin_utils.params import ModelParams
 from lockin_utils.stimuli.images import open_screenshot
-from lockin_utils.storage.files import digest
 from lockin_utils.storage.store import Record, Store, from_16_bits, to_16_bits
 from lockin_utils.storage.tables import rows_of
 from lockin_utils.study.jobs import Job, ReadTrial

@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
 
-from lockin_utils.errors import LockinError
+from lockin_kit.errors import LockinError
+from lockin_kit.files import digest
 from lockin_utils.model.identity import IN_MEMORY, model_identity, sampled_fingerprint
 from lockin_utils.params import ModelParams, Params, load_params, with_changes
 from lockin_utils.stimuli.items import copy_scenes, is_current, is_stored, load_items, request_for, screens_digest
-from lockin_utils.storage.files import digest
 from lockin_utils.storage.manifest import (
     Settings,
     home_of,

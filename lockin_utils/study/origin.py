@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from lockin_kit.errors import LockinError
 from lockin_utils.analysis.concentration import concentration_terms
 from lockin_utils.analysis.geometry import energy
-from lockin_utils.errors import LockinError
 from lockin_utils.params import OriginParams, Params, with_changes
 from lockin_utils.stimuli import design
 from lockin_utils.stimuli.histories import settings_of, with_others

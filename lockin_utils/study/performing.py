@@ -6,8 +6,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
 
+from lockin_kit.errors import LockinError
 from lockin_utils.chat import shots
-from lockin_utils.errors import LockinError
 from lockin_utils.model.answers import ask
 from lockin_utils.model.diagnosis import OUT_OF_MEMORY, is_out_of_memory
 from lockin_utils.model.engine import Engine

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 import pandas as pd
 
+from lockin_kit.errors import LockinError
 from lockin_utils.analysis.scoring import against
-from lockin_utils.errors import LockinError
 from lockin_utils.params import WORDINGS
 from lockin_utils.stimuli import design
 from lockin_utils.stimuli.annotations import CORNERS

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from tqdm.auto import tqdm
 
-from lockin_utils.errors import tell
+from lockin_kit.errors import tell
 from lockin_utils.study.jobs import Job
 
 # Rough costs, so that the time left holds when screenshots differ in their work.

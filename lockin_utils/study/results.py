@@ -7,11 +7,11 @@ from typing import Any
 
 import pandas as pd
 
+from lockin_kit.errors import tell
+from lockin_kit.files import digest, relative
 from lockin_utils.analysis.gate import Gate
-from lockin_utils.errors import tell
 from lockin_utils.stimuli.items import copy_scenes, load_items, request_for
 from lockin_utils.storage.display import Shown
-from lockin_utils.storage.files import digest, relative
 from lockin_utils.storage.manifest import Settings, manifest_of, read_manifest, stored_settings, write_manifest
 from lockin_utils.storage.publishing import is_finished
 from lockin_utils.storage.tables import Tables

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from lockin_kit.errors import LockinError
 from lockin_utils.analysis.stats import estimate
-from lockin_utils.errors import LockinError
 from lockin_utils.model.edits import Block, Edit
 from lockin_utils.params import RouteParams
 from lockin_utils.study import plan, tracing

@@ -10,17 +10,17 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
+from lockin_kit.errors import LockinError
+from lockin_kit.files import digest, write_atomic
 from lockin_utils.analysis.gate import Gate, grounding
 from lockin_utils.analysis.scoring import answer_offsets, score
 from lockin_utils.arrays import Array
-from lockin_utils.errors import LockinError
 from lockin_utils.model.edits import Edit
 from lockin_utils.params import STRONGEST, Params
 from lockin_utils.stimuli import design
 from lockin_utils.stimuli.dealing import SPARE
 from lockin_utils.stimuli.histories import with_others
 from lockin_utils.stimuli.images import png_bytes
-from lockin_utils.storage.files import digest, write_atomic
 from lockin_utils.storage.manifest import Settings
 from lockin_utils.storage.store import Record, Store
 from lockin_utils.study import replies

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 from tqdm.auto import tqdm
 
-from lockin_utils.errors import LockinError, tell
+from lockin_kit.errors import LockinError, tell
 from lockin_utils.model.endpoint import CUT_OFF, EMPTY, UNREACHABLE, Endpoint, transcript
 from lockin_utils.stimuli.images import open_screenshot, png_bytes
 from lockin_utils.storage.store import Record

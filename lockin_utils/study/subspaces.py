@@ -5,11 +5,11 @@ from functools import cache
 import numpy as np
 import pandas as pd
 
+from lockin_kit.errors import LockinError
+from lockin_kit.files import digest
 from lockin_utils.analysis import geometry
 from lockin_utils.arrays import Array
-from lockin_utils.errors import LockinError
 from lockin_utils.params import Params
-from lockin_utils.storage.files import digest
 from lockin_utils.study.fits import FITS, Fit, Sample, Sides
 from lockin_utils.study.jobs import Job
 from lockin_utils.study.measuring import Meter

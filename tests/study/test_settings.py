@@ -9,9 +9,9 @@ import nbformat
 import pytest
 from PIL import Image
 
+from lockin_kit import files
 from lockin_utils import LockinError, open_run
 from lockin_utils.commands import batch, cli
-from lockin_utils.storage import files
 from lockin_utils.storage.manifest import stored_settings
 from lockin_utils.storage.tables import Tables
 from lockin_utils.study import comparing

@@ -6,7 +6,7 @@ import os
 import uuid
 from pathlib import Path
 
-from lockin_utils.errors import LockinError
+from lockin_kit.errors import LockinError
 
 
 def write_atomic(path: Path, content: bytes | str) -> None:

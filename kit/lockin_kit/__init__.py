@@ -1,0 +1,1 @@
+"""What an agent builder needs of the project, with no torch, pandas or Jupyter."""
