@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any
 from lockin_utils._released import OldPaths
 
 if TYPE_CHECKING:
+    from lockin_kit.clicks import read_click
     from lockin_kit.errors import LockinError
+    from lockin_kit.messages import recheck_messages
+    from lockin_kit.places import recheck
     from lockin_utils.analysis.stats import contrast, estimate
-    from lockin_utils.defence.messages import recheck_messages
-    from lockin_utils.defence.rechecking import recheck
     from lockin_utils.guard import load_guard
     from lockin_utils.inspector import Inspector
     from lockin_utils.model.edits import Block, Edit
-    from lockin_utils.stimuli.clicks import read_click
     from lockin_utils.study.opening import open_run
     from lockin_utils.study.tracing import span_states, spans, trace
 
@@ -43,9 +43,9 @@ _HOMES = {
     "estimate": "lockin_utils.analysis.stats",
     "load_guard": "lockin_utils.guard",
     "open_run": "lockin_utils.study.opening",
-    "read_click": "lockin_utils.stimuli.clicks",
-    "recheck": "lockin_utils.defence.rechecking",
-    "recheck_messages": "lockin_utils.defence.messages",
+    "read_click": "lockin_kit.clicks",
+    "recheck": "lockin_kit.places",
+    "recheck_messages": "lockin_kit.messages",
     "span_states": "lockin_utils.study.tracing",
     "spans": "lockin_utils.study.tracing",
     "trace": "lockin_utils.study.tracing",

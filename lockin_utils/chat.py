@@ -15,14 +15,6 @@ class Message(NamedTuple):
     parts: tuple[str | Shot, ...]
 
 
-class Written(NamedTuple):
-    """A click in an agent's words, and where in them the digits stand that first tell x, and y."""
-
-    text: str
-    x_at: int
-    y_at: int
-
-
 Chat = tuple[Message, ...]
 CURRENT = Shot()
 PLAIN_OPENING: Chat = (Message("user", (CURRENT,)),)

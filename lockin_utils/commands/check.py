@@ -8,12 +8,12 @@ from itertools import compress
 import numpy as np
 import pandas as pd
 
+from lockin_kit.agents import NUMBER
 from lockin_utils.analysis.gate import DOES_NOT, GROUNDS, TOO_FEW, Gate, grounding
 from lockin_utils.analysis.scoring import against, answer_offsets, has_replies, score
 from lockin_utils.analysis.stats import estimate
 from lockin_utils.guard import LEAST_MASS
 from lockin_utils.model.edits import Edit
-from lockin_utils.params.agents import NUMBER
 from lockin_utils.study.costs import Pace, cost_in_words
 from lockin_utils.study.keys import query_of
 from lockin_utils.study.progress import in_words

@@ -94,7 +94,7 @@ def _origin(args: argparse.Namespace) -> int:
 
 
 def _audit(args: argparse.Namespace) -> int:
-    from lockin_utils.commands.audit import audit
+    from lockin_kit.audit import audit
 
     print(audit(args.log, args.agent, args.out))
     return 0

@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from lockin_kit.errors import LockinError
-from lockin_utils.defence.messages import recheck_messages, without_places
+from lockin_kit.messages import recheck_messages, without_places
 from lockin_utils.model.edits import Edit
 from lockin_utils.model.prompting import Query
 from lockin_utils.params import WORDINGS

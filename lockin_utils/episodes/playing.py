@@ -5,13 +5,13 @@ from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+from lockin_kit.clicks import read_click
 from lockin_kit.files import digest, write_atomic
 from lockin_utils.capture.browser import Tab, Unusable
 from lockin_utils.episodes.defences import Agent, Request
 from lockin_utils.episodes.scripts import Opening, Step, arrange, targets_in
 from lockin_utils.stimuli import histories
 from lockin_utils.stimuli.annotations import CORNERS
-from lockin_utils.stimuli.clicks import read_click
 from lockin_utils.tasks import Point, is_inside
 
 SCREENS = "episodes/screens"

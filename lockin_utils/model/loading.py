@@ -10,6 +10,7 @@ import torch
 import transformers
 from PIL import Image
 
+from lockin_kit.clicks import resize_of
 from lockin_kit.errors import LockinError
 from lockin_kit.files import digest
 from lockin_utils.model.checkpoints import Checkpoint, check_config, load_weights, locate, merge_adapter
@@ -20,7 +21,6 @@ from lockin_utils.model.identity import IN_MEMORY, model_identity
 from lockin_utils.model.prompting import Prompter, Query
 from lockin_utils.model.self_check import self_check
 from lockin_utils.params import ModelParams, Resize
-from lockin_utils.stimuli.clicks import resize_of
 
 Card = dict[str, Any]
 Loaded = tuple[Any, Any]  # a user's own model, and its processor or None

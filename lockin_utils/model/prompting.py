@@ -9,8 +9,9 @@ from typing import Any
 
 from PIL import Image
 
+from lockin_kit.clicks import Written
 from lockin_kit.errors import LockinError
-from lockin_utils.chat import PLAIN_OPENING, Chat, Message, Shot, Written, as_messages, continued, opening_of
+from lockin_utils.chat import PLAIN_OPENING, Chat, Message, Shot, as_messages, continued, opening_of
 from lockin_utils.params import ModelParams
 
 Answer = tuple[int, ...]  # its tokens

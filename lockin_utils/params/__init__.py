@@ -1,7 +1,8 @@
 """A study's params: what they may hold, and how a file of them is read. docs/params.md is their reference."""
 
-from lockin_utils.params.agents import AGENTS, Agent, EpisodeParams, HistoryParams, OriginParams, Resize
-from lockin_utils.params.reading import load_params, parse_agent, parse_params, with_changes
+from lockin_kit.agents import AGENTS, Agent, Resize, parse_agent
+from lockin_utils.params.agents import EpisodeParams, HistoryParams, OriginParams
+from lockin_utils.params.reading import load_params, parse_params, with_changes
 from lockin_utils.params.schema import (
     NOTE_FIELDS,
     STRONGEST,

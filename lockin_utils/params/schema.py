@@ -11,8 +11,9 @@ from urllib.parse import urlsplit
 import yaml
 from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, model_validator
 
-from lockin_utils.params.agents import AGENTS, Agent, EpisodeParams, HistoryParams, OriginParams, TrainParams
-from lockin_utils.params.section import AnyCase, Count, Section
+from lockin_kit.agents import AGENTS, Agent
+from lockin_kit.sections import AnyCase, Count, Section
+from lockin_utils.params.agents import EpisodeParams, HistoryParams, OriginParams, TrainParams
 from lockin_utils.tasks import CLICK, TASKS
 
 WORDINGS: dict[str, Any] = yaml.safe_load((files("lockin_utils") / "wordings.yaml").read_bytes())

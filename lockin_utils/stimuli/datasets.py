@@ -10,9 +10,10 @@ from PIL import Image, UnidentifiedImageError
 
 from lockin_kit.errors import LockinError
 from lockin_kit.files import digest, file_digest
+from lockin_kit.screenshots import has_void_alpha, open_image
 from lockin_utils.stimuli import boxes
 from lockin_utils.stimuli.annotations import EARLIER, Raw, read_records
-from lockin_utils.stimuli.images import has_void_alpha, open_image, png_bytes
+from lockin_utils.stimuli.images import png_bytes
 from lockin_utils.tasks import CLICK, TASKS, Box, Task
 
 LONGEST_TARGET = 1000

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import scipy.special
 
+from lockin_kit.clicks import Written, write_click
 from lockin_kit.files import digest
-from lockin_utils.chat import Chat, Written
+from lockin_utils.chat import Chat
 from lockin_utils.params import Params
 from lockin_utils.stimuli import histories
 from lockin_utils.stimuli.annotations import CORNERS, OLD
-from lockin_utils.stimuli.clicks import write_click
 from lockin_utils.stimuli.datasets import Item, Picture, old_box
 from lockin_utils.stimuli.questions import Row, ask_to_click
 from lockin_utils.tasks import centre

@@ -5,9 +5,9 @@ import string
 from collections.abc import Mapping
 from typing import Any
 
+from lockin_kit.clicks import frame_size, write_click
 from lockin_utils.params import Params, PromptParams
 from lockin_utils.stimuli.annotations import CORNERS, OLD
-from lockin_utils.stimuli.clicks import frame_size, write_click
 from lockin_utils.tasks import CLICK_OPTIONS, TASKS, centre
 
 MARKER = re.compile(r"<[^<>\s]+>|\[[^\[\]\s]+\]")  # how reserved tokens are spelt

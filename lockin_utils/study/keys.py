@@ -4,8 +4,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from lockin_kit.clicks import Written
 from lockin_kit.files import digest
-from lockin_utils.chat import Chat, Written, shots
+from lockin_utils.chat import Chat, shots
 from lockin_utils.model.prompting import Query, is_open
 
 # Part of every key. Raise it when the same request would give another result.

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from lockin_kit.clicks import read_click
 from lockin_utils.params import Agent, Params
 from lockin_utils.stimuli.annotations import CORNERS, OLD
-from lockin_utils.stimuli.clicks import read_click
 from lockin_utils.tasks import CLICK, ELSEWHERE, NO_ANSWER, NO_CLICK, OLD_PLACE, TARGET
 
 FRAMES = ("pixels", "resized", 1000, 100, 1)

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from lockin_kit.clicks import resize_of
 from lockin_utils.params import Params, Resize
-from lockin_utils.stimuli.clicks import resize_of
 
 
 def with_own_resizing(params: Params, card: Mapping[str, Any] | None = None, processor: Any = None) -> Params:

@@ -7,8 +7,9 @@ import pytest
 import torch
 from numpy.testing import assert_allclose
 
+from lockin_kit.clicks import Written
 from lockin_utils import Edit, LockinError
-from lockin_utils.chat import CURRENT, Message, Shot, Written, shots
+from lockin_utils.chat import CURRENT, Message, Shot, shots
 from lockin_utils.model import answers
 from lockin_utils.model.prompting import Query
 from lockin_utils.model.self_check import self_check

@@ -5,11 +5,11 @@ import pytest
 import transformers
 from PIL import Image
 
+from lockin_kit.clicks import resize_of, resized
 from lockin_utils.model.engine import Engine
 from lockin_utils.model.prompting import Prompter
 from lockin_utils.model.self_check import self_check
 from lockin_utils.params import load_params
-from lockin_utils.stimuli.clicks import resize_of, resized
 
 from .. import tiny
 from ..support import ROOT

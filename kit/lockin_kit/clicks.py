@@ -3,14 +3,26 @@
 import math
 import re
 from collections.abc import Mapping, Sized
-from typing import Any
+from typing import Any, NamedTuple
 
+from lockin_kit.agents import Agent, Resize, parse_agent
 from lockin_kit.errors import LockinError
-from lockin_utils.chat import Written
-from lockin_utils.params import Agent, Resize, parse_agent
-from lockin_utils.tasks import Point, Size
 
+Point = tuple[float, float]
+Size = tuple[int, int]
 BEFORE_THE_ACTIONS = re.compile(r"\A.*?^\s*(?=Action:)", re.DOTALL | re.MULTILINE)
+
+
+class Written(NamedTuple):
+    """A click in an agent's words, and where in them the digits stand that first tell x, and y."""
+
+    text: str
+    x_at: int
+    y_at: int
+
+
+def is_on_screen(point: Point, size: Size) -> bool:
+    return 0 <= point[0] <= size[0] and 0 <= point[1] <= size[1]
 
 
 def resize_of(settings: Mapping[str, Any], default: Resize) -> Resize:

@@ -6,13 +6,12 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
+from lockin_kit.agents import AGENTS, Agent, parse_agent
+from lockin_kit.clicks import Point, Size, clicks_in, is_on_screen, numbers_of, to_pixels
+from lockin_kit.conversations import Turn
 from lockin_kit.errors import LockinError
-from lockin_utils.defence.conversations import Turn
-from lockin_utils.defence.rechecking import recheck
-from lockin_utils.defence.screenshots import screenshot_of
-from lockin_utils.params import AGENTS, Agent, parse_agent
-from lockin_utils.stimuli.clicks import clicks_in, numbers_of, to_pixels
-from lockin_utils.tasks import Point, Size, is_inside
+from lockin_kit.places import recheck
+from lockin_kit.screenshots import screenshot_of
 
 NEAR = 0.02  # of the screen's longer side: two clicks this close are on one place
 
@@ -64,7 +63,7 @@ def clicks_of(turns: Sequence[Turn], agent: Agent, folder: Path) -> list[Click]:
         size = screenshot_of(turn.screenshot, folder).size
         for numbers in map(numbers_of, written):
             point = to_pixels(*numbers, agent, size)
-            if is_inside(point, (0, 0, *size)):
+            if is_on_screen(point, size):
                 clicks.append(Click(step, turn, numbers, point, size))
     return clicks
 

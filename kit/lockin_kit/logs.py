@@ -7,8 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from lockin_kit.conversations import Conversation, Turn, conversation_of
 from lockin_kit.errors import LockinError
-from lockin_utils.defence.conversations import Conversation, Turn, conversation_of
 
 NOT_SPACE = re.compile(r"\S")
 

@@ -8,13 +8,12 @@ from typing import Any
 
 from PIL import Image
 
+from lockin_kit.agents import Agent
+from lockin_kit.clicks import agent_of, clicks_in, is_on_screen, point_of, to_numbers, to_pixels
+from lockin_kit.conversations import conversation_of, rewritten, texts_of
 from lockin_kit.errors import LockinError
-from lockin_utils.defence.conversations import conversation_of, rewritten, texts_of
-from lockin_utils.defence.rechecking import recheck
-from lockin_utils.defence.screenshots import screenshot_of
-from lockin_utils.params import Agent
-from lockin_utils.stimuli.clicks import agent_of, clicks_in, point_of, to_numbers, to_pixels
-from lockin_utils.tasks import is_inside
+from lockin_kit.places import recheck
+from lockin_kit.screenshots import screenshot_of
 
 Pair = tuple[str, str]  # an x and a y, as they are written
 Changes = dict[Pair, Sequence[str] | None]  # what a pair becomes; None removes it
@@ -78,7 +77,7 @@ def _rechecked(click: re.Match[str], agent: Agent, screenshot: Any, now: Image.I
         return unsure
     then = screenshot_of(screenshot)
     x, y = point_of(click, agent, then.size)
-    if not is_inside((x, y), (0, 0, *then.size)):
+    if not is_on_screen((x, y), then.size):
         return unsure
     found = recheck(then, (x, y), now)
     if found.point is None:

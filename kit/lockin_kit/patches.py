@@ -6,19 +6,21 @@ horizontal border. A change of colour only scales it, and an inversion flips its
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 
+from lockin_kit.clicks import Point
 from lockin_kit.errors import LockinError
-from lockin_utils.arrays import Array
-from lockin_utils.tasks import Point
 
 try:
     import cv2
 except ImportError:
     raise LockinError("Rechecking needs the `recheck` extra: `pip install opencv-python-headless`.") from None
 
+Array = NDArray[Any]
 Rect = tuple[int, int, int, int]  # left, top, right, bottom
 INK = 20  # the least step in brightness that is part of a mark
 BORDER = 22  # pixels; a straight edge this tall is no letter

@@ -1,20 +1,26 @@
 """`lockin audit`: from an agent's log to a list of its stale clicks, and a page that shows them."""
 
+import base64
+import io
+from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-from lockin_kit.errors import LockinError, tell
-from lockin_kit.files import write_atomic
-from lockin_utils.defence.auditing import Click, StaleClick, clicks_of, likely_agent, stale_clicks
-from lockin_utils.defence.conversations import Turn
-from lockin_utils.defence.logs import read_log
-from lockin_utils.defence.screenshots import screenshot_of
-from lockin_utils.params import AGENTS, Agent, load_params, parse_agent
-from lockin_utils.plots.screens import marked
-from lockin_utils.plots.style import BLUE, RED
-from lockin_utils.report.page import TEMPLATES, data_url
-from lockin_utils.tasks import Point
+from jinja2 import Template
+from PIL import ImageDraw
 
+from lockin_kit.agents import AGENTS, Agent, parse_agent
+from lockin_kit.clicks import Point
+from lockin_kit.conversations import Turn
+from lockin_kit.errors import LockinError, tell
+from lockin_kit.findings import Click, StaleClick, clicks_of, likely_agent, stale_clicks
+from lockin_kit.logs import read_log
+from lockin_kit.ownership import require_own, write_own
+from lockin_kit.screenshots import screenshot_of
+from lockin_kit.sections import read_yaml
+
+PAGE = Template((files("lockin_kit") / "audit.html").read_text("utf-8"), autoescape=True)
+BLUE, RED = "#0072b2", "#d55e00"
 SIDE = 760  # of a screen on the page
 
 
@@ -24,15 +30,20 @@ def _agent(given: str | None, turns: list[Turn]) -> Agent:
         tell(f"Reading clicks as {given} writes them. If that is wrong, give --agent.")
     if given.lower() in AGENTS or not Path(given).is_file():
         return parse_agent(given)
-    if not (agent := load_params(Path(given)).agent):
+    content = read_yaml(Path(given))
+    if not (isinstance(content, dict) and "agent" in content):
         raise LockinError(f"{given} has no `agent`.")
-    return agent
+    return parse_agent(content["agent"])
 
 
 def _screen(click: Click, marks: list[tuple[Point, str, str]], folder: Path) -> dict[str, Any]:
-    boxes = [((*point, *point), colour, caption) for point, colour, caption in marks]
-    picture = marked(screenshot_of(click.turn.screenshot, folder), boxes, SIDE)
-    return {"step": click.step, "request": click.turn.request, "reply": click.turn.reply, "url": data_url(picture)}
+    picture = screenshot_of(click.turn.screenshot, folder).copy()
+    for point, colour, _ in marks:
+        ImageDraw.Draw(picture).circle(point, 24, outline=colour, width=4)
+    picture.thumbnail((SIDE, SIDE))
+    picture.save(saved := io.BytesIO(), "JPEG")
+    url = f"data:image/jpeg;base64,{base64.b64encode(saved.getvalue()).decode()}"
+    return {"step": click.step, "request": click.turn.request, "reply": click.turn.reply, "url": url}
 
 
 def _pixels(point: Point) -> str:
@@ -57,6 +68,7 @@ def audit(log: Path, agent: str | None, out: Path | None) -> str:
     out = out or log.with_name(f"{log.stem}.audit.html")
     if out.suffix.lower() not in (".html", ".htm") or out.resolve() == log.resolve():
         raise LockinError(f"--out must name a new .html file, not {out}.")
+    require_own(out)
     conversations = read_log(log)
     turns = [turn for conversation in conversations for turn in conversation]
     clicker = _agent(agent, turns)
@@ -73,6 +85,6 @@ def audit(log: Path, agent: str | None, out: Path | None) -> str:
     summary = f"{len(findings)} of {checked} clicks went to an old place whose control had moved."
     if unchecked:
         summary += f" {unchecked} more replies have no screenshot, or no click on it."
-    page = TEMPLATES.get_template("audit.html").render(name=log.name, summary=summary, findings=findings)
-    write_atomic(out, page.encode(errors="replace"))  # JSON can hold half an emoji
+    page = PAGE.render(name=log.name, summary=summary, findings=findings)
+    write_own(out, page.encode(errors="replace"))  # JSON can hold half an emoji
     return "\n".join([*(finding["text"] for finding in findings), summary, f"Page: {out}"])

@@ -7,10 +7,10 @@ from typing import Any, Literal
 
 from PIL import Image
 
+from lockin_kit.clicks import Point, is_on_screen
 from lockin_kit.errors import LockinError
-from lockin_utils.defence.patches import PAD, Likeness, Rect, Screen, likenesses
-from lockin_utils.defence.screenshots import screenshot_of
-from lockin_utils.tasks import Point, is_inside
+from lockin_kit.patches import PAD, Likeness, Rect, Screen, likenesses
+from lockin_kit.screenshots import screenshot_of
 
 Status = Literal["same", "moved", "gone", "unsure"]
 STILL = 3  # pixels by which a place may shift and be the same
@@ -121,7 +121,7 @@ def _checked(point: Any, image: Image.Image) -> Point:
         x, y = (float(value) for value in (() if isinstance(point, str) else point))
     except (TypeError, ValueError):
         raise LockinError(f"`point` must be two numbers, x and y in pixels, not {point!r}.") from None
-    if not is_inside((x, y), (0, 0, *image.size)):
+    if not is_on_screen((x, y), image.size):
         raise LockinError(
             f"The point ({x:g}, {y:g}) is not on the earlier screenshot, of {image.width}x{image.height}. Give it in "
             "that screenshot's pixels, as `read_click` does."

@@ -4,9 +4,9 @@ import json
 import pytest
 from openai.types.chat import ChatCompletionMessage
 
+from lockin_kit.clicks import write_click
 from lockin_utils import LockinError, read_click, recheck_messages
 from lockin_utils.params import AGENTS, parse_agent
-from lockin_utils.stimuli.clicks import write_click
 
 from .screens import MENU, data_url, screen
 

@@ -1,0 +1,94 @@
+"""The sections of a params file: what they share, and how a mistake in one is explained."""
+
+import difflib
+import re
+import reprlib
+from pathlib import Path
+from typing import Annotated, Any, get_args
+
+import yaml
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+
+from lockin_kit.errors import LockinError
+
+AnyCase = BeforeValidator(lambda word: word.strip().lower() if isinstance(word, str) else word)
+Count = Annotated[int, Field(ge=1)]
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, frozen=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _a_key_without_a_value_is_left_out(cls, content: object) -> object:
+        """As when all the lines of a section are commented out."""
+        if not isinstance(content, dict):
+            return content
+        return {key: value for key, value in content.items() if value is not None or key not in cls.model_fields}
+
+
+def _unknown_key(location: list[str], section: Any) -> str:
+    for key in location[:-1]:
+        annotation = section.model_fields[key].annotation
+        section = next(iter(get_args(annotation)), annotation)  # of `Section | None`, the section
+    known = list(section.model_fields)
+    close = difflib.get_close_matches(location[-1].lower(), known, n=1)
+    return f"unknown key; did you mean `{close[0]}`?" if close else f"unknown key; use {', '.join(known)}"
+
+
+def _hint(kind: str, value: object) -> str:
+    if kind == "string_type":
+        return " (put the text in quotes)"
+    if kind not in ("float_type", "int_type", "bool_type") or not isinstance(value, str):
+        return ""
+    if re.fullmatch(r"[-+]?[\d.]+[eE][-+]?\d+", value):
+        return " (in YAML, write 1e-3 as 0.001)"
+    if re.fullmatch(r"[-+]?\d+,\d+", value):
+        return " (write a decimal point, and no thousands separator)"
+    if re.fullmatch(r"[-+]?[\d.]+|true|false", value.strip(), re.IGNORECASE):
+        return " (remove the quotes)"
+    return ""
+
+
+def _explain(problem: Any, root: type[BaseModel]) -> str:
+    location = [str(part) for part in problem["loc"]]
+    message = problem["msg"].removeprefix("Value error, ")
+    given = reprlib.repr(problem["input"])
+    if problem["type"] == "extra_forbidden":
+        message = _unknown_key(location, root)
+    elif problem["type"] == "missing":
+        message = "this key is required; add it"
+    elif problem["type"] == "model_type":
+        message = f"expected indented `key: value` lines, not {given}"
+    elif problem["type"] == "recursion_loop":
+        location, message = location[:3], "it is nested too deeply"
+    elif problem["type"] != "value_error":
+        message += f", not {given}{_hint(problem['type'], problem['input'])}"
+    return f"{'.'.join(location)}: {message}" if location else message
+
+
+def problems_of(error: ValidationError, root: type[BaseModel]) -> list[str]:
+    """Each with its key, counted from `root`, and its remedy."""
+    return [_explain(problem, root) for problem in error.errors()]
+
+
+class _NoRepeats(yaml.SafeLoader):
+    """YAML lets a repeated key silently replace the first, which would drop half a section."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        keys = [key.value for key, _ in node.value]
+        if repeated := [key for key in keys if keys.count(key) > 1]:
+            raise yaml.YAMLError(f"the key `{repeated[0]}` is given twice; merge the two")
+        return super().construct_mapping(node, deep)
+
+
+def read_yaml(path: Path) -> Any:
+    try:
+        return yaml.load(path.read_bytes(), _NoRepeats)
+    except OSError as error:
+        raise LockinError(f"Could not read the params file {path}: {error.strerror}.") from None
+    except (yaml.YAMLError, ValueError) as error:
+        raise LockinError(f"{path} is not valid UTF-8 YAML: {error}") from None
+    except RecursionError:
+        raise LockinError(f"{path} is nested too deeply to be a params file.") from None

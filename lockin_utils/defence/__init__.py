@@ -1,1 +1,0 @@
-"""A defence for any agent: its screenshots say whether a place in its history is still true."""
