@@ -9,7 +9,7 @@ from lockin_utils.commands import slurm
 from lockin_utils.commands.capture import check_login
 from lockin_utils.commands.pipeline import EPISODES, add_notebook, alone_in
 from lockin_utils.episodes.defences import Agent
-from lockin_utils.episodes.series import Episode, Series, deal_episodes
+from lockin_utils.episodes.runner import Episode, Series, deal_episodes
 from lockin_utils.params import EpisodeParams, Params
 from lockin_utils.report.findings import closed_loop
 from lockin_utils.storage.tables import Tables

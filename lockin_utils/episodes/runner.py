@@ -18,7 +18,7 @@ from lockin_kit.files import digest, write_atomic
 from lockin_utils.capture.browser import Settings, Unusable, first_line, launched, opened
 from lockin_utils.capture.sources import Page
 from lockin_utils.episodes.defences import NOTHING, Agent
-from lockin_utils.episodes.playing import play
+from lockin_utils.episodes.rollout import play
 from lockin_utils.episodes.scripts import MOVES, write_script
 from lockin_utils.params import EpisodeParams
 from lockin_utils.storage.store import Record, Store
