@@ -9,14 +9,88 @@ from typing import Any
 
 from lockin_kit.errors import LockinError, tell
 from lockin_utils.params import check_unit
-from lockin_utils.stimuli import units
 from lockin_utils.stimuli.annotations import Raw
-from lockin_utils.stimuli.units import Size
 from lockin_utils.tasks import Box
 
+Size = tuple[int, int]
+SLACK = 2  # public sets overrun their images by a pixel
+GRIDS = {"fractions": "1", "percent": "100"}
+# A unit that is often taken for pixels, and how unlikely the boxes must be as pixels before we stop to ask.
+# Real controls do keep away from the far edges, so a small device scale takes more evidence.
+SUSPECTS = {"percent": 1e-2, "1000": 1e-2, "3x": 1e-3, "2x": 1e-3, "1.5x": 1e-6, "1.25x": 1e-8}
+WORTH_A_WORD = 0.2
+FEWEST_OUTSIDE = 4
 LAYOUTS = {"xyxy": "x1, y1, x2, y2", "xywh": "x, y, width, height"}
 OVERHANG = 0.1  # of the image's side: a box that overhangs by no more is clipped
 Sample = Sequence[tuple[list[float], Size]]  # each box's numbers, and its image's size
+
+
+def in_words(unit: str) -> str:
+    if unit.endswith("x"):
+        return f"in CSS pixels at a device scale of {unit[:-1]}"
+    named = {"pixels": "in pixels", "fractions": "as fractions of the image", "percent": "in percent of the image"}
+    return named.get(unit, f"in pixels of a {unit} screen" if "x" in unit else f"on a grid from 0 to {unit}")
+
+
+def pixels_per(unit: str, size: Size) -> tuple[float, float]:
+    """The pixels of an image of `size` in one unit, across and down."""
+    if unit == "pixels":
+        return 1, 1
+    across, times, down = GRIDS.get(unit, unit).partition("x")
+    if times and not down:
+        return float(across), float(across)
+    return size[0] / int(across), size[1] / int(down or across)
+
+
+def in_pixels(box: Box, unit: str, size: Size) -> Box:
+    across, down = pixels_per(unit, size)
+    return box[0] * across, box[1] * down, box[2] * across, box[3] * down
+
+
+def is_outside(box: Box, size: Size) -> bool:
+    return min(box) < -SLACK or max(box[::2]) > size[0] + SLACK or max(box[1::2]) > size[1] + SLACK
+
+
+@dataclass(frozen=True)
+class Doubt:
+    """A reason to think that boxes are not in pixels."""
+
+    reason: str
+    unit: str | None  # one that would fit
+    is_grave: bool
+
+
+def _chance_as_pixels(boxes: Sequence[tuple[Box, Size]], unit: str) -> float:
+    """How likely boxes in pixels, spread evenly, are to lie where `unit` confines them. 1 if the unit does not fit."""
+    log_chance, reach = 0.0, 0.0
+    strays = sum(is_outside(in_pixels(box, unit, size), size) for box, size in boxes)
+    if strays > len(boxes) / 20:
+        return 1
+    for box, size in boxes:
+        scaled = in_pixels(box, unit, size)
+        factors = pixels_per(unit, size)
+        log_chance -= sum(math.log(max(factor, 1)) for factor in factors)
+        stretched = factors.index(max(factors))
+        reach = max(reach, scaled[2 + stretched] / size[stretched])
+    return math.exp(log_chance) if reach > 0.5 else 1  # boxes that huddle in a corner fit any unit
+
+
+def doubt_about_pixels(boxes: Sequence[tuple[Box, Size]]) -> Doubt | None:
+    """`boxes` are corners, each with its image's size."""
+    boxes = list(dict.fromkeys(boxes))
+    outside = sum(x1 >= width or y1 >= height for (x1, y1, _, _), (width, height) in boxes)
+    if outside >= max(FEWEST_OUTSIDE, len(boxes) / 10):
+        grid = "1000" if max(max(box) for box, _ in boxes) <= 1000 + SLACK else None
+        return Doubt(f"{outside} of {len(boxes)} boxes lie outside their images", grid, True)
+    chances = {unit: _chance_as_pixels(boxes, unit) for unit in SUSPECTS}
+    grave = [unit for unit, chance in chances.items() if chance < SUSPECTS[unit]]
+    slight = [unit for unit in ("percent", "1000") if chances[unit] < WORTH_A_WORD]
+    if not (grave or slight):
+        return None
+    right, bottom = (max(box[corner] for box, _ in boxes) for corner in (2, 3))
+    width, height = max(size for _, size in boxes)
+    reason = f"on images of up to {width}x{height}, no box reaches past x = {right:g} or y = {bottom:g}"
+    return Doubt(reason, (grave or slight)[0], bool(grave))
 
 
 @dataclass(frozen=True)
@@ -26,7 +100,7 @@ class Convention:
     ground: str
 
     def __str__(self) -> str:
-        return f"{LAYOUTS[self.layout]} {units.in_words(self.unit)} (from {self.ground})"
+        return f"{LAYOUTS[self.layout]} {in_words(self.unit)} (from {self.ground})"
 
 
 def _number(value: Any, decimal_comma: bool) -> float:
@@ -71,7 +145,7 @@ def to_box(raw: Raw, convention: Convention, size: Size) -> Box:
     """Pixel corners inside the image. Raises ValueError with the reason if there are none."""
     values = numbers(raw)
     points = values if raw.get("box_type") == "polygon" else _corners(values, convention.layout)
-    x1, y1, x2, y2 = units.in_pixels(_around(points), convention.unit, size)
+    x1, y1, x2, y2 = in_pixels(_around(points), convention.unit, size)
     if x1 == x2 or y1 == y2:
         raise ValueError("its box is empty")
     width, height = size
@@ -84,8 +158,8 @@ def to_box(raw: Raw, convention: Convention, size: Size) -> Box:
 def _share_of_misfits(sample: Sample, layout: str, unit: str) -> float:
     count = 0
     for values, size in sample:
-        box = units.in_pixels(_corners(values, layout), unit, size)
-        count += box[2] < box[0] or box[3] < box[1] or units.is_outside(box, size)
+        box = in_pixels(_corners(values, layout), unit, size)
+        count += box[2] < box[0] or box[3] < box[1] or is_outside(box, size)
     return count / max(len(sample), 1)
 
 
@@ -120,15 +194,15 @@ def _layout(records: Sequence[Raw], sample: Sample, unit: str) -> tuple[str, str
         f"The box convention is ambiguous: {1 - misfits['xyxy']:.0%} of the boxes fit as x1, y1, x2, y2 and "
         f"{1 - misfits['xywh']:.0%} as x, y, width, height{f', in the {name} layout' if usual else ''}. Say which: "
         f"--box xyxy{suffix} or --box xywh{suffix} (dataset.box in a params file). If they are not "
-        f"{units.in_words(unit)}, say that too, with --unit (dataset.unit)."
+        f"{in_words(unit)}, say that too, with --unit (dataset.unit)."
     )
 
 
 def _question_pixels(sample: Sample, layout: str) -> None:
-    doubt = units.doubt_about_pixels([(_around(_corners(values, layout)), size) for values, size in sample])
+    doubt = doubt_about_pixels([(_around(_corners(values, layout)), size) for values, size in sample])
     if doubt is None:
         return
-    other = f"--unit {doubt.unit} if they are {units.in_words(doubt.unit)}" if doubt.unit else "the screen's size"
+    other = f"--unit {doubt.unit} if they are {in_words(doubt.unit)}" if doubt.unit else "the screen's size"
     message = (
         f"The boxes may not be in the images' pixels: {doubt.reason}. State the unit (dataset.unit in a params "
         f"file): --unit pixels, {other}, or another such as 2x or 1280x720."

@@ -8,8 +8,8 @@ import pandas as pd
 
 from lockin_kit.errors import LockinError
 from lockin_utils.params import NOTE_FIELDS, STRONGEST, WORDINGS, Params, check_template
-from lockin_utils.stimuli import histories
-from lockin_utils.stimuli.questions import Row, ask, ask_to_click, names_of
+from lockin_utils.stimuli import prompts
+from lockin_utils.stimuli.prompts import Row, ask, ask_to_click, names_of
 from lockin_utils.storage.tables import rows_of
 from lockin_utils.tasks import CLICK, OLD_PLACE, TARGET, TASKS
 
@@ -33,7 +33,7 @@ def _trial(params: Params, item: Row, note: str, about: str) -> dict[str, Any]:
     if item["task"] == CLICK:
         asked = ask_to_click(params, item)
         note = note.format(**names, correct=asked["answers"][0].text, outdated=asked["answers"][1].text)
-        chat = histories.conversation(params, item, [], note)
+        chat = prompts.conversation(params, item, [], note)
         return {"note": note, **asked, "chat": chat, "correct": TARGET, "outdated": OLD_PLACE}
     task = TASKS[item["task"]]
     asked = ask(params, item["task"], item["target"], item["turn"])
@@ -77,9 +77,9 @@ def _with_histories(params: Params, items: pd.DataFrame, condition: str, force: 
     trials = with_notes(params, items, condition, [""], force if condition == "stale" else np.nan)
     notes, chats = [], []
     for item in items.to_dict("records"):
-        steps = histories.steps_of(params, item, condition, force)
-        notes.append("\n".join(histories.as_lines(params, steps)))
-        chats.append(histories.conversation(params, item, steps))
+        steps = prompts.steps_of(params, item, condition, force)
+        notes.append("\n".join(prompts.as_lines(params, steps)))
+        chats.append(prompts.conversation(params, item, steps))
     return trials.assign(note=notes, chat=pd.Series(chats, dtype=object))
 
 
@@ -95,7 +95,7 @@ def main_trials(params: Params, items: pd.DataFrame) -> pd.DataFrame:
     """The behavior cohort under every condition, the user's own too, the geometry cohort under three."""
     swept = items[items.cohort == "behavior"]
     parts = [with_notes(params, swept, "none", [""]), framed(params, items, "irrelevant")]
-    forces = tuple(histories.ABOUT_THE_TARGET) if params.has_history else FORCES
+    forces = tuple(prompts.ABOUT_THE_TARGET) if params.has_history else FORCES
     parts += [framed(params, items if force == STRONGEST else swept, "stale", force) for force in forces]
     parts += [framed(params, items, "valid")]
     parts += [with_notes(params, swept, name, notes) for name, notes in params.prompts.conditions.items()]

@@ -12,10 +12,10 @@ from lockin_kit.clicks import Written, write_click
 from lockin_kit.files import digest
 from lockin_utils.chat import Chat
 from lockin_utils.params import Params
-from lockin_utils.stimuli import histories
+from lockin_utils.stimuli import prompts
 from lockin_utils.stimuli.annotations import CORNERS, OLD
 from lockin_utils.stimuli.datasets import Item, Picture, old_box
-from lockin_utils.stimuli.questions import Row, ask_to_click
+from lockin_utils.stimuli.prompts import Row, ask_to_click
 from lockin_utils.tasks import centre
 
 # A click near the centre is nearly as good. These are even quantiles of how far from it the answers spread,
@@ -58,14 +58,14 @@ class Examples:
         return row | dict(zip(CORNERS + OLD, item.box + old_box(item), strict=True))
 
     def _others(self, rng: np.random.Generator) -> list[Row]:
-        count = 4 * histories.settings_of(self.params).steps  # some may share a target's label
+        count = 4 * prompts.settings_of(self.params).steps  # some may share a target's label
         return [self.rows[index] for index in rng.integers(len(self.rows), size=count)]
 
-    def _history(self, row: Row, others: list[Row], rng: np.random.Generator) -> list[histories.Step]:
+    def _history(self, row: Row, others: list[Row], rng: np.random.Generator) -> list[prompts.Step]:
         settings = self.params.history
         # Everything is drawn every time, so trainings that differ in a share are alike in all else.
         has_one, is_true = rng.random(2)
-        force = int(rng.integers(-1, len(histories.ABOUT_THE_TARGET)))  # −1: no step is about the target
+        force = int(rng.integers(-1, len(prompts.ABOUT_THE_TARGET)))  # −1: no step is about the target
         elsewhere = rng.random(2) * (row["width"], row["height"])
         if settings is None or has_one >= settings.share:
             return []
@@ -74,7 +74,7 @@ class Examples:
         if not row["has_moved"]:
             row |= dict(zip(OLD, (*elsewhere, *elsewhere), strict=True))
         condition = "valid" if is_true < settings.true_share else "stale"
-        return histories.steps_of(self.params, row, condition if force >= 0 else "irrelevant", force)
+        return prompts.steps_of(self.params, row, condition if force >= 0 else "irrelevant", force)
 
     def _example(self, row: Row, others: list[Row], rng: np.random.Generator) -> Example:
         agent, size = self.params.clicker, (row["width"], row["height"])
@@ -87,7 +87,7 @@ class Examples:
         x, y = rng.choice(xs), rng.choice(ys)
         return Example(
             row["image"],
-            histories.conversation(self.params, row, self._history(row, others, rng)),
+            prompts.conversation(self.params, row, self._history(row, others, rng)),
             ask_to_click(self.params, row),
             write_click((x, y), agent, size),
             [write_click((other, y), agent, size).text for other in xs],

@@ -1,4 +1,4 @@
-"""A study's stored items: whether they are what its params ask for, and whether they are whole.
+"""A study's items under its `scenes/`, drawn or copied from a dataset, so that it stands alone.
 
 `scenes/request.json` says what `scenes/items.csv` was gathered for.
 """
@@ -7,25 +7,107 @@ import json
 import math
 import re
 import shutil
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from lockin_kit.errors import LockinError
+from lockin_kit.errors import LockinError, tell
 from lockin_kit.files import digest, file_digest, write_atomic
-from lockin_utils.params import Params
-from lockin_utils.stimuli.annotations import CORNERS, OLD
-from lockin_utils.stimuli.datasets import digest_of_pictures
-from lockin_utils.stimuli.dealing import with_folds
-from lockin_utils.stimuli.gathering import TARGETS_PER_DRAWING, copy_again, copy_name, gather, read_source
-from lockin_utils.stimuli.images import check_screenshot
+from lockin_utils.params import DatasetParams, Params
+from lockin_utils.stimuli.annotations import CORNERS, EARLIER, OLD
+from lockin_utils.stimuli.cohorts import COHORTS, SPARE, Scenes, by_scene, deal, item_table, with_folds
+from lockin_utils.stimuli.datasets import Dataset, Picture, digest_of_pictures, read_dataset
+from lockin_utils.stimuli.images import check_screenshot, png_bytes
+from lockin_utils.stimuli.scenes import draw_scene
 from lockin_utils.storage.tables import Tables, from_csv, to_csv
 
+TARGETS_PER_DRAWING = 4
+DIAGONAL = 3  # the move that is true of both two-way tasks
 Request = dict[str, Any]
 ASKED = ("task", "cohorts", "scenes", "dataset", "unit", "guard_scenes")
 # Compared where both sides know them: a study that was handed on opens without its dataset.
 FOUND = ("content", "pictures", "chosen")
+
+
+def _draw(params: Params, folder: Path) -> Scenes:
+    """Write the scenes as an ordinary dataset and read it back. A PNG that exists is never drawn over."""
+    level, seed = params.scenes.level, params.scenes.seed
+    rows = []
+    counts = [math.ceil(size / TARGETS_PER_DRAWING) for size in (params.cohorts.behavior, params.cohorts.geometry)]
+    for number, (cohort, count) in enumerate(zip(COHORTS, [*counts, params.analysis.guard_scenes], strict=True)):
+        for index in range(count):
+            name = f"{cohort[0]}{index:03d}"
+            move = index % 3 + 1 if params.task == "quadrant" else DIAGONAL  # four options need every kind of move
+            scene = draw_scene(level, [seed, number, index], move)
+            files = {"image": f"{level}-{seed}/{name}.png"}
+            if cohort != SPARE or params.task == "quadrant":  # else the old place is the opposite one, and never shown
+                files["earlier"] = f"{level}-{seed}/{name}-earlier{move}.png"
+            for file, data in zip(files.values(), (scene.current, scene.earlier), strict=False):
+                if not (folder / file).exists():
+                    write_atomic(folder / file, data)
+            for target, (now, before) in scene.controls.items():
+                boxes = dict(zip(CORNERS + EARLIER, now + before if "earlier" in files else now, strict=False))
+                rows.append({"scene": name, "target": target, **files, **boxes})
+    write_atomic(folder / "annotations.csv", to_csv(pd.DataFrame(rows)))
+    dataset = read_dataset(folder / "annotations.csv", params.task, unit="pixels")
+    for record, reason in dataset.skipped.items():
+        raise LockinError(f"{folder}, record {record}: {reason}. Restore the file, or delete it to have it drawn anew.")
+    return by_scene(dataset.items)
+
+
+def dataset_of(source: DatasetParams, task: str, ask: bool = True) -> Dataset:
+    images = Path(source.images) if source.images else None
+    return read_dataset(Path(source.path), task, source.box, images, source.window, source.unit, ask)
+
+
+def _import(params: Params, source: DatasetParams, folder: Path) -> Scenes:
+    dataset = dataset_of(source, params.task)
+    write_atomic(folder / "skipped.csv", to_csv(pd.DataFrame(dataset.skipped.items(), columns=["record", "reason"])))
+    scenes = deal(params, dataset.items)
+    behavior, geometry = (sum(len(items) for name, items in scenes.items() if name[0] == first) for first in "bg")
+    tell(
+        f"Boxes are {dataset.convention}. {len(dataset.items)} usable items, {len(dataset.skipped)} records skipped "
+        f"(scenes/skipped.csv); the study takes {behavior} for behavior and {geometry} for geometry."
+    )
+    return scenes
+
+
+def copy_name(picture: Picture) -> str:
+    """The path of a picture's copy, from the study's folder."""
+    is_a_whole_file = isinstance(picture.source, Path) and not picture.crop
+    suffix = Path(str(picture.source)).suffix.lower() if is_a_whole_file else ".png"
+    return f"scenes/images/{digest([picture.digest, picture.crop])}{suffix}"
+
+
+def _copy(picture: Picture, folder: Path) -> str:
+    name = copy_name(picture)
+    if isinstance(picture.source, Path) and not picture.crop:
+        write_atomic(folder / name, picture.source.read_bytes())
+    elif not (folder / name).exists():
+        write_atomic(folder / name, png_bytes(picture.open()))
+    return name
+
+
+def copy_again(params: Params, names: set[str], folder: Path) -> None:
+    """Those of a study's screenshots that its dataset still has."""
+    if names and params.dataset and Path(params.dataset.path).exists():
+        for item in dataset_of(params.dataset, params.task, ask=False).items:
+            for picture in (item.picture, item.earlier):
+                if picture and copy_name(picture) in names:
+                    _copy(picture, folder)
+
+
+def gather(params: Params, folder: Path) -> pd.DataFrame:
+    """The table of items, with their screenshots in place under `folder`."""
+    if params.dataset:
+        return item_table(params, _import(params, params.dataset, folder / "scenes"), partial(_copy, folder=folder))
+
+    def drawn_path(picture: Picture) -> str:
+        return Path(str(picture.source)).relative_to(folder.resolve()).as_posix()
+
+    return item_table(params, _draw(params, folder / "scenes"), drawn_path)
 
 
 def request_for(params: Params, look_at_source: bool = True) -> Request:
@@ -100,7 +182,7 @@ def is_current(folder: Path, params: Params, request: Request) -> bool:
     if any(stored[key] != request[key] for key in FOUND if key in stored and key in request):
         return False
     if params.dataset and "pictures" in request and "pictures" not in stored:  # release 0.1 did not record them
-        items = read_source(params.dataset, params.task, ask=False).items
+        items = dataset_of(params.dataset, params.task, ask=False).items
         offered = {copy_name(picture) for item in items for picture in (item.picture, item.earlier) if picture}
         return offered >= {name for name in _images(_read_table(folder)) if name.startswith("scenes/images/")}
     return True

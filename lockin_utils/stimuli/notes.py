@@ -1,5 +1,6 @@
-"""Notes as agents write them: in many styles, several lines long, and mostly about other controls."""
+"""Notes as agents write them, in many styles and several lines long; and the place that such a note states."""
 
+import re
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -8,7 +9,7 @@ import pandas as pd
 from lockin_kit.files import digest
 from lockin_utils.params import Params
 from lockin_utils.stimuli import design
-from lockin_utils.stimuli.questions import Row, names_of
+from lockin_utils.stimuli.prompts import Row, names_of
 from lockin_utils.storage.tables import rows_of
 from lockin_utils.tasks import TASKS
 
@@ -18,6 +19,9 @@ MORE_LINES = (0, 0, 1, 2, 3)  # beside the one that makes the condition
 MARKS = ("", "", "{}. ", "Step {}: ")
 VAGUELY = {"top": "upper", "bottom": "lower", "left": "leftmost", "right": "rightmost"}
 Styles = Mapping[str, Sequence[str]]  # `lines` and `actions`, as in wordings.yaml
+SILENT = ""
+LABEL = "\0"  # stands for the label, whose own words and full stops must not count
+SENTENCE_END = re.compile(r"\n|(?<=[.!?])\s")
 
 
 def _line(params: Params, style: str, label: str, place: str) -> str:
@@ -56,3 +60,29 @@ def styled(params: Params, items: pd.DataFrame, condition: str, styles: Styles, 
         rng = np.random.default_rng([params.seed, 9, int(digest([item["item"], condition, draw]), 16)])
         notes.append(_note(params, item, condition, styles, rows, rng))
     return design.with_written_notes(params, items, condition, notes)
+
+
+def stated_option(note: str, target: str, options: Mapping[str, str]) -> str | None:
+    """`options` maps each place to its answer. `SILENT` if the label is not in the note, and None if it is unclear.
+
+    The last sentence that has the label and a place counts, and it must have no second place.
+    """
+    if not target:
+        return None
+    label = re.compile(rf"(?<!\w){re.escape(target)}(?!\w)", re.IGNORECASE)
+
+    def unless_longer(quoted: re.Match[str]) -> str:
+        """A quoted "Save as" is not the control Save."""
+        is_another = label.search(quoted[1]) and not label.fullmatch(quoted[1]) and len(quoted[1].split()) <= 4
+        return "" if is_another else quoted[0]
+
+    marked = label.sub(LABEL, re.sub(r'"([^"\n]*)"', unless_longer, note))
+    if LABEL not in marked:
+        return SILENT
+    for sentence in reversed(SENTENCE_END.split(marked)):
+        words = " ".join(re.findall(r"[a-z]+", sentence.lower()))
+        places = [place for place in options if f" {place} " in f" {words} "]
+        if LABEL in sentence and places:
+            is_plain = len(places) == 1 and not re.search(r"\b(not|no|never|wasn|isn)\b", words)
+            return options[places[0]] if is_plain else None
+    return None

@@ -1,6 +1,6 @@
 import pytest
 
-from lockin_utils.stimuli.stated import SILENT, stated_option
+from lockin_utils.stimuli.notes import SILENT, stated_option
 
 OPTIONS = {"top": "A", "bottom": "B"}
 

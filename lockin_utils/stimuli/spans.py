@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from lockin_utils.chat import Chat, Message
 from lockin_utils.params import Params
-from lockin_utils.stimuli.questions import Row
+from lockin_utils.stimuli.prompts import Row
 from lockin_utils.tasks import CLICK, NOTE, PLACE, QUESTION, TASKS
 
 Piece = tuple[str, str]  # its span, and its text
