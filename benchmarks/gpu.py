@@ -21,7 +21,7 @@ from lockin_utils.model.self_check import self_check
 from lockin_utils.model.tracing import Traceable
 from lockin_utils.params import ModelParams
 from lockin_utils.stimuli.images import open_image
-from lockin_utils.stimuli.marking import marks_of
+from lockin_utils.stimuli.spans import marks_of
 from lockin_utils.study import plan
 from lockin_utils.study.arms import MODES
 from lockin_utils.study.interventions import Experiment, edit_jobs

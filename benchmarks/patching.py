@@ -12,7 +12,7 @@ from lockin_utils.model.features import already_encoded
 from lockin_utils.model.kernels import faster_linears
 from lockin_utils.model.tracing import Traceable
 from lockin_utils.stimuli.images import open_image
-from lockin_utils.stimuli.marking import marks_of
+from lockin_utils.stimuli.spans import marks_of
 from lockin_utils.study import route
 from lockin_utils.study.keys import query_of
 

@@ -19,9 +19,9 @@ _ROOMS = {
 MOVED = {name: [f"{room}.{name}"] for room, names in _ROOMS.items() for name in names.split()}
 MOVED |= {
     "claims": ["analysis.claims", "analysis.gate"],
-    "design": ["stimuli.design", "stimuli.questions"],
+    "design": ["stimuli.design", "stimuli.prompts"],
     "guard_fit": ["study.first_guard", "analysis.readouts", "study.guard_fit"],
-    "items": ["stimuli.items", "stimuli.dealing", "stimuli.annotations"],
+    "items": ["stimuli.items", "stimuli.cohorts", "stimuli.annotations"],
     "measuring": ["study.measuring", "study.jobs", "study.keys", "model.identity"],
     "readouts": ["analysis.concentration"],
     "run": ["study.run", "study.opening", "storage.manifest"],

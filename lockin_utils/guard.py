@@ -28,8 +28,8 @@ from lockin_utils.model.identity import IN_MEMORY, model_identity, sampled_finge
 from lockin_utils.model.prompting import Query
 from lockin_utils.params import ModelParams, Params, parse_params
 from lockin_utils.stimuli.images import open_image
-from lockin_utils.stimuli.questions import ask
-from lockin_utils.stimuli.stated import stated_option
+from lockin_utils.stimuli.notes import stated_option
+from lockin_utils.stimuli.prompts import ask
 from lockin_utils.storage.manifest import with_absolute_paths, with_relative_paths
 from lockin_utils.storage.publishing import GUARD, is_finished
 from lockin_utils.storage.store import FORMAT, check_format

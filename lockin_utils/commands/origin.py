@@ -11,7 +11,7 @@ from lockin_utils.commands.training import require_trainable, train
 from lockin_utils.model.identity import model_identity
 from lockin_utils.params import OriginParams, Params
 from lockin_utils.report.findings import learned
-from lockin_utils.stimuli import gathering
+from lockin_utils.stimuli.items import dataset_of
 from lockin_utils.storage.tables import Tables
 from lockin_utils.study.opening import default_folder, open_in, read_source
 from lockin_utils.study.origin import START, Adapter, adapters_of, measure_items, testing_params, training_params
@@ -33,8 +33,8 @@ def items_of(params: Params, origin: OriginParams, adapter: Adapter, home: Path)
 def _overlap(params: Params, training: Params) -> str:
     """A caution, if the training sees a tested screenshot, or a tested control on a scene of the same name."""
     assert training.dataset is not None
-    trained = gathering.read_source(training.dataset, CLICK).items
-    tested = gathering.read_source(params.dataset, CLICK).items if params.dataset else []
+    trained = dataset_of(training.dataset, CLICK).items
+    tested = dataset_of(params.dataset, CLICK).items if params.dataset else []
     screenshots = {item.picture.digest for item in trained}
     controls = {(item.scene, item.target) for item in trained}
     shared = sum(item.picture.digest in screenshots or (item.scene, item.target) in controls for item in tested)

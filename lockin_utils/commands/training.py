@@ -19,8 +19,8 @@ from lockin_utils.model.identity import ADAPTER_CONFIG, base_of, model_identity
 from lockin_utils.model.prompting import Query
 from lockin_utils.params import Params
 from lockin_utils.stimuli.examples import Examples
-from lockin_utils.stimuli.gathering import read_source
 from lockin_utils.stimuli.images import png_bytes
+from lockin_utils.stimuli.items import dataset_of
 from lockin_utils.storage.manifest import with_relative_paths
 from lockin_utils.storage.tables import Tables
 from lockin_utils.study.resizing import with_own_resizing
@@ -36,7 +36,7 @@ SAVE_EVERY_SECONDS = 60
 def _examples(params: Params) -> Examples:
     if params.task != CLICK or not params.dataset:
         raise LockinError("Training needs `task: click`, an `agent` and a `dataset`, such as `lockin capture` makes.")
-    dataset = read_source(params.dataset, CLICK)
+    dataset = dataset_of(params.dataset, CLICK)
     if not dataset.items:
         raise LockinError("dataset: it has no usable item. `lockin data` gives the reason for each skipped record.")
     examples = Examples(with_own_resizing(params), dataset.items)

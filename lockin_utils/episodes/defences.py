@@ -13,9 +13,9 @@ from lockin_kit.messages import recheck_messages, without_places
 from lockin_utils.model.edits import Edit
 from lockin_utils.model.prompting import Query
 from lockin_utils.params import WORDINGS
-from lockin_utils.stimuli import histories
+from lockin_utils.stimuli import prompts
 from lockin_utils.stimuli.annotations import CORNERS, OLD
-from lockin_utils.stimuli.questions import Row, around_the_screenshot, ask_to_click
+from lockin_utils.stimuli.prompts import Row, around_the_screenshot, ask_to_click
 from lockin_utils.study.run import Run
 from lockin_utils.study.serving import EndpointMeter
 
@@ -29,7 +29,7 @@ class Request:
     """What one copy of the agent is asked, and remembers."""
 
     item: Row  # its target, image, width and height
-    history: list[histories.Step] = field(default_factory=list)
+    history: list[prompts.Step] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -48,12 +48,12 @@ class Agent:
     def defences(self) -> list[str]:
         return [name for name in DEFENCES if name != EDIT or self.edit]
 
-    def step(self, item: Row, reply: str) -> histories.Step:
-        return histories.Step(*around_the_screenshot(self.run.params, item), reply, item["image"])
+    def step(self, item: Row, reply: str) -> prompts.Step:
+        return prompts.Step(*around_the_screenshot(self.run.params, item), reply, item["image"])
 
-    def _defended(self, defence: str, request: Request) -> list[histories.Step]:
+    def _defended(self, defence: str, request: Request) -> list[prompts.Step]:
         params = self.run.params
-        steps = [] if defence == NO_HISTORY else request.history[-histories.settings_of(params).steps :]
+        steps = [] if defence == NO_HISTORY else request.history[-prompts.settings_of(params).steps :]
         if defence == NO_COORDINATES:
             return [step._replace(reply=without_places(step.reply, params.clicker)) for step in steps]
         if defence != RECHECK:
@@ -65,9 +65,9 @@ class Agent:
         checked = recheck_messages(messages, params.clicker, screenshots=screenshots)
         return [step._replace(reply=message["content"]) for step, message in zip(steps, checked, strict=True)]
 
-    def _query(self, item: Row, steps: list[histories.Step], note: str = "") -> Query:
+    def _query(self, item: Row, steps: list[prompts.Step], note: str = "") -> Query:
         asked = ask_to_click(self.run.params, {**item, **dict.fromkeys(CORNERS + OLD, 0)})
-        chat = histories.conversation(self.run.params, item, steps, note)
+        chat = prompts.conversation(self.run.params, item, steps, note)
         return Query("", "", (), asked.get("commands", ()), asked["system"], chat, longest_reply=asked["longest_reply"])
 
     def _served(self, meter: EndpointMeter, image: str, queries: list[Query]) -> dict[Query, str]:
@@ -110,7 +110,7 @@ class Agent:
                 milliseconds = round(1000 * (time.perf_counter() - start))
                 note = WORDINGS["warning"] if defence == WARNING and steps else ""
                 queries[defence] = self._query(requests[defence].item, steps, note)
-                remembered = "\n".join([*histories.as_lines(self.run.params, steps), note]).strip()
+                remembered = "\n".join([*prompts.as_lines(self.run.params, steps), note]).strip()
                 answers[defence] = {"history": remembered, "milliseconds": milliseconds, "runs": 1 + (defence == EDIT)}
             plain = self._query(requests[group.index[0]].item, [])
             for defence, reply in self._replies(str(image), queries, plain).items():

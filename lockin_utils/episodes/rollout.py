@@ -10,7 +10,7 @@ from lockin_kit.files import digest, write_atomic
 from lockin_utils.capture.browser import Tab, Unusable
 from lockin_utils.episodes.defences import Agent, Request
 from lockin_utils.episodes.scripts import Opening, Step, arrange, targets_in
-from lockin_utils.stimuli import histories
+from lockin_utils.stimuli import prompts
 from lockin_utils.stimuli.annotations import CORNERS
 from lockin_utils.tasks import Point, is_inside
 
@@ -90,7 +90,7 @@ class Game:
     async def play(self) -> list[Record]:
         """A row for each step and defence."""
         branches = [await self._branch(self.agent.defences, [])]
-        remembered: dict[str, list[histories.Step]] = defaultdict(list)
+        remembered: dict[str, list[prompts.Step]] = defaultdict(list)
         played = []
         for number, step in enumerate(self.script, 1):
             rows: dict[str, Record] = {}

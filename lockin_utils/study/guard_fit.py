@@ -17,10 +17,10 @@ from lockin_utils.analysis.scoring import logit_columns
 from lockin_utils.arrays import Array
 from lockin_utils.guard import Guard
 from lockin_utils.params import WORDINGS
-from lockin_utils.stimuli import design, styles
-from lockin_utils.stimuli.dealing import SPARE, WORDINGS_PER_FORCE
-from lockin_utils.stimuli.questions import ask, control_phrase
-from lockin_utils.stimuli.stated import stated_option
+from lockin_utils.stimuli import design, notes
+from lockin_utils.stimuli.cohorts import SPARE, WORDINGS_PER_FORCE
+from lockin_utils.stimuli.notes import stated_option
+from lockin_utils.stimuli.prompts import ask, control_phrase
 from lockin_utils.storage.store import Record
 from lockin_utils.study import plan
 from lockin_utils.study.jobs import Job
@@ -50,8 +50,8 @@ def training_trials(run: Run) -> pd.DataFrame:
     parts = [design.framed(run.params, items, name).assign(styled=False) for name in ("stale", "valid", "irrelevant")]
     for wording, group in items.groupby(items.turn % WORDINGS_PER_FORCE):
         own = known | {"lines": known["lines"][wording::WORDINGS_PER_FORCE]}
-        for condition in styles.CONDITIONS:
-            drawn = [styles.styled(run.params, group, condition, own, draw) for draw in range(DRAWS)]
+        for condition in notes.CONDITIONS:
+            drawn = [notes.styled(run.params, group, condition, own, draw) for draw in range(DRAWS)]
             parts += [trials.assign(styled=True) for trials in drawn]
     trials = pd.concat(parts, ignore_index=True)
     return trials.assign(wording=trials.item.map(items.set_index("item").turn) % WORDINGS_PER_FORCE)
@@ -61,7 +61,7 @@ def training_trials(run: Run) -> pd.DataFrame:
 def held_out_trials(run: Run) -> pd.DataFrame:
     """The subsample and the spare scenes, with no note and under styles that no fit has met."""
     items = pd.concat([plan.subsample(run), run.every_item[run.every_item.cohort == SPARE]])
-    parts = [styles.styled(run.params, items, name, WORDINGS["guard_test"]) for name in styles.CONDITIONS]
+    parts = [notes.styled(run.params, items, name, WORDINGS["guard_test"]) for name in notes.CONDITIONS]
     return pd.concat([*parts, design.with_notes(run.params, items, "none", [""])], ignore_index=True)
 
 

@@ -11,7 +11,7 @@ from lockin_utils.analysis.concentration import concentration_terms
 from lockin_utils.analysis.geometry import energy
 from lockin_utils.params import OriginParams, Params, with_changes
 from lockin_utils.stimuli import design
-from lockin_utils.stimuli.histories import settings_of, with_others
+from lockin_utils.stimuli.prompts import settings_of, with_others
 from lockin_utils.study.run import Run
 
 START, TRAINED, CURED = "start", "trained", "cured"

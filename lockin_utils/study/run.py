@@ -18,9 +18,9 @@ from lockin_utils.arrays import Array
 from lockin_utils.model.edits import Edit
 from lockin_utils.params import STRONGEST, Params
 from lockin_utils.stimuli import design
-from lockin_utils.stimuli.dealing import SPARE
-from lockin_utils.stimuli.histories import with_others
+from lockin_utils.stimuli.cohorts import SPARE
 from lockin_utils.stimuli.images import png_bytes
+from lockin_utils.stimuli.prompts import with_others
 from lockin_utils.storage.manifest import Settings
 from lockin_utils.storage.store import Record, Store
 from lockin_utils.study import replies

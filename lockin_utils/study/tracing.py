@@ -12,7 +12,7 @@ from lockin_kit.files import digest
 from lockin_utils.analysis.scoring import score
 from lockin_utils.arrays import Array
 from lockin_utils.model.edits import Block, Edit, Intervention, Span, check_layers, span_names
-from lockin_utils.stimuli.marking import Piece, marks_of
+from lockin_utils.stimuli.spans import Piece, marks_of
 from lockin_utils.storage.store import Record, from_16_bits, to_16_bits
 from lockin_utils.study.jobs import Job, Work
 from lockin_utils.study.run import Run

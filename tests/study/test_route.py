@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from lockin_utils import Block, Edit, Inspector, LockinError, open_run, span_states, spans, trace
 from lockin_utils.params import parse_params
 from lockin_utils.stimuli import design
-from lockin_utils.stimuli.marking import marks_of
+from lockin_utils.stimuli.spans import marks_of
 from lockin_utils.study import phases, route
 from lockin_utils.study.measuring import FORBID
 
