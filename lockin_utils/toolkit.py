@@ -12,10 +12,10 @@ from lockin_utils.storage.tables import Tables
 from lockin_utils.study import comparing, guard_fit, plan, route
 from lockin_utils.study.arms import Recipe
 from lockin_utils.study.cases import case_table, with_geometry
-from lockin_utils.study.fits import Fit
 from lockin_utils.study.interventions import Experiment, intervene
 from lockin_utils.study.plan import Family
 from lockin_utils.study.replies import click_shifts
+from lockin_utils.study.subspaces import Fit
 
 __all__ = [
     "Experiment",

@@ -11,8 +11,7 @@ from lockin_kit.errors import LockinError
 from lockin_utils.analysis import geometry
 from lockin_utils.arrays import Array
 from lockin_utils.model.edits import Edit, Reading
-from lockin_utils.study.fits import FITS, Fit
-from lockin_utils.study.subspaces import Subspaces
+from lockin_utils.study.subspaces import FITS, Fit, Subspaces
 
 if TYPE_CHECKING:
     from lockin_utils.model.engine import Engine, Primed

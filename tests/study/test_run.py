@@ -14,10 +14,10 @@ from lockin_utils.stimuli.datasets import read_dataset
 from lockin_utils.stimuli.images import open_image
 from lockin_utils.study import phases, plan
 from lockin_utils.study.arms import MODES, Treatment, run_arms
-from lockin_utils.study.fits import FITS
 from lockin_utils.study.guard_fit import training_trials
 from lockin_utils.study.interventions import Experiment, intervene, pair_for
 from lockin_utils.study.keys import query_of
+from lockin_utils.study.subspaces import FITS
 from lockin_utils.toolkit import Family, Fit, Recipe
 
 from ..planted import HEAD, NAMED, WRITING_LAYER
