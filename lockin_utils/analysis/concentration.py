@@ -26,7 +26,7 @@ def compactness(items: pd.DataFrame, by: Sequence[str]) -> pd.DataFrame:
 
     table = estimate(items.rename(columns={"part": "concentration"}), "concentration", by, per="whole")
     intervals = []
-    for _, group in items.groupby(list(by), sort=False):
+    for _, group in items.groupby(list(by), sort=False, dropna=False):
         sums = group.assign(count=1).groupby("scene")[["part", "whole", "relative", "count"]].sum()
         intervals.append(bootstrap(packing, *sums.to_numpy().T))
     table[["packing", "packing_low", "packing_high"]] = np.reshape(intervals, (-1, 3))

@@ -110,9 +110,12 @@ def overlap(one: Array, other: Array) -> Array:
 
 
 def principal_angles(one: Array, other: Array) -> Array:
-    """In degrees, smallest first, [layers, k]."""
-    cosines = np.array([scipy.linalg.svdvals(a @ b.T) for a, b in zip(one, other, strict=True)])
-    return np.degrees(np.arccos(cosines.clip(0, 1)))
+    """In degrees, smallest first, [layers, k]. A direction that either basis lacks counts as a right angle."""
+    angles = np.full((len(one), min(one.shape[1], other.shape[1])), 90.0)
+    for layer, (rows, other_rows) in enumerate(zip(one, other, strict=True)):
+        found = np.degrees(scipy.linalg.subspace_angles(rows.T, other_rows.T))
+        angles[layer, : len(found)] = np.sort(found)
+    return angles
 
 
 def scrambled(vectors: Array, seed: int) -> Array:

@@ -1,7 +1,7 @@
 """Estimates with 95% intervals. Every estimate is a ratio of sums, and the scene is the unit that is resampled."""
 
+import warnings
 from collections.abc import Callable, Sequence
-from functools import lru_cache
 from math import factorial
 
 import numpy as np
@@ -15,13 +15,10 @@ RESAMPLES = 2000
 EXACT_UP_TO = 8  # points, in a permutation test
 # A bootstrap is too sure of a rate whose successes, or failures, lie in fewer scenes. Of none it has no doubt at all.
 FEWEST_EVENTS = 5
-# Columns that tell one trial or edit of an item from another. A mean over them is never what was meant.
+# Columns that tell one trial or edit of an item from another. A refusal names these before any other.
 LEVELS = ("rule", "condition", "force", "family", "mode", "arm", "rank", "strength", "layer")
-
-
-@lru_cache(maxsize=8)
-def _draws(scenes: int) -> Array:
-    return np.random.default_rng(0).integers(scenes, size=(RESAMPLES, scenes))
+REPEATS = ("draw", "seed")  # rows that differ in these repeat one measurement, and are averaged
+Names = str | Sequence[str]
 
 
 def ratio(top: Array, bottom: Array) -> Array:
@@ -29,13 +26,22 @@ def ratio(top: Array, bottom: Array) -> Array:
     return top.sum(-1) / np.where(total == 0, np.nan, total)
 
 
-def bootstrap(statistic: Callable[..., Array], *sums: Array) -> tuple[float, float, float]:
-    """A statistic of per-scene sums, and its percentile interval. It must reduce the last axis."""
-    value = float(statistic(*sums))
-    if len(sums[0]) < 2 or np.isnan(value):
+def bootstrap(statistic: Callable[..., Array], *samples: Array) -> tuple[float, float, float]:
+    """A statistic of arrays with one entry per scene, and its percentile interval. It must reduce the last axis."""
+    value = float(statistic(*samples))
+    if len(samples[0]) < 2 or np.isnan(value):
         return value, np.nan, np.nan
-    draws = _draws(len(sums[0]))
-    low, high = np.nanpercentile(statistic(*(part[draws] for part in sums)), [2.5, 97.5])
+    # A resample with a zero denominator has no value. SciPy then gives no interval, and we leave that resample out.
+    with warnings.catch_warnings(action="ignore", category=scipy.stats.DegenerateDataWarning):
+        result = scipy.stats.bootstrap(
+            samples,
+            lambda *resamples, axis: statistic(*resamples),
+            paired=True,
+            n_resamples=RESAMPLES,
+            method="percentile",
+            rng=np.random.default_rng(0),
+        )
+    low, high = np.nanpercentile(result.bootstrap_distribution, [2.5, 97.5])
     return value, float(low), float(high)
 
 
@@ -54,13 +60,52 @@ def _interval(top: Array, bottom: Array, is_rate: bool) -> tuple[float, float, f
     return bootstrap(ratio, top, bottom)
 
 
-def _listed(names: str | Sequence[str]) -> list[str]:
+def _listed(names: Names) -> list[str]:
     return [names] if isinstance(names, str) else list(names)
 
 
-def _require_columns(table: pd.DataFrame, *names: str | None) -> None:
-    if absent := [name for name in ("item", "scene", *names) if name and name not in table]:
+def _require_columns(table: pd.DataFrame, *names: str) -> None:
+    if absent := [name for name in ("item", "scene", *names) if name not in table]:
         raise LockinError(f"The table has no column `{absent[0]}`. It has {', '.join(map(str, table))}.")
+
+
+def _is_label(column: pd.Series, rows_per_item: int) -> bool:
+    """Whether a column names a setting. Booleans are outcomes, and so are fractions that vary from item to item."""
+    if column.name in LEVELS:
+        return True
+    if column.dtype.kind == "f":
+        return column.nunique() <= rows_per_item
+    return column.dtype.kind != "b"
+
+
+def _mixed_label(table: pd.DataFrame, values: list[str], keys: list[str]) -> str | None:
+    """A label in which the rows of one item differ, although they agree in `keys`."""
+    cases = table.groupby([*keys, "scene", "item"], sort=False, dropna=False).ngroup().to_numpy()
+    rows_per_item = int(np.bincount(cases).max(initial=0))
+    if rows_per_item < 2:
+        return None
+    for name in dict.fromkeys([*LEVELS, *table]):
+        if name in table and name not in values and _is_label(table[name], rows_per_item):
+            levels_per_item = table[name].astype(str).groupby(cases).nunique(dropna=False)
+            if levels_per_item.max() > 1:
+                return name
+    return None
+
+
+def _require_no_pooling(table: pd.DataFrame, values: list[str], by: list[str], over: list[str]) -> None:
+    """Refuse a group that mixes the decision rules, or that holds unlike trials or edits of one item."""
+    repeats = [name for name in REPEATS if name in table]
+    if "prompt" in table and "layer" in table and "margin_change" not in table:
+        repeats.append("layer")  # of one trial's states, which are averaged as in C_disp; not of several edits
+    if "rule" in table and "rule" not in over and any(group.rule.nunique() > 1 for _, group in _groups(table, by)):
+        mixed: str | None = "rule"
+    else:
+        mixed = _mixed_label(table, values, [*by, *over, *repeats])
+    if mixed:
+        raise LockinError(
+            f"These rows differ in `{mixed}`, and one number for them all would mix its levels. "
+            f"Keep one {mixed}, or group by it, as with by={mixed!r}. To average on purpose, pass over={mixed!r}."
+        )
 
 
 def _groups(table: pd.DataFrame, by: list[str]) -> list[tuple[tuple[object, ...], pd.DataFrame]]:
@@ -70,13 +115,18 @@ def _groups(table: pd.DataFrame, by: list[str]) -> list[tuple[tuple[object, ...]
 
 
 def estimate(
-    table: pd.DataFrame, values: str | Sequence[str], by: str | Sequence[str] = (), per: str | None = None
+    table: pd.DataFrame, values: Names, by: Names = (), per: str | None = None, over: Names = ()
 ) -> pd.DataFrame:
-    """For each group, the mean of each of `values`, or its sum over the sum of `per`, with `_low` and `_high`."""
-    values, by = _listed(values), _listed(by)
-    _require_columns(table, *values, *by, per)
-    if gaps := [value for value in values if table[value].isna().any()]:
+    """For each group, the mean of each of `values`, or its sum over the sum of `per`, with `_low` and `_high`.
+
+    An item's rows in a group may differ only in their draw, their seed, and the columns `over`.
+    """
+    values, by, over = _listed(values), _listed(by), _listed(over)
+    summed = [*values, per] if per else values
+    _require_columns(table, *summed, *by, *over)
+    if gaps := [name for name in (*summed, "scene") if table[name].isna().any()]:
         raise LockinError(f"`{gaps[0]}` has missing values. Drop or fill those rows first.")
+    _require_no_pooling(table, summed, by, over)
     rows = []
     for key, group in _groups(table, by):
         scenes = group.groupby("scene")
@@ -90,21 +140,17 @@ def estimate(
     return pd.DataFrame(rows, columns=columns)
 
 
-def _side(table: pd.DataFrame, column: str, level: object, by: list[str], values: list[str]) -> pd.DataFrame:
+def _side(
+    table: pd.DataFrame, column: str, level: object, values: list[str], by: list[str], over: list[str]
+) -> pd.DataFrame:
     """One row per item and group, of the rows at `level`. A column of `by` that they leave empty is dropped."""
     rows = table[table[column] == level]
     if rows.empty and not table.empty:
         known = ", ".join(map(repr, table[column].dropna().unique().tolist()))
         raise LockinError(f"`{column}` has no level {level!r}. Its levels are {known}.")
     keys = [name for name in by if rows.empty or rows[name].notna().any()]
-    items = rows.groupby([*keys, "scene", "item"], sort=False)
-    for name in LEVELS:
-        if name in rows and name not in keys and (items[name].nunique() > 1).any():
-            raise LockinError(
-                f"An item has several rows at {column} = {level!r}, which differ in `{name}`. "
-                f"Keep one {name}, or pass by={name!r}."
-            )
-    return items[values].mean().reset_index()
+    _require_no_pooling(rows, values, keys, over)
+    return rows.groupby([*keys, "scene", "item"], sort=False)[values].mean().reset_index()
 
 
 def contrast(
@@ -113,14 +159,19 @@ def contrast(
     column: str,
     first: object,
     second: object,
-    by: str | Sequence[str] = (),
+    by: Names = (),
     per: str | None = None,
+    over: Names = (),
 ) -> pd.DataFrame:
-    """The `difference` in `value` between two levels of `column`, paired by item. Draws are averaged first."""
-    by = _listed(by)
-    _require_columns(table, value, column, *by, per)
-    one = _side(table, column, first, by, [value, per] if per else [value])
-    other = _side(table, column, second, by, [value]).rename(columns={value: "subtracted"})
+    """The `difference` in `value` between two levels of `column`, paired by item.
+
+    An item's draws, its seeds and its levels of `over` are averaged first.
+    """
+    by, over = _listed(by), _listed(over)
+    summed = [value, per] if per else [value]
+    _require_columns(table, *summed, column, *by, *over)
+    one = _side(table, column, first, summed, by, over)
+    other = _side(table, column, second, [value], by, over).rename(columns={value: "subtracted"})
     paired = one.merge(other)
     paired = paired.assign(difference=paired[value] - paired.subtracted).dropna(subset="difference")
     result = estimate(paired, "difference", by, per)
@@ -134,20 +185,25 @@ def contrast(
 
 
 def auroc(scores: Array | pd.Series, positive: Array | pd.Series) -> float:
+    """The chance that a positive scores above a negative, with ties as half: Mann and Whitney's U, as a share."""
     scores, positive = np.asarray(scores, float), np.asarray(positive, bool)
     if positive.all() or not positive.any():
         return np.nan
-    ranks, count = scipy.stats.rankdata(scores), positive.sum()
-    return float((ranks[positive].sum() - count * (count + 1) / 2) / (count * (~positive).sum()))
+    positives, negatives = scores[positive], scores[~positive]
+    test = scipy.stats.mannwhitneyu(positives, negatives, method="asymptotic")
+    return float(test.statistic / (len(positives) * len(negatives)))
 
 
-def auroc_interval(table: pd.DataFrame, score: str, positive: str) -> pd.Series:
+def auroc_interval(table: pd.DataFrame, score: str, positive: str, over: Names = ()) -> pd.Series:
     """AUROC with its interval: scenes resampled, or Wilson's where the classes overlap in only a few scenes."""
+    over = _listed(over)
+    _require_columns(table, score, positive, *over)
+    _require_no_pooling(table, [score], [positive], over)
     members = list(table.groupby("scene").indices.values())
     scores, labels = table[score].to_numpy(), table[positive].to_numpy(bool)
 
-    def resampled(chosen: Array) -> float:
-        rows = np.concatenate([members[index] for index in chosen])
+    def of_scenes(chosen: Array) -> float:
+        rows = np.concatenate([members[int(index)] for index in chosen])
         return auroc(scores[rows], labels[rows])
 
     value = auroc(scores, labels)
@@ -157,7 +213,7 @@ def auroc_interval(table: pd.DataFrame, score: str, positive: str) -> pd.Series:
     if min(len(set(scenes[too_low])), len(set(scenes[too_high]))) < FEWEST_EVENTS:
         low, high = _wilson(value, len(members))
     else:
-        low, high = np.nanpercentile([resampled(chosen) for chosen in _draws(len(members))], [2.5, 97.5])
+        _, low, high = bootstrap(np.vectorize(of_scenes, signature="(scenes)->()"), np.arange(len(members)))
     return pd.Series({"scenes": len(members), "auroc": value, "auroc_low": low, "auroc_high": high})
 
 

@@ -53,15 +53,28 @@ FAMILIES = {
 }
 
 
-def why_no_edits(run: Run) -> str:
-    """Empty if the study has edits."""
+def why_no_edits(run: Run, *further_reasons: str) -> str:
+    """Empty if the study has edits. The gate needs measurements, so it is asked only when nothing else objects."""
     if run.params.model.endpoint:
         return NEEDS_WEIGHTS
     if not run.has_geometry:
         return "This is a study of behavior alone, with no geometry cohort to fit directions on."
+    for reason in further_reasons:
+        if reason:
+            return reason
     if not (run.params.analysis.edit_anyway or run.gate.passed):
         return "The gate did not pass, so edits are not measured. To have them, set analysis.edit_anyway: true."
     return ""
+
+
+def why_no_follow_ups(run: Run) -> str:
+    """Empty if the study includes the controls and the guard."""
+    reason = ""
+    if run.params.has_history:
+        reason = "The controls and the guard are made for notes, and this study has histories."
+    elif subsample(run).empty:
+        reason = "analysis.subsample is 0, so this study has no controls and no guard. Raise it to add them."
+    return why_no_edits(run, reason)
 
 
 def has_edits(run: Run) -> bool:
@@ -69,8 +82,7 @@ def has_edits(run: Run) -> bool:
 
 
 def follows_up(run: Run) -> bool:
-    """Whether the study includes the controls and the guard."""
-    return has_edits(run) and not subsample(run).empty
+    return not why_no_follow_ups(run)
 
 
 def require_edits(run: Run) -> None:
@@ -79,11 +91,8 @@ def require_edits(run: Run) -> None:
 
 
 def require_follow_ups(run: Run) -> None:
-    require_edits(run)
-    if run.params.has_history:
-        raise LockinError("The controls and the guard are made for notes, and this study has histories.")
-    if not follows_up(run):
-        raise LockinError("analysis.subsample is 0, so this study has no controls and no guard. Raise it to add them.")
+    if reason := why_no_follow_ups(run):
+        raise LockinError(reason)
 
 
 def arms(run: Run, names: Iterable[str | Recipe], modes: Iterable[str] = ("live",)) -> list[Arm]:

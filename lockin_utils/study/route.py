@@ -34,9 +34,10 @@ def has_route(run: Run) -> bool:
 
 
 def settings(run: Run) -> RouteParams:
-    plan.require_edits(run)
     if run.params.route is None:
-        raise LockinError("This study does not trace the route. Add `route: {}` to its params, and run it again.")
+        untraced = "This study does not trace the route. Add `route: {}` to its params, and run it again."
+        raise LockinError(plan.why_no_edits(run, untraced))
+    plan.require_edits(run)
     return run.params.route
 
 

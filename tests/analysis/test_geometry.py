@@ -57,11 +57,17 @@ def test_projection_is_idempotent_and_splits_the_energy(seed, rank):
 
 
 @given(seeds, ranks)
-def test_angles_and_overlap_agree_with_scipy(seed, rank):
+def test_angles_and_overlap_agree_with_the_singular_values(seed, rank):
     one, other = planted_data(seed, rank)[0], planted_data(seed + 1, rank)[0]
-    angles = np.sort(scipy.linalg.subspace_angles(one[0].T, other[0].T))
-    assert_allclose(geometry.principal_angles(one, other)[0], np.degrees(angles), atol=1e-5)
-    assert_allclose(geometry.overlap(one, other)[0], np.mean(np.cos(angles) ** 2))
+    cosines = scipy.linalg.svdvals(one[0] @ other[0].T)
+    assert_allclose(np.cos(np.radians(geometry.principal_angles(one, other)[0])), cosines, atol=1e-7)
+    assert_allclose(geometry.overlap(one, other)[0], np.mean(cosines**2))
+
+
+def test_a_direction_that_a_basis_lacks_is_at_a_right_angle():
+    whole = np.eye(5)[None, :3]
+    assert_allclose(geometry.principal_angles(whole, whole * [[1], [1], [0]]), [[0, 0, 90]], atol=1e-6)
+    assert_allclose(geometry.principal_angles(whole, 0 * whole), [[90, 90, 90]])
 
 
 @given(seeds)

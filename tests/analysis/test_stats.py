@@ -6,6 +6,7 @@ import pytest
 
 from lockin_utils import LockinError, contrast, estimate
 from lockin_utils.analysis.claims import judge, judge_across_models
+from lockin_utils.analysis.concentration import compactness
 from lockin_utils.analysis.gate import GROUNDS, TOO_FEW, Gate
 from lockin_utils.analysis.scoring import TIE, answer_offsets, decide
 from lockin_utils.analysis.stats import auroc, auroc_interval, rank_correlation
@@ -120,3 +121,56 @@ def test_a_mistyped_level_or_column_is_named():
         contrast(swept(), "x", "condition", "irelevant", "stale")
     with pytest.raises(LockinError, match="no column `margin`"):
         contrast(swept(), "margin", "force", 3, 0)
+
+
+def under_two(name, levels):
+    """Twelve items, each once under both levels of a column."""
+    base = table(np.linspace(0, 1, 12))
+    return pd.concat([base.assign(**{name: level}, x=base.x + shift) for shift, level in enumerate(levels)])
+
+
+STATISTICS = {
+    "estimate": lambda rows: estimate(rows, "x"),
+    "contrast": lambda rows: contrast(pd.concat([rows.assign(side=0), rows.assign(side=1)]), "x", "side", 0, 1),
+    "auroc_interval": lambda rows: auroc_interval(rows.assign(odd=rows.item % 2 == 1), "x", "odd"),
+    "compactness": lambda rows: compactness(rows.assign(part=1.0, whole=2.0, relative=1.0, group=0), ["group"]),
+}
+
+
+@pytest.mark.parametrize("statistic", STATISTICS)
+@pytest.mark.parametrize(
+    ("name", "levels"),
+    [
+        ("rule", ["raw", "calibrated"]),
+        ("force", [np.nan, 3]),
+        ("mode", ["recorded", "live"]),
+        ("arm", ["none", "random"]),
+        ("layer", [20, 23]),
+        ("run", ["one model", "another"]),
+        ("intervention", ["patch", "block"]),
+        ("a_dose_of_my_own", [0.5, 1.5]),
+    ],
+)
+def test_no_statistic_pools_unlike_rows_of_an_item(statistic, name, levels):
+    with pytest.raises(LockinError, match=f"differ in `{name}`"):
+        STATISTICS[statistic](under_two(name, levels))
+
+
+def test_the_rules_are_not_pooled_even_on_different_items():
+    with pytest.raises(LockinError, match="differ in `rule`"):
+        estimate(table([0.0, 1.0]).assign(rule=["raw", "calibrated"]), "x")
+
+
+def test_draws_are_averaged_and_so_is_what_the_caller_names():
+    assert estimate(under_two("draw", [0, 1]), "x").x[0] == pytest.approx(1)
+    forces = under_two("force", [0, 3])
+    assert estimate(forces, "x", over="force").x[0] == pytest.approx(1)
+    assert list(estimate(forces, "x", by="force").x) == pytest.approx([0.5, 1.5])
+    assert contrast(swept(), "x", "condition", "stale", "irrelevant", over="force").difference[0] == 1.5
+
+
+def test_a_ratio_refuses_a_missing_denominator_and_skips_resamples_without_one():
+    rows = table([1.0, 0.0, 0.0]).assign(whole=[2.0, 0.0, 0.0])
+    assert estimate(rows, "x", per="whole").loc[0, ["x", "x_low", "x_high"]].tolist() == [0.5] * 3
+    with pytest.raises(LockinError, match="`whole` has missing values"):
+        estimate(rows.assign(whole=[2, np.nan, 1]), "x", per="whole")
