@@ -1,4 +1,4 @@
-"""One page in Chromium: opened, put into views, read and photographed. Playwright is imported only here."""
+"""One page in Chromium: opened, put into views, read and photographed."""
 
 import asyncio
 import contextlib
@@ -6,39 +6,27 @@ import os
 import shutil
 import sys
 from collections.abc import AsyncIterator
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote, urlsplit
 
-from lockin_kit.errors import LockinError
+from lockin_kit.errors import LockinError, tell
+from lockin_utils.capture.fence import NO_SIDE_DOORS, NOWHERE, SERVED, Fence, Settings, Unusable, redirect_to
 from lockin_utils.capture.moves import Control, View
 from lockin_utils.stimuli.images import open_image, with_palette
-from lockin_utils.tasks import Box, Point, Size
+from lockin_utils.tasks import Box, Point
 
 SCRIPT = Path(__file__).with_name("page.js")
 STILL = "*, ::before, ::after { transition: none !important; scroll-behavior: auto !important }"
 SETTING = "LOCKIN_CHROMIUM"
-SERVED = "http://folder.localhost"  # no request to it leaves the browser
+FLAGS = (
+    "--disable-lcd-text",
+    f"--host-resolver-rules=MAP {NOWHERE} ~NOTFOUND",
+    "--force-webrtc-ip-handling-policy=disable_non_proxied_udp",
+    "--webrtc-ip-handling-policy=disable_non_proxied_udp",
+)
 LOADING_MS = 3000  # for fonts and late requests, once the document is there
 PAUSE_SECONDS = 0.25
-
-
-class Unusable(Exception):
-    """Why a page is skipped."""
-
-
-@dataclass(frozen=True)
-class Settings:
-    viewport: Size = (1100, 900)
-    window: int | None = 512
-    scale: float = 1
-    storage_state: Path | None = None
-    offline: bool = False
-    hide_pictures: bool = False
-    colours: int | None = None
-    timeout: float = 60
-    chromium: str | None = None
 
 
 def _executable(settings: Settings) -> str | None:
@@ -46,6 +34,21 @@ def _executable(settings: Settings) -> str | None:
     if named := settings.chromium or os.environ.get(SETTING):
         return shutil.which(named) or named
     return next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+
+
+async def _launch(driver: Any, settings: Settings) -> Any:
+    """In Chromium's sandbox, which Playwright would leave off, wherever that can run."""
+    from playwright.async_api import Error
+
+    options = {"executable_path": _executable(settings), "args": FLAGS}
+    try:
+        return await driver.chromium.launch(**options, chromium_sandbox=True)
+    except Error as error:
+        if "sandbox" not in str(error).lower():
+            raise
+    browser = await driver.chromium.launch(**options, chromium_sandbox=False)
+    tell("Chromium's sandbox cannot run here (as root, or with no user namespaces), so pages open without it.")
+    return browser
 
 
 @contextlib.asynccontextmanager
@@ -59,7 +62,7 @@ async def launched(settings: Settings) -> AsyncIterator[Any]:
         ) from None
     async with async_playwright() as driver:
         try:
-            browser = await driver.chromium.launch(executable_path=_executable(settings), args=["--disable-lcd-text"])
+            browser = await _launch(driver, settings)
         except Error as error:
             raise LockinError(
                 f"Chromium did not start ({first_line(error)}). Install it with `{install}`, "
@@ -76,12 +79,6 @@ def first_line(error: Exception) -> str:
     return str(error).splitlines()[0].split(": ", 1)[-1]
 
 
-def _document(address: str) -> tuple[str, str]:
-    """What two addresses share if they name one page."""
-    parts = urlsplit(address)
-    return (parts.hostname or "").removeprefix("www."), unquote(parts.path).rstrip("/")
-
-
 def _control(fields: dict[str, Any]) -> Control:
     fields = fields | {"box": tuple(fields["box"])}
     return Control(**fields)
@@ -90,9 +87,11 @@ def _control(fields: dict[str, Any]) -> Control:
 class Tab:
     """A loaded page."""
 
-    def __init__(self, page: Any, settings: Settings) -> None:
-        self.page, self.settings = page, settings
-        self._view = View(settings.viewport)
+    def __init__(self, page: Any, fence: Fence) -> None:
+        self.page, self.settings = page, fence.settings
+        self._fence = fence
+        self._was_clicked = False  # from then on, the page may well change its address
+        self._view = View(self.settings.viewport)
 
     async def _ask(self, call: str, argument: object = None) -> Any:
         return await self.page.evaluate(f"argument => window.__lockin.{call}(argument)", argument)
@@ -139,6 +138,7 @@ class Tab:
         before = set(await self.controls())
         png = await self.page.screenshot(clip=clip, animations="disabled", timeout=0)
         after = await self.controls()
+        await self.require_the_page_asked_for()
         if self.settings.colours:
             png = with_palette(open_image(png), self.settings.colours)
         return png, [control if control in before else replace(control, uncovered=False) for control in after]
@@ -156,9 +156,15 @@ class Tab:
     async def click(self, point: Point) -> Control | None:
         """Really click, which no capture does. Returns the control that was reached. The pointer then leaves."""
         reached = await self.control_at(point)
+        self._was_clicked = True
         await self.page.mouse.click(*point)
         await self.page.mouse.move(-1, -1)
         return reached
+
+    async def require_the_page_asked_for(self) -> None:
+        if not self._was_clicked:
+            asks_for_password = await self.page.locator("input[type=password]:visible").count() > 0
+            self._fence.require_no_redirect(self.page.url, asks_for_password)
 
     async def settle(self) -> None:
         """Wait until a preloader has gone and the controls have come to rest, for a few seconds at most."""
@@ -169,8 +175,26 @@ class Tab:
                 return
             before = now
             await asyncio.sleep(PAUSE_SECONDS)
+        await self.require_the_page_asked_for()
         if not before:
             raise Unusable("it has no controls")
+
+
+async def _load(page: Any, fence: Fence) -> None:
+    from playwright.async_api import TimeoutError as StillLoading
+
+    response = await page.goto(fence.address, wait_until="commit", timeout=0)
+    if response and response.status >= 400:
+        raise Unusable(f"it answers with status {response.status}")
+    while True:
+        try:
+            await page.wait_for_load_state("domcontentloaded", timeout=1000)
+            break
+        except StillLoading:
+            if fence.destinations:  # a page that sets out while it is being read is never read to its end
+                raise redirect_to(fence.destinations[0]) from None
+    with contextlib.suppress(StillLoading):
+        await page.wait_for_load_state("networkidle", timeout=LOADING_MS)
 
 
 @contextlib.asynccontextmanager
@@ -179,11 +203,7 @@ async def opened(browser: Any, address: str, settings: Settings, root: Path | No
 
     A file under the folder `root` is opened as if a server had that folder, so that modules and absolute paths work.
     """
-    from playwright.async_api import TimeoutError as StillLoading
-
-    if root:
-        address = SERVED + address.removeprefix(root.as_uri())
-
+    fence = Fence(SERVED + address.removeprefix(root.as_uri()) if root else address, settings, root)
     context = await browser.new_context(
         viewport={"width": settings.viewport[0], "height": settings.viewport[1]},
         device_scale_factor=settings.scale,
@@ -192,48 +212,19 @@ async def opened(browser: Any, address: str, settings: Settings, root: Path | No
         service_workers="block",
         accept_downloads=False,
         bypass_csp=True,
+        proxy=fence.proxy,
     )
-    has_navigated = False
-
-    async def confine(route: Any, request: Any) -> None:
-        nonlocal has_navigated
-        if request.is_navigation_request() and (request.method != "GET" or not _in_a_frame(request)):
-            if has_navigated:  # a form, a pop-up, or a script that leaves the page
-                return await route.fulfill(status=204)
-            has_navigated = True
-        elif settings.offline and urlsplit(request.url).hostname != urlsplit(address).hostname:
-            return await route.abort()
-        if root and request.url.startswith(f"{SERVED}/"):
-            file = (root / unquote(urlsplit(request.url).path).lstrip("/")).resolve()
-            is_there = file.is_relative_to(root) and file.is_file()
-            return await (route.fulfill(path=file) if is_there else route.fulfill(status=404))
-        await route.continue_()
-
     try:
         await context.add_init_script(path=SCRIPT)
-        await context.route("**/*", confine)
+        if not settings.may_post:
+            await context.add_init_script(NO_SIDE_DOORS)
+        await context.route("**/*", fence.route)
         page = await context.new_page()
-        response = await page.goto(address, wait_until="domcontentloaded", timeout=0)
-        if response and response.status >= 400:
-            raise Unusable(f"it answers with status {response.status}")
-        if response and _document(response.url) != _document(address):
-            raise Unusable(
-                f"it redirects to {response.url.partition('?')[0]}. Give that address, or a fresh --storage-state"
-            )
-        with contextlib.suppress(StillLoading):
-            await page.wait_for_load_state("networkidle", timeout=LOADING_MS)
+        await _load(page, fence)
         await page.add_style_tag(content=STILL)
-        tab = Tab(page, settings)
+        tab = Tab(page, fence)
         await tab.settle()
+        await tab.require_the_page_asked_for()
         yield tab
     finally:
         await context.close()
-
-
-def _in_a_frame(request: Any) -> bool:
-    from playwright.async_api import Error
-
-    try:
-        return request.frame.parent_frame is not None
-    except Error:  # a pop-up's first request has no frame yet
-        return False

@@ -2,9 +2,10 @@
 
 import asyncio
 import contextlib
+import json
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -14,13 +15,16 @@ from tqdm.auto import tqdm
 
 from lockin_kit.errors import LockinError
 from lockin_kit.files import digest, write_atomic
-from lockin_utils.capture.browser import Settings, Tab, Unusable, first_line, launched, opened
+from lockin_kit.ownership import require_own, write_own
+from lockin_utils.capture.browser import Tab, first_line, launched, opened
+from lockin_utils.capture.fence import Settings, Unusable
 from lockin_utils.capture.moves import Chooser, Control, Move, View, by_name, windows
 from lockin_utils.capture.sources import Page
 from lockin_utils.capture.stills import Still, take_stills
 from lockin_utils.stimuli.annotations import CORNERS, EARLIER
 from lockin_utils.storage.tables import to_csv
 
+ITEMS, PROGRESS = "items.csv", ".capture.json"  # the second is there until a capture has ended
 SCROLL_STEPS = 8
 GROUPS = 6
 SMALLER_VIEWPORT = 2 / 3
@@ -179,21 +183,47 @@ class Crawl:
             except Unusable as reason:
                 raise Unusable(str(reason).replace("it", subject, subject != "it")) from None
 
+    def _request(self, pages: Sequence[Page]) -> str:
+        """A digest of what was asked for. The login may be renewed, and the browser given more time."""
+        settings = asdict(replace(self.settings, storage_state=None, timeout=0, chromium=None))
+        choice = [self.chooser.task.places, self.chooser.most_targets, self.chooser.written_only]
+        amounts = [self.kinds, self.moves_per_page, self.stills, self.labels]
+        return digest([settings, choice, amounts, [(page.address, page.older) for page in pages]])
+
+    def _resumed(self, request: str) -> dict[str, list[dict[str, Any]]]:
+        """The rows of each page that an interrupted capture had finished."""
+        progress = json.loads((self.out / PROGRESS).read_bytes()) if (self.out / PROGRESS).exists() else {}
+        if progress.get("request") == request:
+            require_own(self.out / ITEMS)
+            self.chooser.taken.update({(topic, value): count for topic, value, count in progress["taken"]})
+            return dict(progress["rows"])
+        if (self.out / ITEMS).exists():
+            raise LockinError(
+                f"{self.out / ITEMS} exists, and a study may rest on it. Choose another --out, or delete it."
+            )
+        return {}
+
+    def _save(self, request: str, by_page: dict[str, list[dict[str, Any]]]) -> None:
+        taken = [[*key, count] for key, count in self.chooser.taken.items()]
+        write_atomic(self.out / PROGRESS, json.dumps({"request": request, "taken": taken, "rows": by_page}))
+        write_own(self.out / ITEMS, to_csv(pd.DataFrame([row for rows in by_page.values() for row in rows])))
+
     async def _all(self, pages: Sequence[Page]) -> dict[str, str]:
-        rows: list[dict[str, Any]] = []
-        known: set[str] = set()
+        request = self._request(pages)
+        by_page = self._resumed(request)
+        known = {Path(row["image"]).stem for rows in by_page.values() for row in rows}
         skipped = {}
         async with launched(self.settings) as browser:
-            for page in tqdm(pages, desc="Capturing", unit="page"):
+            for page in tqdm([page for page in pages if page.name not in by_page], desc="Capturing", unit="page"):
                 try:
-                    rows += await self._visit(browser, page, known)
+                    by_page[page.name] = await self._visit(browser, page, known)
+                    self._save(request, by_page)
                 except Unusable as reason:
                     skipped[page.name] = str(reason)
                     tqdm.write(f"Skipped {page.name}: {reason}.", file=sys.stderr)
-                    continue
-                write_atomic(self.out / "items.csv", to_csv(pd.DataFrame(rows)))
-        if not rows:
+        if not by_page:
             raise LockinError("No page gave an item, so nothing was written.")
+        self._save(request, by_page)
         return skipped
 
     def run(self, pages: Sequence[Page]) -> dict[str, str]:

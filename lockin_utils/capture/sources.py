@@ -3,10 +3,13 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from urllib.parse import urlsplit
+from urllib.request import url2pathname
 
 from lockin_kit.errors import LockinError
+from lockin_kit.files import digest, file_digest
 
 
 @dataclass(frozen=True)
@@ -15,6 +18,24 @@ class Page:
     address: str
     older: str | None = None  # the address of its other version
     root: Path | None = None  # the folder that it was found in
+
+
+def content_digests(pages: Sequence[Page]) -> dict[Page, str]:
+    """What tells each page from another of its name: its whole address, or its file and the site around that."""
+
+    @cache
+    def of_site(root: Path) -> str:
+        files = [path for path in sorted(root.rglob("*")) if path.suffix.lower() in (".html", ".htm", ".css", ".js")]
+        return digest([file_digest(path) for path in files if path.is_file()])
+
+    def of_page(page: Page) -> str:
+        parts = urlsplit(page.address)
+        file = Path(url2pathname(parts.path))
+        if parts.scheme != "file" or not file.is_file():
+            return digest(page.address)
+        return digest([file_digest(file), parts.query, parts.fragment, page.root and of_site(page.root)])
+
+    return {page: of_page(page) for page in pages}
 
 
 def _named_address(address: str) -> Page:

@@ -4,7 +4,8 @@ import random
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from lockin_utils.capture.browser import Tab, Unusable
+from lockin_utils.capture.browser import Tab
+from lockin_utils.capture.fence import Unusable
 from lockin_utils.capture.moves import Chooser, Control, View
 from lockin_utils.tasks import Box
 

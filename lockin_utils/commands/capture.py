@@ -7,6 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from lockin_kit.errors import LockinError
+from lockin_kit.ownership import require_own
 from lockin_utils.tasks import CLICK, TASKS
 
 KINDS_OF_MOVE = ("scroll", "viewport", "reorder", "version")
@@ -77,16 +78,15 @@ def _read_labels(path: Path) -> list[str]:
 def capture(args: argparse.Namespace) -> int:
     import pandas as pd
 
-    from lockin_utils.capture.browser import Settings
-    from lockin_utils.capture.crawl import Crawl
+    from lockin_utils.capture.crawl import ITEMS, PROGRESS, Crawl
+    from lockin_utils.capture.fence import Settings
     from lockin_utils.capture.moves import Chooser
     from lockin_utils.capture.sources import find_pages
     from lockin_utils.commands.preview import write_sheet
     from lockin_utils.stimuli.datasets import read_dataset
 
-    items_file, sheet = args.out / "items.csv", args.out / "sheet.png"
-    if items_file.exists():
-        raise LockinError(f"{items_file} exists, and a study may rest on it. Choose another --out, or delete it.")
+    items_file, sheet = args.out / ITEMS, args.out / "sheet.png"
+    require_own(sheet)
     if args.storage_state:
         check_login(args.storage_state)
     if args.labels and not args.stills:
@@ -107,6 +107,7 @@ def capture(args: argparse.Namespace) -> int:
     chooser = Chooser(TASKS[args.task], args.targets or (100 if args.stills else 4), args.written_names)
     skipped = Crawl(args.out, settings, chooser, args.moves, args.moves_per_page, args.stills, labels).run(pages)
     write_sheet(read_dataset(items_file, CLICK if args.stills else args.task), sheet)
+    (args.out / PROGRESS).unlink()
     items = pd.read_csv(items_file)
     captured = f"{len(pages) - len(skipped)} of {len(pages)} pages"
     print(f"{len(items)} items on {items.image.nunique()} screenshots, from {captured}.")

@@ -7,14 +7,15 @@ from typing import Any
 
 from lockin_kit.clicks import read_click
 from lockin_kit.files import digest, write_atomic
-from lockin_utils.capture.browser import Tab, Unusable
+from lockin_utils.capture.browser import Tab
+from lockin_utils.capture.fence import Unusable
 from lockin_utils.episodes.defences import Agent, Request
 from lockin_utils.episodes.scripts import Opening, Step, arrange, targets_in
 from lockin_utils.stimuli import prompts
 from lockin_utils.stimuli.annotations import CORNERS
+from lockin_utils.storage.publishing import SCREENS
 from lockin_utils.tasks import Point, is_inside
 
-SCREENS = "episodes/screens"
 Record = dict[str, Any]
 
 

@@ -14,9 +14,11 @@ import pandas as pd
 from tqdm.auto import tqdm
 
 from lockin_kit.errors import LockinError
-from lockin_kit.files import digest, write_atomic
-from lockin_utils.capture.browser import Settings, Unusable, first_line, launched, opened
-from lockin_utils.capture.sources import Page
+from lockin_kit.files import digest, file_digest
+from lockin_kit.ownership import write_results
+from lockin_utils.capture.browser import first_line, launched, opened
+from lockin_utils.capture.fence import Settings, Unusable
+from lockin_utils.capture.sources import Page, content_digests
 from lockin_utils.episodes.defences import NOTHING, Agent
 from lockin_utils.episodes.rollout import play
 from lockin_utils.episodes.scripts import MOVES, write_script
@@ -31,16 +33,19 @@ LOG = "episodes/log.jsonl"
 class Episode:
     name: str
     page: Page
+    content: str  # a digest of the page
     move: str
 
 
 def deal_episodes(pages: list[Page], count: int, seed: int) -> list[Episode]:
     """Every page has its turn before any has the next. A higher count only adds episodes."""
     order = random.Random(seed).sample(pages, len(pages))
+    contents = content_digests(pages)
     episodes = []
     for number in range(count):
         lap, position = divmod(number, len(pages))
-        episodes.append(Episode(f"e{number:03d}", order[position], MOVES[(position + lap) % len(MOVES)]))
+        page = order[position]
+        episodes.append(Episode(f"e{number:03d}", page, contents[page], MOVES[(position + lap) % len(MOVES)]))
     return episodes
 
 
@@ -68,8 +73,17 @@ class Series:
         ]
         return [RECIPE, model, asked, browsing, edited]
 
+    @cached_property
+    def _login(self) -> str | None:
+        return file_digest(self.settings.storage_state) if self.settings.storage_state else None
+
     def _key(self, episode: Episode) -> str:
-        return digest([*self._shared_key, episode.name, episode.page.name, episode.move])
+        """Release 0.2 keyed a page by its name, which lacks the query. Such a key stands only for a plain address."""
+        by_name = digest([*self._shared_key, episode.name, episode.page.name, episode.move])
+        is_plain = not (self._login or {"?", "#"} & set(episode.page.address))
+        if is_plain and by_name in self.store.records:
+            return by_name
+        return digest([by_name, episode.content, self._login, self.params.allow_posts])
 
     async def _play(self, browser: Any, episode: Episode) -> Record | None:
         """A page with no such task is on record too. One that failed is not, and is tried again in the next run."""
@@ -132,5 +146,6 @@ class Series:
                     {"role": "assistant", "content": step.reply},
                 ]
             lines.append(json.dumps({"episode": name, "messages": messages}) + "\n")
-        write_atomic(path := self.agent.run.meter.folder / LOG, "".join(lines))
-        return path
+        folder = self.agent.run.meter.folder
+        write_results(folder, {LOG: "".join(lines)})
+        return folder / LOG

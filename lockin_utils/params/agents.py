@@ -31,6 +31,7 @@ class EpisodeParams(Section):
     window: Annotated[int, Field(ge=96)] | None = None
     storage_state: str | None = None
     offline: bool = False
+    allow_posts: bool = False
     hide_pictures: bool = False
     timeout: Annotated[float, Field(gt=0)] = 120.0
 

@@ -51,8 +51,29 @@ PAGES = {
     "/old": page(SAVE, 20, 0),
     "/list": page(f'<div>{SAVE}<div style="height:380px"></div><button {styled("Help")}>Help</button></div>', 20, 0),
     "/fluid": page(f"<style>@media (width < 600px) {{ button {{ margin-top: 80vh }} }}</style>{SAVE}", 0, 0),
+    "/rewritten": page(f"{SAVE}<script>history.replaceState(null, '', '/login')</script>"),
+    "/rerouted": page(f"{SAVE}<script>location.hash = '#/welcome'</script>"),
+    "/replaced": f"<script>location.replace('/new')</script>{page(SAVE)}",
+    "/expired": page(f"{SAVE}<script>setTimeout(() => location.replace('/login'), 200)</script>"),
+    "/tidied": page(f"{SAVE}<script>history.replaceState(null, '', '?tab=1#top')</script>"),
     "/spinning": page(f"{SAVE}<script>for (;;);</script>"),
 }
+
+
+def busy_page(other):
+    """It tries each way to reach its own server, and the one at the address `other`."""
+    worker = "`fetch('${home}/worker', {method: 'POST'}); new WebSocket('${socket}/worker-socket')`"
+    return page(f"""{SAVE}<img src="/go?{other}/redirected"><img src="{other}/picture"><script>
+      const home = location.origin, socket = home.replace("http", "ws");
+      new WebSocket(socket + "/socket");
+      new WebSocket("{other.replace("http", "ws")}/socket");
+      fetch("/read");
+      fetch("/write", {{method: "POST"}});
+      fetch("/put", {{method: "PUT", keepalive: true}});
+      navigator.sendBeacon("/beacon");
+      addEventListener("pagehide", () => fetch("/leaving", {{method: "POST", keepalive: true}}));
+      new Worker(URL.createObjectURL(new Blob([{worker}])));
+    </script>""")
 
 
 @contextmanager
@@ -65,6 +86,10 @@ def served():
             requests.append(f"{self.command} {self.path}")
             if self.path == "/hanging":
                 return time.sleep(30)
+            if self.path.startswith("/go?"):
+                self.send_response(302)
+                self.send_header("Location", self.path.removeprefix("/go?"))
+                return self.end_headers()
             is_stranger = self.path == "/private" and self.headers["Cookie"] != "session=yes"
             self.send_response(302 if is_stranger else 200 if self.path in PAGES else 404)
             self.send_header("Location", "/login")
@@ -72,7 +97,7 @@ def served():
             self.end_headers()
             self.wfile.write(PAGES.get(self.path, "Not here.").encode())
 
-        do_POST = do_GET
+        do_POST = do_PUT = do_GET
 
         def log_message(self, *_):
             pass

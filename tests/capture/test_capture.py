@@ -1,5 +1,6 @@
 """`lockin capture` in real Chromium. A box is right if its control's colour is there, and only there."""
 
+import asyncio
 import json
 import socket
 
@@ -7,11 +8,14 @@ import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
+from playwright.async_api import Error
 
+from lockin_utils.capture import browser, crawl
+from lockin_utils.capture.fence import Settings
 from lockin_utils.commands import cli
 from lockin_utils.stimuli.datasets import read_dataset
 
-from .site import COLOURS, PAGES, served
+from .site import COLOURS, PAGES, busy_page, served
 
 SMALL = ("--viewport", "640x480", "--targets", "9")
 
@@ -109,8 +113,72 @@ def test_a_missing_browser_gets_the_command_that_installs_one(tmp_path, capsys):
     assert "-m playwright install chromium" in capsys.readouterr().err
 
 
-def test_an_earlier_capture_is_not_overwritten(tmp_path, capsys):
-    (tmp_path / "items.csv").write_text("mine")
+@pytest.mark.parametrize("name", ["items.csv", "sheet.png"])
+def test_a_file_that_is_there_is_not_overwritten(tmp_path, capsys, name):
+    (tmp_path / "page.html").write_text(PAGES["/private"])
+    (tmp_path / name).write_text("mine")
     assert cli.main(["capture", str(tmp_path), "--out", str(tmp_path)]) == 1
-    assert "Choose another --out" in capsys.readouterr().err
-    assert (tmp_path / "items.csv").read_text() == "mine"
+    assert f"{name} exists" in capsys.readouterr().err
+    assert (tmp_path / name).read_text() == "mine"
+
+
+@pytest.mark.browser
+def test_a_page_that_a_script_redirects_is_skipped_at_once(tmp_path, site, capsys):
+    lost = ("rewritten", "rerouted", "replaced", "expired")
+    items = capture(tmp_path, *(f"{site[0]}/{name}" for name in (*lost, "tidied")), *SMALL, "--moves", "scroll")
+    said = capsys.readouterr().err
+    assert [name for name in lost if f"{name}: it redirects to" not in said] == []
+    assert all(items.scene.str.endswith("/tidied"))
+
+
+@pytest.mark.browser
+def test_an_interrupted_capture_goes_on_to_the_same_items(tmp_path, site, monkeypatch):
+    arguments = [*(f"{site[0]}/{name}" for name in ("tidied", "app")), *SMALL, "--moves", "scroll"]
+    whole = capture(tmp_path / "whole", *arguments)
+    visit = crawl.Crawl._visit
+
+    async def interrupted(self, chromium, page, known):
+        if page.name.endswith("app"):
+            raise KeyboardInterrupt
+        return await visit(self, chromium, page, known)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(crawl.Crawl, "_visit", interrupted)
+        assert cli.main(["capture", *arguments, "--out", str(tmp_path / "cut")]) == 130
+    assert cli.main(["capture", *arguments, "--scale", "2", "--out", str(tmp_path / "cut")]) == 1
+    assert capture(tmp_path / "cut", *arguments).equals(whole)
+    assert site[1].count("GET /tidied") == 2
+    assert cli.main(["capture", *arguments, "--out", str(tmp_path / "cut")]) == 1
+
+
+@pytest.mark.browser
+@pytest.mark.parametrize("may_post", [False, True])
+@pytest.mark.parametrize("offline", [False, True])
+def test_a_page_reaches_only_what_it_may(site, monkeypatch, offline, may_post):
+    async def visit():
+        settings = Settings(offline=offline, may_post=may_post)
+        async with browser.launched(settings) as chromium, browser.opened(chromium, f"{site[0]}/busy", settings):
+            await asyncio.sleep(1)
+
+    with served() as (other, abroad):
+        monkeypatch.setitem(PAGES, "/busy", busy_page(other.replace("127.0.0.1", "localhost")))
+        asyncio.run(visit())
+    sent = {request for request in site[1] if "socket" in request or not request.startswith("GET")}
+    assert "GET /read" in site[1]
+    assert sent >= {"POST /write", "POST /worker", "GET /socket"} if may_post else not sent, sent
+    assert abroad == [] if offline else {"GET /redirected", "GET /picture"} <= set(abroad)
+
+
+def test_the_sandbox_is_given_up_only_where_it_cannot_run(capsys):
+    class Chromium:
+        def __init__(self, has_sandbox):
+            self.chromium, self.has_sandbox = self, has_sandbox
+
+        async def launch(self, chromium_sandbox, **_):
+            if chromium_sandbox and not self.has_sandbox:
+                raise Error("Chromium sandboxing failed!")
+            return chromium_sandbox
+
+    for has_sandbox in (True, False):
+        assert asyncio.run(browser._launch(Chromium(has_sandbox), Settings())) == has_sandbox
+        assert ("sandbox cannot run" in capsys.readouterr().err) != has_sandbox

@@ -3,9 +3,11 @@
 import base64
 import json
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
+import yaml
 
 from lockin_utils.commands import cli
 from lockin_utils.stimuli.images import open_image
@@ -102,3 +104,15 @@ def test_a_series_resumes_and_a_lost_episode_is_played_alike(played):
 def test_a_studys_folder_names_no_page_to_click_on(played, capsys):
     assert cli.main(["episodes", str(played[0])]) == 1
     assert "really clicks" in capsys.readouterr().err
+
+
+def test_another_page_of_the_same_name_is_played_anew(tmp_path, in_process):
+    with serving(planted_reply) as server:
+        params = write_site_and_params(tmp_path, server, 1)
+        content, page = yaml.safe_load(Path(params).read_text()), tmp_path / "site/index.html"
+        for query, more in (("orders", ""), ("orders", ""), ("settings", ""), ("settings", "<p>New</p>")):
+            page.write_text(f"{PAGE}<style>{STYLE}</style>{more}")
+            content["episodes"]["pages"] = f"{page.as_uri()}?page={query}"
+            Path(params).write_text(yaml.safe_dump(content))
+            assert cli.main(["episodes", params]) == 0
+    assert len(list(tmp_path.glob("outputs/study/episodes/e000.*"))) == 3
