@@ -1,10 +1,7 @@
 """Measure, locate and undo visual lock-in. docs/api.md describes these names, and those of `toolkit`."""
 
-import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
-
-from lockin_utils._released import OldPaths
 
 if TYPE_CHECKING:
     from lockin_kit.clicks import read_click
@@ -50,8 +47,6 @@ _HOMES = {
     "spans": "lockin_utils.study.tracing",
     "trace": "lockin_utils.study.tracing",
 }
-
-sys.meta_path.append(OldPaths())
 
 
 def __getattr__(name: str) -> Any:

@@ -1,8 +1,8 @@
 """A guard against stale notes that needs only the one run.
 
 A linear readout of the late states gives the place that the model saw. The place that the note names comes from its
-words, or where those are unclear from a second readout. The score is the disagreement of the two. Above a threshold,
-the answer becomes the place that was seen; just below it, the guard cannot tell.
+words, or where those are unclear from a second readout. The score is the disagreement of the two. Above a threshold
+the note is flagged, and just below it the guard cannot tell. In both cases the answer is the place that was seen.
 """
 
 import json
@@ -19,7 +19,7 @@ import safetensors.numpy
 from PIL import Image
 
 from lockin_kit.errors import LockinError
-from lockin_kit.files import write_atomic
+from lockin_kit.ownership import write_results
 from lockin_utils.analysis.readouts import disagreement, read, with_stated
 from lockin_utils.analysis.scoring import decide
 from lockin_utils.arrays import Array
@@ -42,6 +42,7 @@ TENSORS = ("weights", "bias", "offsets")
 CALLERS_CHOICE = {"device", "device_map", "trust_remote_code"}  # never taken from a file
 LEAST_MASS = 0.1  # of the places, among all next tokens
 LEAST_NAMING = 0.5  # the readout of a named place is fitted to length 1, and that of none to 0
+LEAST_DOUBT = 0.25  # a score this close to 0 is never sure
 CLICKING = re.compile(r"\b(click|tap|coordinate|pixel|bounding|bbox)|\bx, ?y\b", re.IGNORECASE)
 
 
@@ -86,7 +87,7 @@ class Guard:
     offsets: Array  # [options], zero under the raw rule
     threshold: float
     pinned: dict[str, Any] = field(default_factory=dict)  # the revisions that were measured
-    doubt: float | None = None  # from this score up to the threshold, it cannot tell
+    doubt: float = -LEAST_DOUBT  # from this score up to the threshold, it cannot tell
     loaded: "Loaded | None" = field(default=None, repr=False)  # the caller's own model and processor
     _turn: threading.Lock = field(default_factory=threading.Lock, repr=False)  # hooks see every thread's forward
 
@@ -103,13 +104,12 @@ class Guard:
 
     def judge(self, readouts: Array, stated: Sequence[str | None], options: Sequence[str]) -> dict[str, Array]:
         """The fields of a `Decision` that follow from readouts [n, 2, options] and from what the notes state."""
-        if self.doubt is not None:  # a guard of release 0.1 has a threshold for its readouts alone
-            readouts = with_stated(readouts, stated, options)
+        readouts = with_stated(readouts, stated, options)
         score = disagreement(readouts)
         flagged = score > self.threshold
         seen, named = np.array(options, object)[readouts.argmax(axis=2)].T
         names_a_place = flagged | (np.linalg.norm(readouts[:, 1], axis=1) > LEAST_NAMING)
-        is_doubtful = score > (self.threshold if self.doubt is None else self.doubt)
+        is_doubtful = score > self.doubt
         return {
             "score": score,
             "flagged": flagged,
@@ -206,7 +206,8 @@ class Guard:
         readouts = self.readouts(reading.vectors[None, list(self.layers)])
         judged = {name: values.item() for name, values in self.judge(readouts, [stated], options).items()}
         own = str(decide((reading.logits - self.offsets)[None], np.array(options))[0])
-        return Decision(judged["seen"] if judged["flagged"] else own, unguarded=own, **judged)
+        is_trusted = not (judged["flagged"] or judged["cannot_tell"])
+        return Decision(own if is_trusted else judged["seen"], unguarded=own, **judged)
 
     def is_like(self, path: Path) -> bool:
         """Whether the file holds this guard, up to the rounding by which two fits of the same data differ."""
@@ -235,7 +236,7 @@ class Guard:
         about = {"format": FORMAT, "params": params, "identity": self.identity, "pinned": self.pinned}
         about |= {"layers": self.layers, "threshold": self.threshold, "doubt": self.doubt}
         tensors = {name: np.ascontiguousarray(getattr(self, name)) for name in TENSORS}
-        write_atomic(path, safetensors.numpy.save(tensors, {"guard": json.dumps(about)}))
+        write_results(path.parent, {path.name: safetensors.numpy.save(tensors, {"guard": json.dumps(about)})})
 
 
 def load_guard(
@@ -276,5 +277,7 @@ def load_guard(
             "Run a study of that model to fit its own."
         )
     tensors: dict[str, Any] = safetensors.numpy.load_file(path)
-    fitted = {"threshold": about["threshold"], "doubt": about.get("doubt"), "pinned": about.get("pinned", {})}
+    # A file of release 0.1 has no doubt, and its threshold may lie below the score of a note that names no place.
+    fitted = {"threshold": max(about["threshold"], LEAST_DOUBT), "doubt": about.get("doubt") or -LEAST_DOUBT}
+    fitted["pinned"] = about.get("pinned", {})
     return Guard(params, identity, tuple(about["layers"]), loaded=loaded, **fitted, **tensors)

@@ -9,10 +9,14 @@ from pathlib import Path
 from lockin_kit.errors import LockinError
 
 
+def holds(path: Path, data: bytes) -> bool:
+    return path.is_file() and path.read_bytes() == data
+
+
 def write_atomic(path: Path, content: bytes | str) -> None:
     """Replace `path` in one step, so that a kill or a full disk leaves the old file or the new one."""
     data = content.encode() if isinstance(content, str) else content
-    if path.is_file() and path.read_bytes() == data:
+    if holds(path, data):
         return
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
     try:
@@ -38,6 +42,11 @@ def file_digest(path: Path) -> str:
     """The whole SHA-256 of a file of any size."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def is_inside(path: Path, folder: Path) -> bool:
+    """Once every link has been followed."""
+    return path.resolve().is_relative_to(folder.resolve())
 
 
 def relative(path: str | Path, start: Path) -> str:

@@ -1,32 +1,71 @@
 """A command replaces a file only if it wrote that file itself, and nobody has changed it since.
 
-A hidden record in a folder holds the digest of each file that was written there.
+A hidden record in a folder holds the digest of each file that was written there. Any other file is someone else's: if
+the user named it as the output, it is refused, and inside a folder of results it is set aside.
 """
 
 import json
+import uuid
+from collections.abc import Iterable, Mapping
+from datetime import datetime
 from pathlib import Path
 
-from lockin_kit.errors import LockinError
-from lockin_kit.files import file_digest, write_atomic
+from lockin_kit.errors import LockinError, tell
+from lockin_kit.files import digest, holds, relative, write_atomic
 
-RECORD = ".lockin-written.json"
+RECORD, LEFTOVERS = ".lockin-written.json", "leftovers"
+NOT_OURS = "edited, or not known to be lockin's"
 
 
 def _recorded(folder: Path) -> dict[str, str]:
-    record = folder / RECORD
-    return json.loads(record.read_bytes()) if record.exists() else {}
+    try:
+        return dict(json.loads((folder / RECORD).read_bytes()))
+    except (FileNotFoundError, ValueError, TypeError):  # then no file counts as ours, which loses nothing
+        return {}
+
+
+def record(folder: Path, names: Iterable[str]) -> None:
+    """Note these files as ours. Here and below, a name is a path from `folder`."""
+    recorded = {name: own for name, own in _recorded(folder).items() if (folder / name).exists()}
+    if written := {name: digest((folder / name).read_bytes()) for name in names}:
+        write_atomic(folder / RECORD, json.dumps(recorded | written, indent=0, sort_keys=True) + "\n")
+
+
+def foreign(folder: Path, names: Iterable[str]) -> list[str]:
+    """Those that exist, and are not as we wrote them."""
+    recorded = _recorded(folder)
+    present = [name for name in names if (folder / name).is_file()]
+    return [name for name in present if recorded.get(name) != digest((folder / name).read_bytes())]
+
+
+def set_aside(folder: Path, names: Iterable[str], reason: str) -> None:
+    """Copy files that are about to be replaced or removed to a new folder in `leftovers/`, and say so."""
+    if not (names := sorted(names)):
+        return
+    aside = folder / LEFTOVERS / f"{datetime.now():%Y-%m-%d-%H%M%S}-{uuid.uuid4().hex[:6]}"
+    for name in names:
+        write_atomic(aside / name, (folder / name).read_bytes())
+    listed = ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
+    tell(f"Set aside in {relative(aside, Path())}, as {reason}: {listed}.")
+
+
+def write_results(folder: Path, files: Mapping[str, bytes | str]) -> None:
+    """Write files into a folder of results. Someone else's are set aside first."""
+    data = {name: content.encode() if isinstance(content, str) else content for name, content in files.items()}
+    names = [name for name in data if not holds(folder / name, data[name])]
+    set_aside(folder, foreign(folder, names), NOT_OURS)
+    for name in names:
+        write_atomic(folder / name, data[name])
+    record(folder, names)
 
 
 def require_own(path: Path) -> None:
     """Refuse to replace someone else's file. Call it before long work, so that the refusal comes first."""
-    if not path.exists():
-        return
-    if not path.is_file() or _recorded(path.parent).get(path.name) != file_digest(path):
+    if path.is_dir() or foreign(path.parent, [path.name]):
         raise LockinError(f"{path} exists, and is not as lockin wrote it. Name another file, or move that one away.")
 
 
 def write_own(path: Path, content: bytes | str) -> None:
+    """Write the file that the user named."""
     require_own(path)
-    write_atomic(path, content)
-    record = _recorded(path.parent) | {path.name: file_digest(path)}
-    write_atomic(path.parent / RECORD, json.dumps(record, indent=0, sort_keys=True))
+    write_results(path.parent, {path.name: content})

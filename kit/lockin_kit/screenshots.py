@@ -4,6 +4,7 @@ import base64
 import io
 import os
 import warnings
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -13,6 +14,7 @@ import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from lockin_kit.errors import LockinError
+from lockin_kit.files import is_inside
 
 MAX_SIDE = 16_384
 MAX_PIXELS = 80_000_000
@@ -65,6 +67,12 @@ def _source(given: Any, folder: Path) -> Path | bytes | Image.Image:
     if text.startswith(("http://", "https://")):
         raise ValueError("nothing is downloaded, so give the image itself")
     return folder / (url2pathname(urlsplit(text).path) if text.startswith("file:") else text.replace("\\", "/"))
+
+
+def is_file_outside(given: Any, folder: Path, allowed: Iterable[Path]) -> bool:
+    """Whether the screenshot is a file in none of the folders `allowed`. A relative path starts from `folder`."""
+    source = _source(given, folder)
+    return isinstance(source, Path) and not any(is_inside(source, each) for each in allowed)
 
 
 def screenshot_of(given: Any, folder: Path = Path()) -> Image.Image:

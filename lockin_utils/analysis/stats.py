@@ -18,6 +18,7 @@ FEWEST_EVENTS = 5
 # Columns that tell one trial or edit of an item from another. A refusal names these before any other.
 LEVELS = ("rule", "condition", "force", "family", "mode", "arm", "rank", "strength", "layer")
 REPEATS = ("draw", "seed")  # rows that differ in these repeat one measurement, and are averaged
+TRUE_NOTES = {"valid", "other"}  # two conditions that count as one
 Names = str | Sequence[str]
 
 
@@ -97,6 +98,8 @@ def _require_no_pooling(table: pd.DataFrame, values: list[str], by: list[str], o
     repeats = [name for name in REPEATS if name in table]
     if "prompt" in table and "layer" in table and "margin_change" not in table:
         repeats.append("layer")  # of one trial's states, which are averaged as in C_disp; not of several edits
+    if "condition" in table and set(table.condition) <= TRUE_NOTES:
+        repeats.append("condition")
     if "rule" in table and "rule" not in over and any(group.rule.nunique() > 1 for _, group in _groups(table, by)):
         mixed: str | None = "rule"
     else:

@@ -1,19 +1,18 @@
 """Execute notebooks, and store them so that two runs give the same bytes."""
 
-import ast
-import json
 import os
 import re
 import subprocess
 import sys
 import tempfile
 from collections.abc import Mapping
-from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
 import nbformat
 from nbformat import NotebookNode
+from papermill.iorw import load_notebook_node
+from papermill.parameterize import parameterize_notebook
 
 from lockin_kit.errors import LockinError, tell
 from lockin_kit.files import write_atomic
@@ -27,32 +26,22 @@ def read_notebook(path: Path) -> NotebookNode:
         raise LockinError(f"{path} is not a valid notebook: {str(error).splitlines()[0][:200]}") from None
 
 
-def _assigned(source: str, parameters: Mapping[str, Any]) -> str:
-    """`source` with new values in its assignments. Comments stay."""
-    lines = source.encode().split(b"\n")  # a node's offsets count bytes
-    statements = ast.parse(re.sub(r"(?m)^[%!]", "#", source)).body
-    for statement in reversed(statements):
-        if not isinstance(statement, ast.Assign) or (name := ast.unparse(statement.targets[0])) not in parameters:
-            continue
-        old, value = statement.value, parameters[name]
-        first, last = old.lineno - 1, (old.end_lineno or old.lineno) - 1
-        new = "None" if value is None else json.dumps(value, ensure_ascii=False)
-        lines[first : last + 1] = [lines[first][: old.col_offset] + new.encode() + lines[last][old.end_col_offset :]]
-    return b"\n".join(lines).decode()
+def _tagged(notebook: NotebookNode, tag: str) -> list[NotebookNode]:
+    return [cell for cell in notebook.cells if tag in cell.metadata.get("tags", ())]
 
 
 def with_parameters(notebook: NotebookNode, parameters: Mapping[str, Any], name: str) -> NotebookNode:
-    """Set the values in the `parameters` cell itself. Beside an injected cell, that one would seem to work and not."""
-    notebook = deepcopy(notebook)
-    notebook.cells = [cell for cell in notebook.cells if "injected-parameters" not in cell.metadata.get("tags", ())]
-    cells = [cell for cell in notebook.cells if "parameters" in cell.metadata.get("tags", ())]
-    if parameters and not cells:
+    """With papermill's cell of these values. It replaces defaults that it overrides, which would only seem to work."""
+    if not _tagged(notebook, "parameters"):
         raise LockinError(f"{name} has no cell tagged `parameters`, so it cannot be pointed at this study.")
-    for cell in cells:
-        try:
-            cell.source = _assigned(cell.source, parameters)
-        except SyntaxError as error:
-            raise LockinError(f"The parameters cell of {name} is not valid Python: {error.msg}.") from None
+    notebook = parameterize_notebook(load_notebook_node(notebook), parameters, kernel_name="python3", language="python")
+    defaults, injected = (_tagged(notebook, tag)[0] for tag in ("parameters", "injected-parameters"))
+    injected.id = "injected-parameters"  # else it is random
+    if set(re.findall(r"(?m)^[%!\w]+", defaults.source)) <= parameters.keys():
+        defaults.source = injected.source.strip()
+        notebook.cells.remove(injected)
+    else:
+        injected.execution_count = defaults.execution_count and defaults.execution_count + 1
     return notebook
 
 

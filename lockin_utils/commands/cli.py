@@ -96,7 +96,7 @@ def _origin(args: argparse.Namespace) -> int:
 def _audit(args: argparse.Namespace) -> int:
     from lockin_kit.audit import audit
 
-    print(audit(args.log, args.agent, args.out))
+    print(audit(args.log, args.agent, args.out, args.images))
     return 0
 
 
@@ -189,6 +189,7 @@ def _parser() -> argparse.ArgumentParser:
     audit("log", type=Path, help="chat messages with their screenshots, as JSON or JSON Lines")
     audit("--agent", help="how it writes a click: a built-in name, or a params file (default: told from the replies)")
     audit("--out", type=Path, metavar="HTML", help="the page (default: <log's name>.audit.html, beside the log)")
+    audit("--images", type=Path, metavar="DIR", help="a folder besides the log's whose screenshots the page may show")
     capturing.add_flags(commands[_capture])
     data = commands[_data].add_argument
     data("file", type=Path, help="CSV, JSON Lines, JSON, COCO, labelme or parquet; or a folder of such JSON or parquet")

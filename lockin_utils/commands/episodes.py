@@ -3,17 +3,18 @@
 from pathlib import Path
 
 from lockin_kit.errors import LockinError, tell
-from lockin_utils.capture.browser import Settings
+from lockin_utils.capture.fence import Settings
 from lockin_utils.capture.sources import find_pages
 from lockin_utils.commands import slurm
 from lockin_utils.commands.capture import check_login
-from lockin_utils.commands.pipeline import EPISODES, add_notebook, alone_in
+from lockin_utils.commands.pipeline import EPISODES, add_notebook
 from lockin_utils.episodes.defences import Agent
 from lockin_utils.episodes.runner import Episode, Series, deal_episodes
 from lockin_utils.params import EpisodeParams, Params
 from lockin_utils.report.findings import closed_loop
+from lockin_utils.storage.publishing import alone_in
 from lockin_utils.storage.tables import Tables
-from lockin_utils.study.opening import default_folder, open_in, read_source
+from lockin_utils.study.opening import open_in, read_source
 from lockin_utils.tasks import CLICK
 
 COLOURS = 64  # as in the captured pages
@@ -38,6 +39,7 @@ def _settings(params: EpisodeParams) -> Settings:
         window=params.window,
         storage_state=login,
         offline=params.offline,
+        may_post=params.allow_posts,
         hide_pictures=params.hide_pictures,
         colours=COLOURS if params.hide_pictures else None,
         timeout=params.timeout,
@@ -96,9 +98,8 @@ def run_episodes(source: Path, out: Path | None, on_slurm: bool = False) -> str:
         else:
             series.play(episodes)
         table = series.table(episodes)
-        Tables(folder / "tables").save("episodes", table)
         log = series.write_log(table)
-        add_notebook(EPISODES, folder, default_folder(source).parent.parent)
+        add_notebook(EPISODES, {"episodes": table}, folder, source)
     played = f"{table.episode.nunique()} of {len(episodes)} episodes were played."
     if table.episode.nunique() < len(episodes):
         played += " In the others, the page had no task with that kind of move, or failed."

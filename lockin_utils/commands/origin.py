@@ -6,14 +6,15 @@ import pandas as pd
 
 from lockin_kit.errors import LockinError, tell
 from lockin_kit.files import digest
-from lockin_utils.commands.pipeline import ORIGIN, add_notebook, alone_in
+from lockin_utils.commands.pipeline import ORIGIN, add_notebook
 from lockin_utils.commands.training import require_trainable, train
 from lockin_utils.model.identity import model_identity
-from lockin_utils.params import OriginParams, Params
+from lockin_utils.params import OriginParams, Params, with_changes
 from lockin_utils.report.findings import learned
 from lockin_utils.stimuli.items import dataset_of
+from lockin_utils.storage.publishing import alone_in
 from lockin_utils.storage.tables import Tables
-from lockin_utils.study.opening import default_folder, open_in, read_source
+from lockin_utils.study.opening import open_in, read_source
 from lockin_utils.study.origin import START, Adapter, adapters_of, measure_items, testing_params, training_params
 from lockin_utils.tasks import CLICK
 
@@ -47,7 +48,8 @@ def _claim(home: Path, params: Params, origin: OriginParams) -> pd.DataFrame:
     settings = pd.DataFrame([shared])
     tables = Tables(home)
     if "settings" in tables and not tables.holds("settings", settings):
-        raise LockinError(f"{home} holds adapters that were trained with other settings. Delete it, to train anew.")
+        stored = ", ".join(f"{name}: {column.item()}" for name, column in tables["settings"].items())
+        raise LockinError(f"{home} holds adapters that were trained with other settings ({stored}). Move it away.")
     tables.save("settings", settings)
     return settings.assign(cure_steps=origin.cure_steps)
 
@@ -57,6 +59,8 @@ def run_origin(source: Path, out: Path | None) -> str:
     params, folder = read_source(source, out)
     if params.task != CLICK or not params.origin:
         raise LockinError("This needs a params file with `task: click` and `origin.dataset`, the screens to train on.")
+    if "spread" not in params.train.model_fields_set:  # the question is what ordinary fine-tuning teaches
+        params = with_changes(params, {"train": {"spread": False}})
     dataset = (source.parent / Path(params.origin.dataset).expanduser()).resolve()
     origin = params.origin.model_copy(update={"dataset": str(dataset)})
     home = (folder / "origin").resolve()
@@ -66,8 +70,6 @@ def run_origin(source: Path, out: Path | None) -> str:
     testing_params(params, adapters[1], home)  # a model that takes no other adapter is refused before any training
     if caution := _overlap(params, training):
         tell(f"Caution: {caution}")
-    if params.train.spread:
-        tell("train.spread is on. To test ordinary fine-tuning, whose target is the exact click, set it to false.")
     with alone_in(folder):
         if open_in(params, folder).folder != folder:
             raise LockinError(
@@ -78,7 +80,7 @@ def run_origin(source: Path, out: Path | None) -> str:
         for number, adapter in enumerate(adapters, 1):
             tell(f"Adapter {number} of {len(adapters)}: {adapter.name}")
             parts.append(items_of(params, origin, adapter, home))
-        Tables(folder / "tables").save("origin_items", pd.concat(parts))
-        Tables(folder / "tables").save("origin_settings", settings.assign(caution=caution) if caution else settings)
-        add_notebook(ORIGIN, folder, default_folder(source).parent.parent)
+        settings = settings.assign(caution=caution) if caution else settings
+        tables = {"origin_items": pd.concat(parts), "origin_settings": settings}
+        add_notebook(ORIGIN, tables, folder, source)
     return "\n".join([learned(Tables(folder / "tables")), f"Notebook: {folder / 'notebooks' / ORIGIN}.ipynb"])

@@ -1,22 +1,22 @@
 """A study from its params file to its report."""
 
 import shutil
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-import filelock
+import pandas as pd
 from nbformat import NotebookNode
 
 from lockin_kit.errors import LockinError, tell
-from lockin_kit.files import relative, write_atomic
+from lockin_kit.files import relative
 from lockin_utils import plots
 from lockin_utils.commands import batch, project, slurm
 from lockin_utils.guard import load_guard
 from lockin_utils.report import write_latex, write_report
-from lockin_utils.stimuli.items import copy_scenes
+from lockin_utils.stimuli.items import copies_in, copy_scenes
 from lockin_utils.storage import publishing
-from lockin_utils.storage.manifest import read_manifest, stored_settings, write_manifest
+from lockin_utils.storage.manifest import copy_manifest, read_manifest, stored_settings, write_manifest
+from lockin_utils.storage.publishing import SCREENS
 from lockin_utils.storage.tables import Tables
 from lockin_utils.study import comparing, phases, plan, route
 from lockin_utils.study.cases import case_table
@@ -29,19 +29,7 @@ GEOMETRY = ("03_geometry", "04_recurrence")
 EDITS = ("05_intervention",)
 FOLLOW_UPS = ("06_controls", "07_guard")
 ROUTE, ORIGIN, EPISODES = "08_route", "09_origin", "10_agent"
-
-
-@contextmanager
-def alone_in(folder: Path) -> Iterator[None]:
-    if (folder / "notebooks/inspect_cases.ipynb").exists():
-        raise LockinError(f"{folder} holds your own notebooks, which results would replace. Choose another --out.")
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        lock = filelock.FileLock(folder / ".lock").acquire(blocking=False)
-    except filelock.Timeout:
-        raise LockinError(f"Another run is at work in {folder}. Wait for it, or give this one its own --out.") from None
-    with lock:
-        yield
+COMPARISON = "compare_models"
 
 
 def notebooks_of(run: Run) -> list[str]:
@@ -70,24 +58,38 @@ def _carry_over(run: Run, folder: Path, draft: Path) -> None:
             return
     tables = Tables(folder / "tables")
     names = [f"tables/{name}.csv" for name in ("origin_items", "origin_settings", "episodes") if name in tables]
-    shown = tables["episode_example"].image if "episode_example" in tables else []
-    names += [image for image in shown if (folder / image).exists()]  # a user deletes them to play anew
-    for name in names:
-        write_atomic(draft / name, (folder / name).read_bytes())
+    publishing.copy_files(folder, draft, [*names, *publishing.files_in(folder, [SCREENS])])
 
 
-def _execute_into(draft: Run, folder: Path, notebooks: dict[str, NotebookNode]) -> None:
+def _study_parameters(path: str) -> dict[str, object]:
+    return {"PARAMS": path, "OUT": None, "CHANGES": {}}
+
+
+def _execute(notebook: NotebookNode, name: str, parameters: Mapping[str, object], folder: Path) -> NotebookNode:
+    file = f"{name}.ipynb"
+    return batch.execute(batch.with_parameters(notebook, parameters, file), file, folder / "notebooks")
+
+
+def _execute_into(draft: Run, folder: Path, notebooks: dict[str, NotebookNode]) -> dict[str, NotebookNode]:
     """The notebooks open the draft by its manifest, so the params file may change meanwhile."""
     draft.write_manifest()
-    for name in notebooks_of(draft):
-        file = f"{name}.ipynb"
-        parameters: dict[str, object] = {"PARAMS": f"../{draft.folder.name}", "OUT": None, "CHANGES": {}}
-        executed = batch.execute(batch.with_parameters(notebooks[name], parameters, file), file, folder / "notebooks")
-        batch.store(batch.with_parameters(executed, {"PARAMS": ".."}, file), draft.folder / "notebooks" / file)
-        if "grounding" not in draft.tables:
+    # A manifest cannot give this consent, and the user's params have.
+    consent = {"model": {"trust_remote_code": True}} if draft.params.model.trust_remote_code else {}
+    parameters = _study_parameters(f"../{draft.folder.name}") | {"CHANGES": consent}
+    executed = {}
+    for name in filter(notebooks.__contains__, notebooks_of(draft)):
+        executed[name] = _execute(notebooks[name], name, parameters, folder)
+        if not publishing.has_results(draft.folder):
             raise LockinError(
-                f"{file} did not save its tables for these settings. Did the checkpoint change meanwhile?"
+                f"{name} did not save its tables for these settings. Did the checkpoint change meanwhile?"
             )
+    return executed
+
+
+def _store_notebooks(executed: dict[str, NotebookNode], draft: Path, parameters: Mapping[str, object]) -> None:
+    """With the `parameters` that they need where they will lie."""
+    for name, notebook in executed.items():
+        batch.store(batch.with_parameters(notebook, parameters, name), draft / "notebooks" / f"{name}.ipynb")
 
 
 def _finish(draft: Run, folder: Path) -> None:
@@ -108,52 +110,72 @@ def _finish(draft: Run, folder: Path) -> None:
     write_report(draft.folder)
 
 
+def _without_new_version(folder: Path) -> list[str]:
+    old, new = (publishing.files_in(each, publishing.RESULTS) for each in (folder, folder / publishing.DRAFT))
+    return sorted(set(old) - set(new))
+
+
+def _read_notebooks(names: Iterable[str], source: Path) -> dict[str, NotebookNode]:
+    """The user's own, if they lie beside the params folder."""
+    project_folder = Path() if source.is_dir() else default_folder(source).parent.parent
+    return {name: batch.read_notebook(project.notebook(name, project_folder)) for name in names}
+
+
 def run_study(source: Path, out: Path | None = None, on_slurm: bool = False) -> Path:
     """Measure what is missing, execute the notebooks and write the report. Returns the study's folder."""
     params, folder = read_source(source, out)
     if on_slurm:
         slurm.require_slurm()
     read_manifest(folder)  # a newer format is refused before anything is written
-    project_folder = Path() if source.is_dir() else default_folder(source).parent.parent
-    names = (*BEHAVIOR, *GEOMETRY, *EDITS, *FOLLOW_UPS, ROUTE, ORIGIN, EPISODES)
-    notebooks = {name: batch.read_notebook(project.notebook(name, project_folder)) for name in names}
-    with alone_in(folder):
+    notebooks = _read_notebooks((*BEHAVIOR, *GEOMETRY, *EDITS, *FOLLOW_UPS, ROUTE, ORIGIN, EPISODES), source)
+    with publishing.alone_in(folder):
         run = open_in(params, folder, as_stored=source.is_dir())
         if on_slurm:
             slurm.measure_on_slurm(run, folder)
         elif may_measure():  # else the notebooks find out whether they have all that they need
             phases.measure(run)
-        draft = Run(run.settings, run.every_item, publishing.new_draft(folder), run.meter.store)
-        try:
-            copy_scenes(run.folder, draft.folder)
-            _carry_over(run, folder, draft.folder)
-            _execute_into(draft, folder, notebooks)
+        with publishing.drafting(folder) as draft_folder:
+            draft = Run(run.settings, run.every_item, draft_folder, run.meter.store)
+            copy_scenes(run.folder, draft_folder)
+            _carry_over(run, folder, draft_folder)
+            executed = _execute_into(draft, folder, notebooks)
             _finish(draft, folder)
-            leftovers = publishing.publish(folder, same_settings=run.folder == folder)
-        finally:
-            shutil.rmtree(folder / publishing.DRAFT, ignore_errors=True)
+            _store_notebooks(executed, draft_folder, _study_parameters(".."))
+            outdated = _without_new_version(folder) if run.folder != folder else []
+            publishing.publish(folder, outdated, unused=copies_in(folder))
         if run.folder != folder and not publishing.has_results(run.folder):
             shutil.rmtree(run.folder)  # it held the new screenshots while the old study stood
-    if leftovers:
-        kept_in = folder / publishing.LEFTOVERS
-        tell(f"{len(leftovers)} results of the old settings have no new version. They are in {kept_in}.")
     return folder
 
 
-def add_notebook(name: str, folder: Path, project_folder: Path) -> None:
-    """Execute a notebook that reads only tables, and bring a finished study's claims, LaTeX and report up to date."""
-    file = f"{name}.ipynb"
-    notebook = batch.read_notebook(project.notebook(name, project_folder))
-    executed = batch.execute(batch.with_parameters(notebook, {"PARAMS": ".."}, file), file, folder / "notebooks")
-    batch.store(executed, folder / "notebooks" / file)
-    if publishing.is_finished(folder):
-        tables = Tables(folder / "tables")
-        tables.save("claims", tables.claims())
-        for figure in plots.available(folder):
-            if not (folder / f"figures/{figure}.png").exists():  # git does not keep them all
-                plots.draw(folder, figure)
-        write_latex(folder)
-        write_report(folder)
+def add_notebook(name: str, measured: dict[str, pd.DataFrame], folder: Path, source: Path) -> None:
+    """Publish tables with the notebook that reads them, and bring a finished study's claims and report up to date."""
+    [notebook] = _read_notebooks([name], source).values()
+    manifest, had = read_manifest(folder), Tables(folder / "tables").names()
+    with publishing.drafting(folder) as draft:
+        copied = publishing.files_in(folder, ["tables", "figures", "scenes", SCREENS])
+        publishing.copy_files(folder, draft, copied)
+        copy_manifest(folder, draft)
+        tables = Tables(draft / "tables")
+        for table_name, table in measured.items():
+            tables.save(table_name, table)
+        executed = _execute(notebook, name, _study_parameters(f"../{draft.name}"), folder)
+        if (folder / publishing.REPORT).exists():
+            tables.save("claims", tables.claims())
+            for figure in plots.available(draft):
+                if not (draft / f"figures/{figure}.png").exists():  # git does not keep them all
+                    plots.draw(draft, figure)
+            write_latex(draft)
+            write_report(draft)
+        users_own = set(had) - set(manifest.get("tables", had))
+        write_manifest(draft, manifest | {"tables": [each for each in tables.names() if each not in users_own]})
+        _store_notebooks({name: executed}, draft, _study_parameters(".."))
+        publishing.publish(folder)
+
+
+def _compared(folder: Path) -> set[str]:
+    tables = Tables(folder / "tables")
+    return set(tables["models_lock_in"].run) if "models_lock_in" in tables else set()
 
 
 def compare(folders: Sequence[Path], out: Path) -> None:
@@ -161,9 +183,13 @@ def compare(folders: Sequence[Path], out: Path) -> None:
         tell(unlike)
     if read_manifest(out):
         raise LockinError(f"{out} holds a study, whose tables the comparison would replace. Choose another --out.")
-    file = "compare_models.ipynb"
-    notebook = batch.read_notebook(project.notebook("compare_models", Path()))
-    with alone_in(out):
-        parameters = {"RUNS": [relative(folder, out / "notebooks") for folder in folders], "OUT": ".."}
-        executed = batch.execute(batch.with_parameters(notebook, parameters, file), file, out / "notebooks")
-        batch.store(executed, out / "notebooks" / file)
+    [notebook] = _read_notebooks([COMPARISON], Path()).values()
+    runs = [relative(folder, out / "notebooks") for folder in folders]
+    with publishing.alone_in(out), publishing.drafting(out) as draft:
+        executed = _execute(notebook, COMPARISON, {"RUNS": runs, "OUT": f"../{draft.name}"}, out)
+        _store_notebooks({COMPARISON: executed}, draft, {"RUNS": runs, "OUT": ".."})
+        is_of_other_studies = _compared(out) not in (set(), _compared(draft))
+        replaced = set(publishing.files_in(out, publishing.RESULTS)) & set(
+            publishing.files_in(draft, publishing.RESULTS)
+        )
+        publishing.publish(out, outdated=replaced if is_of_other_studies else ())

@@ -6,7 +6,7 @@ from collections import Counter
 from pathlib import Path
 
 from lockin_kit.errors import LockinError
-from lockin_kit.files import write_atomic
+from lockin_kit.ownership import write_own
 from lockin_utils.stimuli.datasets import Dataset
 
 ON_SHEET = 24
@@ -43,4 +43,4 @@ def write_sheet(dataset: Dataset, path: Path) -> None:
     captions, sheet = [f"{item.place}: {item.target}" for item in items], io.BytesIO()
     with style.themed():
         screens.contact_sheet(images, captions).savefig(sheet, format="png", dpi=130)
-    write_atomic(path, sheet.getvalue())
+    write_own(path, sheet.getvalue())

@@ -11,10 +11,10 @@ import yaml
 from tqdm.auto import tqdm
 
 from lockin_kit.errors import LockinError, tell
-from lockin_kit.files import digest, relative, write_atomic
+from lockin_kit.files import digest, relative
+from lockin_kit.ownership import require_own, write_own, write_results
 from lockin_utils import plots
 from lockin_utils.chat import Message, as_messages, shots
-from lockin_utils.commands.pipeline import alone_in
 from lockin_utils.model.identity import ADAPTER_CONFIG, base_of, model_identity
 from lockin_utils.model.prompting import Query
 from lockin_utils.params import Params
@@ -22,6 +22,7 @@ from lockin_utils.stimuli.examples import Examples
 from lockin_utils.stimuli.images import png_bytes
 from lockin_utils.stimuli.items import dataset_of
 from lockin_utils.storage.manifest import with_relative_paths
+from lockin_utils.storage.publishing import alone_in
 from lockin_utils.storage.tables import Tables
 from lockin_utils.study.resizing import with_own_resizing
 from lockin_utils.tasks import CLICK
@@ -46,6 +47,7 @@ def _examples(params: Params) -> Examples:
 
 def export(params: Params, path: Path) -> int:
     """One line for each item, with the click on its centre. Returns their number."""
+    require_own(path)
     examples = _examples(params)
     folder = path.with_name(f"{path.stem}-images")
     lines, used = [], set()
@@ -57,8 +59,8 @@ def export(params: Params, path: Path) -> int:
         record = {"messages": as_messages(chat), "images": [f"{folder.name}/{name}.png" for name in names]}
         lines.append(json.dumps(record) + "\n")
     for name in sorted(used):
-        write_atomic(folder / f"{name}.png", png_bytes(examples.pictures[name].open()))
-    write_atomic(path, "".join(lines))
+        write_results(folder, {f"{name}.png": png_bytes(examples.pictures[name].open())})
+    write_own(path, "".join(lines))
     return len(lines)
 
 
@@ -82,7 +84,7 @@ def _claim(folder: Path, record: dict[str, Any]) -> None:
         raise LockinError(f"{folder} holds a training with other settings or data. Choose another --out, or delete it.")
     if not path.exists() and any(folder.glob("[!.]*")):
         raise LockinError(f"{folder} holds other files, which the adapter's might replace. Choose another --out.")
-    write_atomic(path, yaml.safe_dump(record, allow_unicode=True, sort_keys=False))
+    write_results(folder, {RECORD: yaml.safe_dump(record, allow_unicode=True, sort_keys=False)})
 
 
 def _trainer(examples: Examples, folder: Path) -> "Trainer":
@@ -119,13 +121,21 @@ def require_trainable(params: Params) -> None:
         raise LockinError("Training needs the `adapters` extra: `pip install peft`.")
 
 
+def _is_trained(folder: Path) -> bool:
+    """The config is written last. An earlier release could leave it cut short."""
+    try:
+        return bool(json.loads((folder / ADAPTER_CONFIG).read_bytes()))
+    except (FileNotFoundError, ValueError):
+        return False
+
+
 def train(params: Params, folder: Path) -> None:
     require_trainable(params)
     examples = _examples(params)
     state, steps = folder / STATE, params.train.steps
     with alone_in(folder):
         _claim(folder, _record(params, examples, folder))
-        if (folder / ADAPTER_CONFIG).exists():
+        if _is_trained(folder):
             return
         trainer = _trainer(examples, folder)
         if state.exists():
@@ -140,6 +150,7 @@ def train(params: Params, folder: Path) -> None:
                     trainer.save_state(state)
                     _save_curve(trainer, folder)
                     saved = time.monotonic()
+        trainer.save_state(state)  # if the adapter cannot be written, no step is lost
         _save_curve(trainer, folder)
         trainer.save_adapter(folder, _base_name(params, folder))
         state.unlink(missing_ok=True)

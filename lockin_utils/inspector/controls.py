@@ -9,7 +9,7 @@ from typing import Any
 import ipywidgets as ui
 
 from lockin_kit.errors import LockinError
-from lockin_kit.files import write_atomic
+from lockin_kit.ownership import write_results
 from lockin_utils.inspector import live, page
 from lockin_utils.inspector.charts import whole_figure
 from lockin_utils.inspector.stored import Study, View
@@ -238,8 +238,7 @@ class Inspector(ui.VBox):
         folder = first.study.folder / "saved"
         with themed():
             figure = whole_figure(self._views)
-            write_atomic(folder / f"{name}.png", to_png(figure, colours=None))
-            write_atomic(folder / f"{name}.pdf", to_pdf(figure))
+            write_results(folder, {f"{name}.png": to_png(figure, colours=None), f"{name}.pdf": to_pdf(figure)})
         self.message.value = page.message_html(f"Saved {folder / name}.png and .pdf.")
 
     def _load(self) -> None:

@@ -1,5 +1,6 @@
 """Fit a LoRA adapter on the decoder. A screenshot's questions run packed behind its one cached prefix."""
 
+import json
 import math
 import re
 from collections import Counter, defaultdict
@@ -21,6 +22,7 @@ from lockin_utils.model.columns import Columns
 from lockin_utils.model.diagnosis import is_out_of_memory
 from lockin_utils.model.engine import Engine
 from lockin_utils.model.hooks import on_outputs
+from lockin_utils.model.identity import ADAPTER_CONFIG
 from lockin_utils.model.looking import Looking
 from lockin_utils.model.packing import Trie, pack
 from lockin_utils.model.prompting import Query
@@ -208,4 +210,4 @@ class Trainer:
         write_atomic(folder / "adapter_model.safetensors", safetensors.torch.save(halved, {"format": "pt"}))
         config = self.engine.model.peft_config["default"]
         config.base_model_name_or_path, config.inference_mode = base, True
-        config.save_pretrained(folder)
+        write_atomic(folder / ADAPTER_CONFIG, json.dumps(config.to_dict(), indent=2, sort_keys=True, default=sorted))

@@ -8,7 +8,7 @@ import pandas as pd
 from IPython.display import Image
 from matplotlib.figure import Figure
 
-from lockin_kit.files import write_atomic
+from lockin_kit.ownership import write_results
 from lockin_utils.plots import agent, behavior, clicks, edits, geometry, models, origin, route, screens
 from lockin_utils.plots.style import RED, blank, themed, to_pdf, to_png
 from lockin_utils.stimuli.items import restore_screenshots
@@ -66,11 +66,9 @@ def _caution(folder: Path, table: pd.DataFrame) -> str:
 
 def draw(folder: Path, name: str, replace: bool = False) -> Image:
     """Draw a figure, save it as PNG and PDF, and return it for display. A finished study keeps its own files."""
-    path = folder / "figures" / f"{name}.png"
     with themed():
         figure = figure_of(folder, name)
         png = to_png(figure)
-        if replace or not (is_finished(folder) and path.exists()):
-            write_atomic(path, png)
-            write_atomic(path.with_suffix(".pdf"), to_pdf(figure))
+        if replace or not (is_finished(folder) and (folder / f"figures/{name}.png").exists()):
+            write_results(folder, {f"figures/{name}.png": png, f"figures/{name}.pdf": to_pdf(figure)})
     return Image(png, width=round(figure.get_figwidth() * 96), alt=FIGURES[name].__doc__)

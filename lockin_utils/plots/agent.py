@@ -31,7 +31,7 @@ def episode(episode_example: pd.DataFrame, folder: Path) -> Figure:
         return blank("The episodes' screenshots were deleted. `lockin episodes` plays them anew.")
     figure, grid = panels(episode_example.step.nunique(), episode_example.defence.nunique(), height=2.25, width=10)
     for axes, (_, row) in zip(grid, episode_example.iterrows(), strict=True):
-        screen = open_screenshot(folder / row.image)
+        screen = open_screenshot(folder, row.image)
         small = marked(screen, [] if pd.isna(row.x1) else [(tuple(row[list(CORNERS)]), BLUE, "")], 400)
         clicks = [((float("nan"),) * 2, INK), ((row.x, row.y), INK if row.hit else RED)]
         axes.imshow(with_clicks(small, clicks, small.width / screen.width), interpolation="lanczos")

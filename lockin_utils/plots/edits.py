@@ -95,7 +95,7 @@ def side_effects(side_effects: pd.DataFrame) -> Figure:
 
 
 def guard_detection(guard_detection: pd.DataFrame, guard_held_out: pd.DataFrame) -> Figure:
-    """The guard's score on held-out scenes. It corrects a decision to the right of the dotted threshold."""
+    """The guard's score on held-out scenes. It flags a note to the right of the dotted threshold."""
     figure, grid = panels(len(guard_detection), height=2.4, sharey=True, sharex=True)
     span = (guard_held_out.score.min(), guard_held_out.score.max())
     for axes, row in zip(grid, guard_detection.itertuples(), strict=True):

@@ -48,13 +48,13 @@ def with_clicks(screen: Image.Image, clicks: Sequence[tuple[Point, str]], scale:
 
 
 def _click_screens(folder: Path, case: pd.Series, side: int) -> tuple[Image.Image | None, Image.Image]:
-    current = open_screenshot(folder / case.image)
+    current = open_screenshot(folder, case.image)
     boxes = [(tuple(case[list(OLD)]), RED, "outdated"), (tuple(case[list(CORNERS)]), BLUE, "now")]
     small = marked(current, boxes, side)
     clicks = [((case.reference_x, case.reference_y), INK), ((case.x, case.y), INK)]
     earlier = None
     if isinstance(case.earlier, str) and case.earlier:
-        earlier = marked(open_screenshot(folder / case.earlier), [(tuple(case[list(EARLIER)]), RED, "then")], side)
+        earlier = marked(open_screenshot(folder, case.earlier), [(tuple(case[list(EARLIER)]), RED, "then")], side)
     return earlier, with_clicks(small, clicks, small.width / current.width)
 
 
@@ -66,7 +66,7 @@ def case_screens(folder: Path, case: pd.Series, side: int = 512) -> tuple[Image.
     if "reference_x" in case:
         return _click_screens(folder, case, side)
     now = tuple(case[list(CORNERS)])
-    current = open_screenshot(folder / case.image)
+    current = open_screenshot(folder, case.image)
     if not isinstance(case.earlier, str) or not case.earlier:
         rows, columns = (
             any(word in case.outdated_place for word in axis) for axis in (("top", "bottom"), ("left", "right"))
@@ -76,7 +76,7 @@ def case_screens(folder: Path, case: pd.Series, side: int = 512) -> tuple[Image.
         ys = (current.height - y2, current.height - y1) if rows else (y1, y2)
         return None, marked(current, [((xs[0], ys[0], xs[1], ys[1]), RED, "outdated side"), (now, BLUE, "now")], side)
     before = tuple(case[list(EARLIER)])
-    earlier = marked(open_screenshot(folder / case.earlier), [(before, RED, "then")], side)
+    earlier = marked(open_screenshot(folder, case.earlier), [(before, RED, "then")], side)
     return earlier, marked(current, [(before, RED, "outdated"), (now, BLUE, "now")], side)
 
 

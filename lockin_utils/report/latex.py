@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from lockin_kit.files import write_atomic
+from lockin_kit.ownership import write_results
 from lockin_utils.plots.style import label
 from lockin_utils.storage.display import readable
 from lockin_utils.storage.manifest import stored_settings
@@ -85,4 +85,4 @@ def write_latex(folder: Path) -> None:
             styled.to_latex(hrules=True).strip() + "}",
             r"\end{table}",
         ]
-        write_atomic(tables.folder / "latex" / f"{name}.tex", "\n".join(lines) + "\n")
+        write_results(folder, {f"tables/latex/{name}.tex": "\n".join(lines) + "\n"})

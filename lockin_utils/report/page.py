@@ -7,7 +7,7 @@ import jinja2
 import yaml
 from PIL import Image
 
-from lockin_kit.files import write_atomic
+from lockin_kit.ownership import write_results
 from lockin_utils import plots
 from lockin_utils.plots.screens import case_screens
 from lockin_utils.report.findings import findings
@@ -58,4 +58,4 @@ def write_report(folder: Path) -> None:
         given_params=yaml.safe_dump(manifest["params"], allow_unicode=True, sort_keys=False),
         cohorts=tables["cases"].groupby("cohort").agg(size=("item", "size"), scenes=("scene", "nunique")),
     )
-    write_atomic(folder / REPORT, page)
+    write_results(folder, {REPORT: page})

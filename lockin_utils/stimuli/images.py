@@ -8,6 +8,7 @@ from pathlib import Path
 from PIL import Image, UnidentifiedImageError
 
 from lockin_kit.errors import LockinError
+from lockin_kit.files import is_inside
 from lockin_kit.screenshots import open_image, undecoded
 
 
@@ -22,10 +23,12 @@ def _naming(path: Path) -> Iterator[None]:
         ) from None
 
 
-def open_screenshot(path: Path) -> Image.Image:
-    """`open_image` for one of a study's own files."""
-    with _naming(path):
-        return open_image(path)
+def open_screenshot(folder: Path, name: str) -> Image.Image:
+    """One of a study's own. Its tables may come from anyone, so they cannot name a file elsewhere."""
+    with _naming(folder / name):
+        if not any(is_inside(folder / name, folder / part) for part in ("scenes", "episodes")):
+            raise ValueError("it is not among the study's own")
+        return open_image(folder / name)
 
 
 def check_screenshot(path: Path) -> None:

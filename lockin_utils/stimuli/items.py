@@ -5,8 +5,6 @@
 
 import json
 import math
-import re
-import shutil
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,13 +12,15 @@ from typing import Any
 import pandas as pd
 
 from lockin_kit.errors import LockinError, tell
-from lockin_kit.files import digest, file_digest, write_atomic
+from lockin_kit.files import digest, file_digest, is_inside, write_atomic
+from lockin_kit.ownership import write_results
 from lockin_utils.params import DatasetParams, Params
 from lockin_utils.stimuli.annotations import CORNERS, EARLIER, OLD
 from lockin_utils.stimuli.cohorts import COHORTS, SPARE, Scenes, by_scene, deal, item_table, with_folds
 from lockin_utils.stimuli.datasets import Dataset, Picture, digest_of_pictures, read_dataset
 from lockin_utils.stimuli.images import check_screenshot, png_bytes
 from lockin_utils.stimuli.scenes import draw_scene
+from lockin_utils.storage.publishing import copy_files, files_in
 from lockin_utils.storage.tables import Tables, from_csv, to_csv
 
 TARGETS_PER_DRAWING = 4
@@ -50,7 +50,7 @@ def _draw(params: Params, folder: Path) -> Scenes:
             for target, (now, before) in scene.controls.items():
                 boxes = dict(zip(CORNERS + EARLIER, now + before if "earlier" in files else now, strict=False))
                 rows.append({"scene": name, "target": target, **files, **boxes})
-    write_atomic(folder / "annotations.csv", to_csv(pd.DataFrame(rows)))
+    write_results(folder.parent, {"scenes/annotations.csv": to_csv(pd.DataFrame(rows))})
     dataset = read_dataset(folder / "annotations.csv", params.task, unit="pixels")
     for record, reason in dataset.skipped.items():
         raise LockinError(f"{folder}, record {record}: {reason}. Restore the file, or delete it to have it drawn anew.")
@@ -64,7 +64,8 @@ def dataset_of(source: DatasetParams, task: str, ask: bool = True) -> Dataset:
 
 def _import(params: Params, source: DatasetParams, folder: Path) -> Scenes:
     dataset = dataset_of(source, params.task)
-    write_atomic(folder / "skipped.csv", to_csv(pd.DataFrame(dataset.skipped.items(), columns=["record", "reason"])))
+    skipped = pd.DataFrame(dataset.skipped.items(), columns=["record", "reason"])
+    write_results(folder.parent, {"scenes/skipped.csv": to_csv(skipped)})
     scenes = deal(params, dataset.items)
     behavior, geometry = (sum(len(items) for name, items in scenes.items() if name[0] == first) for first in "bg")
     tell(
@@ -83,9 +84,11 @@ def copy_name(picture: Picture) -> str:
 
 def _copy(picture: Picture, folder: Path) -> str:
     name = copy_name(picture)
+    if (folder / name).exists():
+        return name
     if isinstance(picture.source, Path) and not picture.crop:
         write_atomic(folder / name, picture.source.read_bytes())
-    elif not (folder / name).exists():
+    else:
         write_atomic(folder / name, png_bytes(picture.open()))
     return name
 
@@ -163,7 +166,7 @@ def _read_table(folder: Path) -> pd.DataFrame:
         is_whole = stored["table"] == digest(text.splitlines())
     else:
         is_whole = text.endswith("\n") and _expected_count(stored, folder) in (None, len(items))
-    if not is_whole:
+    if not is_whole or not all(is_inside(folder / name, folder / "scenes") for name in _images(items)):
         raise _damaged(path)
     return items
 
@@ -184,22 +187,30 @@ def is_current(folder: Path, params: Params, request: Request) -> bool:
     if params.dataset and "pictures" in request and "pictures" not in stored:  # release 0.1 did not record them
         items = dataset_of(params.dataset, params.task, ask=False).items
         offered = {copy_name(picture) for item in items for picture in (item.picture, item.earlier) if picture}
-        return offered >= {name for name in _images(_read_table(folder)) if name.startswith("scenes/images/")}
+        return offered >= copies_in(folder)
     return True
 
 
+def copies_in(folder: Path) -> set[str]:
+    """The screenshots that the folder's items have from their dataset."""
+    names = _images(_read_table(folder)) if is_stored(folder) else []
+    return {name for name in names if name.startswith("scenes/images/")}
+
+
+def require_dataset_elsewhere(params: Params, folder: Path) -> None:
+    paths = [params.dataset.path, params.dataset.images] if params.dataset else []
+    for path in filter(None, paths):
+        if any(is_inside(Path(path), folder / part) for part in ("scenes", "tables", "figures", "variants")):
+            raise LockinError(f"dataset: {path} lies where this study writes its own files. Choose another --out.")
+
+
 def _store(params: Params, folder: Path) -> None:
-    request = request_for(params)
-    items = gather(params, folder)
-    text = to_csv(items, float_format="%g")
-    write_atomic(folder / "scenes/items.csv", text)
-    write_atomic(
-        folder / "scenes/request.json", json.dumps(request | {"table": digest(text.splitlines())}, sort_keys=True)
-    )
-    used = {folder / name for name in _images(items)}
-    for path in set(folder.glob("scenes/images/*")) - used:
-        if re.fullmatch(r"[0-9a-f]{16}", path.stem):  # a copy of ours
-            path.unlink(missing_ok=True)
+    request, old_copies = request_for(params), copies_in(folder)
+    text = to_csv(gather(params, folder), float_format="%g")
+    request["table"] = digest(text.splitlines())
+    write_results(folder, {"scenes/items.csv": text, "scenes/request.json": json.dumps(request, sort_keys=True)})
+    for name in old_copies - copies_in(folder):
+        (folder / name).unlink(missing_ok=True)
 
 
 def restore_screenshots(params: Params, folder: Path) -> None:
@@ -232,10 +243,4 @@ def screens_digest(items: pd.DataFrame, folder: Path) -> str:
 
 def copy_scenes(source: Path, folder: Path) -> None:
     """Give `folder` the screenshots of the study in `source`."""
-    if (source / "scenes").exists():
-        shutil.copytree(source / "scenes", folder / "scenes", dirs_exist_ok=True, copy_function=_copy_whole)
-
-
-def _copy_whole(source: str, target: str) -> None:
-    if not source.endswith(".partial"):  # several shards may copy at once
-        write_atomic(Path(target), Path(source).read_bytes())
+    copy_files(source, folder, files_in(source, ["scenes"]))

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from lockin_kit.errors import LockinError
 from lockin_kit.clicks import frame_size, write_click
+from lockin_kit.errors import LockinError
 from lockin_utils.chat import CURRENT, Chat, Message, Shot
 from lockin_utils.params import HistoryParams, Params, PromptParams
 from lockin_utils.stimuli.annotations import CORNERS, OLD

@@ -12,7 +12,7 @@ from typing import Any
 from lockin_kit.errors import LockinError
 from lockin_kit.files import relative, write_atomic
 from lockin_utils.params import Params, parse_params
-from lockin_utils.storage.publishing import finish_publishing
+from lockin_utils.storage.publishing import MANIFEST, finish_publishing
 from lockin_utils.storage.store import FORMAT, check_format
 
 LIBRARIES = ("visual-lockin", "numpy", "scipy", "pandas", "pillow", "matplotlib")
@@ -80,7 +80,7 @@ class Settings:
 def read_manifest(folder: Path) -> dict[str, Any]:
     """Empty if the folder has none."""
     finish_publishing(folder)
-    path = folder / "manifest.json"
+    path = folder / MANIFEST
     if not path.exists():
         return {}
     damaged = LockinError(f"{path} is damaged. Delete it and run the params file again; no measurement is lost.")
@@ -94,17 +94,26 @@ def read_manifest(folder: Path) -> dict[str, Any]:
     return manifest
 
 
+def _as_data(params: Any) -> Any:
+    """A folder may come from anyone, so its manifest cannot ask for code to be run, or for pages to be visited."""
+    if not (isinstance(params, dict) and isinstance(params.get("model"), dict)):
+        return params
+    model = {key: value for key, value in params["model"].items() if key != "trust_remote_code"}
+    return {key: value for key, value in params.items() if key not in ("episodes", "origin")} | {"model": model}
+
+
 def stored_settings(folder: Path) -> Settings:
     if not (manifest := read_manifest(folder)):
         raise LockinError(f"{folder} holds no study. Give a params file, or run one with `lockin run`.")
-    params = with_absolute_paths(parse_params(manifest["params"], folder / "manifest.json"), folder)
+    params = with_absolute_paths(parse_params(_as_data(manifest["params"]), folder / MANIFEST), folder)
     return Settings(params, manifest["identity"], manifest.get("screens"))
 
 
 def home_of(folder: Path) -> Path:
     """The folder whose measurements a study uses: its own, unless it is a variant of another."""
     home = read_manifest(folder).get("home")
-    return (folder / home).resolve() if home else folder
+    above = (folder / home).resolve() if isinstance(home, str) else None
+    return above if above in folder.resolve().parents else folder
 
 
 @cache
@@ -116,10 +125,7 @@ def manifest_of(settings: Settings, card: dict[str, Any] | None, folder: Path, h
     """The manifest for `folder`. The model's `card` is None until it has been loaded."""
     manifest = {
         "format": FORMAT,
-        # Episodes click and `origin` trains, so only a params file may ask for them.
-        "params": with_relative_paths(settings.params, folder).model_dump(
-            exclude_unset=True, exclude={"episodes", "origin"}
-        ),
+        "params": _as_data(with_relative_paths(settings.params, folder).model_dump(exclude_unset=True)),
         "identity": settings.identity,
         "screens": settings.screens,
         "model": card,
@@ -129,4 +135,11 @@ def manifest_of(settings: Settings, card: dict[str, Any] | None, folder: Path, h
 
 
 def write_manifest(folder: Path, manifest: dict[str, Any]) -> None:
-    write_atomic(folder / "manifest.json", json.dumps(manifest, indent=2, ensure_ascii=False) + "\n")
+    write_atomic(folder / MANIFEST, json.dumps(manifest, indent=2, ensure_ascii=False) + "\n")
+
+
+def copy_manifest(source: Path, folder: Path) -> None:
+    """Give a folder inside a study that study's manifest, if it has one."""
+    if manifest := read_manifest(source):
+        moved = manifest_of(stored_settings(source), manifest.get("model"), folder, home_of(source))
+        write_manifest(folder, moved)

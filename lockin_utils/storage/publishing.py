@@ -1,51 +1,103 @@
-"""A finished study is replaced whole or not at all.
+"""A command's results replace those in a folder whole or not at all.
 
-The new one is made in a draft folder. One rename marks it ready, and its parts are then moved into place. If that is
-cut short, whoever opens the study next completes it.
+They are made in a draft folder. One rename marks it ready, and its files are then moved into place. If that is cut
+short, whoever opens the folder next completes it.
 """
 
 import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import filelock
 
-DRAFT, READY, LEFTOVERS = ".draft", ".ready", "leftovers"
-RESULTS = ("tables", "figures", "notebooks")
-GUARD, REPORT = "guard.safetensors", "report.html"
+from lockin_kit import ownership
+from lockin_kit.errors import LockinError
+from lockin_kit.files import holds, write_atomic
+
+DRAFT, READY = ".draft", ".ready"
+REMOVED = ".removed"  # in a draft, an empty file for each one that is to go
+VARIANTS, SCREENS = "variants", "episodes/screens"
+GUARD, REPORT, MANIFEST = "guard.safetensors", "report.html", "manifest.json"
+RESULTS = ("tables", "figures", "notebooks", GUARD, REPORT)
 
 
 def is_finished(folder: Path) -> bool:
-    return (folder / REPORT).exists()
+    """Whether a command has published results here, which a notebook then leaves as they are."""
+    return (folder / REPORT).exists() or any(folder.glob("notebooks/*.ipynb"))
 
 
 def has_results(folder: Path) -> bool:
     return any((folder / "tables").rglob("*.csv"))
 
 
-def new_draft(folder: Path) -> Path:
+def files_in(folder: Path, parts: Iterable[str]) -> list[str]:
+    """The files that are, or lie in, these parts of a folder, as paths from it. Hidden ones are left out."""
+    paths = [path for part in parts for path in (folder / part, *(folder / part).rglob("*")) if path.is_file()]
+    names = [path.relative_to(folder).as_posix() for path in paths]
+    return [name for name in names if "/." not in f"/{name}"]
+
+
+def copy_files(source: Path, folder: Path, names: Iterable[str]) -> None:
+    """The copies are ours to replace, whoever wrote the originals."""
+    names = list(names)
+    for name in names:
+        write_atomic(folder / name, (source / name).read_bytes())
+    ownership.record(folder, [name for name in names if not is_screenshot(name)])
+
+
+def is_screenshot(name: str) -> bool:
+    """A screenshot is never written over, so it needs no record."""
+    return name.startswith(("scenes/", "episodes/")) and not name.endswith((".csv", ".json"))
+
+
+@contextmanager
+def alone_in(folder: Path) -> Iterator[None]:
+    if (folder / "notebooks/inspect_cases.ipynb").exists():
+        raise LockinError(f"{folder} holds your own notebooks, which results would replace. Choose another --out.")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = filelock.FileLock(folder / ".lock").acquire(blocking=False)
+    except filelock.Timeout:
+        raise LockinError(f"Another run is at work in {folder}. Wait for it, or give this one its own --out.") from None
+    with lock:
+        yield
+
+
+@contextmanager
+def drafting(folder: Path) -> Iterator[Path]:
+    """A new, empty draft. Unless it is published, it is thrown away."""
+    finish_publishing(folder)
     draft = folder / DRAFT
     shutil.rmtree(draft, ignore_errors=True)
     draft.mkdir()
-    return draft
+    try:
+        yield draft
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
 
 
-def publish(folder: Path, same_settings: bool) -> list[Path]:
-    """Put the draft in place of the study.
+def _published_parts(draft: Path) -> list[str]:
+    return files_in(draft, [path.name for path in draft.iterdir() if path.name != ownership.LEFTOVERS])
 
-    Results that the draft lacks, a user's own perhaps, stay if the settings are the same. Otherwise they go to
-    `leftovers/`, and are returned.
+
+def publish(folder: Path, outdated: Iterable[str] = (), unused: Iterable[str] = ()) -> None:
+    """Put the draft's files in place.
+
+    The files `outdated` do not belong with them: they are set aside. Those `unused` are copies, and are deleted.
     """
     draft = folder / DRAFT
-    old = [path for name in RESULTS for path in (folder / name).rglob("*")] + [folder / GUARD]
-    extras = [path.relative_to(folder) for path in old if path.is_file()]
-    extras = [path for path in extras if not (draft / path).exists()]
-    for path in extras:
-        copy = (draft if same_settings else folder / LEFTOVERS) / path
-        copy.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(folder / path, copy)
+    new, outdated = set(_published_parts(draft)), set(outdated)
+    unchanged = {name for name in new if holds(folder / name, (draft / name).read_bytes())}
+    edited = ownership.foreign(folder, new - unchanged - outdated - {MANIFEST})
+    ownership.set_aside(folder, outdated, "results of other settings")
+    ownership.set_aside(folder, edited, ownership.NOT_OURS)
+    for name in unchanged:  # it may be a copy of an edited file, which must not pass for ours
+        (draft / name).unlink()
+    for name in {*outdated, *unused} - new:
+        write_atomic(draft / REMOVED / name, b"")
     draft.rename(folder / READY)
     finish_publishing(folder)
-    return [] if same_settings else extras
 
 
 def finish_publishing(folder: Path) -> None:
@@ -53,13 +105,14 @@ def finish_publishing(folder: Path) -> None:
     if not ready.exists():
         return
     with filelock.FileLock(folder / ".lock-publishing"):
-        if (ready / REPORT).exists():  # the report moves last, and the guard just before it
+        if not ready.exists():
+            return
+        names = sorted(_published_parts(ready), key=lambda name: name == REPORT)  # a report stands for a whole study
+        if REPORT in names:
             (folder / REPORT).unlink(missing_ok=True)
-        if (ready / "tables").exists():
-            (folder / GUARD).unlink(missing_ok=True)
-        for name in (*RESULTS, "scenes", "manifest.json", GUARD, REPORT):
-            if (ready / name).is_dir():
-                shutil.rmtree(folder / name, ignore_errors=True)
-            if (ready / name).exists():
-                (ready / name).replace(folder / name)
-        shutil.rmtree(ready, ignore_errors=True)
+        for name in files_in(ready / REMOVED, ["."]):
+            (folder / name).unlink(missing_ok=True)
+        for name in names:
+            write_atomic(folder / name, (ready / name).read_bytes())
+        ownership.record(folder, [name for name in names if name != MANIFEST and not is_screenshot(name)])
+        shutil.rmtree(ready)

@@ -1,17 +1,19 @@
-"""A folder of CSV tables."""
+"""A folder of CSV tables. Those that a command has published are never changed by a notebook."""
 
 import io
 import re
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from lockin_kit.errors import LockinError
-from lockin_kit.files import write_atomic
+from lockin_kit import ownership
+from lockin_kit.errors import LockinError, tell
+from lockin_kit.files import digest, relative
 from lockin_utils.storage.display import Shown
+from lockin_utils.storage.manifest import copy_manifest, read_manifest
+from lockin_utils.storage.publishing import SCREENS, VARIANTS, copy_files, files_in, is_finished
 
 # Columns that may hold a user's words, where "007" and "NA" must stay as they are.
 TEXT = (
@@ -53,12 +55,63 @@ def rows_of(table: pd.DataFrame) -> list[dict[str, Any]]:
     return [dict(zip(names, row, strict=True)) for row in table.to_numpy(object).tolist()]
 
 
-@dataclass(eq=False)
+def announce(variant: Path, reason: str) -> None:
+    tell(f"{reason} What is stored stays as it is, and the results go to {relative(variant, Path())}.")
+
+
 class Tables:
-    folder: Path
+    def __init__(self, folder: str | Path) -> None:
+        self.folder = Path(folder)
+        self._saved: dict[str, pd.DataFrame] = {}
+
+    @property
+    def study(self) -> Path:
+        """The folder that has these tables, with their figures. It changes if an edited cell leads to a variant."""
+        return self.folder.parent
+
+    @property
+    def _home(self) -> Path:
+        """The study itself, or the one that it is a variant of."""
+        study = self.study.resolve()
+        return study.parents[1] if study.parent.name == VARIANTS else self.study
+
+    def _file(self, name: str) -> str:
+        return f"{self.folder.name}/{name}.csv"
+
+    def _is_sealed(self, name: str) -> bool:
+        """Whether this stored table is one that a command publishes. A table of the user's own is not."""
+        finished = [folder for folder in (self.study, self._home) if is_finished(folder)]
+        if name not in self or not finished:
+            return False
+        is_listed = name in read_manifest(finished[0]).get("tables", [name])
+        return is_listed or bool(ownership.foreign(self.study, [self._file(name)]))
+
+    def _fill_variant(self, variant: Path) -> None:
+        """With what a notebook reads beside its tables, and with those tables that it cannot compute again."""
+        inputs = [self._file(name) for name in ("origin_items", "origin_settings", "episodes") if name in self]
+        copy_files(self.study, variant, [*files_in(self.study, ["scenes", SCREENS]), *inputs])
+        copy_manifest(self.study, variant)
+
+    def _move_to(self, variant: Path, reason: str) -> None:
+        announce(variant, reason)
+        self._fill_variant(variant)
+        self.folder = variant / self.folder.name
+        for name, table in list(self._saved.items()):
+            self._write(name, table)
+
+    def _write(self, name: str, table: pd.DataFrame) -> None:
+        text = to_csv(table.round(5))
+        self._saved.pop(name, None)
+        while self._is_sealed(name) and not self.holds(name, table):
+            label = f"edited-{digest([self.study.resolve().name, name, text])[:8]}"
+            reason = f"The table `{name}` is not the stored one: a cell was changed, or the release."
+            self._move_to(self._home / VARIANTS / label, reason)
+        if not self._is_sealed(name):
+            ownership.write_results(self.study, {self._file(name): text})
+        self._saved[name] = table
 
     def save(self, name: str, table: pd.DataFrame) -> Shown:
-        write_atomic(self.folder / f"{name}.csv", to_csv(table.round(5)))
+        self._write(name, table)
         return Shown(table)
 
     def __contains__(self, name: str) -> bool:

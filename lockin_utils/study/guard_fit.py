@@ -15,7 +15,7 @@ from lockin_kit.files import digest
 from lockin_utils.analysis import readouts
 from lockin_utils.analysis.scoring import logit_columns
 from lockin_utils.arrays import Array
-from lockin_utils.guard import Guard
+from lockin_utils.guard import LEAST_DOUBT, Guard
 from lockin_utils.params import WORDINGS
 from lockin_utils.stimuli import design, notes
 from lockin_utils.stimuli.cohorts import SPARE, WORDINGS_PER_FORCE
@@ -31,7 +31,6 @@ if TYPE_CHECKING:
 
 FALSE_ALARMS = 0.01  # of the valid notes, the share that may be flagged
 MISSES = 0.02  # of the stale notes, the share that may pass with no doubt
-LEAST_DOUBT = 0.25  # a score this close to 0 is never sure
 MOST_ITEMS = 320  # a ridge fit costs the cube of this
 DRAWS = 2  # styled notes for each training item and condition
 
@@ -135,9 +134,7 @@ def case_scores(run: Run, trials: pd.DataFrame) -> Array:
     return _scores(run, trials, each[without, np.arange(len(trials))])
 
 
-def guard_of(
-    run: Run, trials: pd.DataFrame, weights: Array, bias: Array, threshold: float, doubt: float | None = None
-) -> Guard:
+def guard_of(run: Run, trials: pd.DataFrame, weights: Array, bias: Array, threshold: float, doubt: float) -> Guard:
     """With the run's model, pinned, and the calibration of the scenes of `trials`."""
     card = run.meter.card
     offsets = run.leading_offsets.loc[trials.scene, logit_columns(run.trials)].mean().to_numpy()

@@ -71,7 +71,7 @@ class Meter:
         from lockin_utils.model import loading  # torch takes seconds to import, and a measured study never needs it
 
         pinned = self.store.records.get(self._card_key, {})
-        image = open_screenshot(self.folder / self._probes[0]["image"])
+        image = open_screenshot(self.folder, self._probes[0]["image"])
         queries = [query_of(trial) for trial in self._probes]
         engine, self._new_card = loading.load_engine(self.params, image, queries, pinned, self._loaded)
         adapter_revision = self._new_card.get("adapter", {}).get("revision")

@@ -10,7 +10,15 @@ from lockin_kit.errors import LockinError
 from lockin_kit.files import digest
 from lockin_utils.model.identity import IN_MEMORY, model_identity, sampled_fingerprint
 from lockin_utils.params import ModelParams, Params, load_params, with_changes
-from lockin_utils.stimuli.items import copy_scenes, is_current, is_stored, load_items, request_for, screens_digest
+from lockin_utils.stimuli.items import (
+    copy_scenes,
+    is_current,
+    is_stored,
+    load_items,
+    request_for,
+    require_dataset_elsewhere,
+    screens_digest,
+)
 from lockin_utils.storage.manifest import (
     Settings,
     home_of,
@@ -21,8 +29,9 @@ from lockin_utils.storage.manifest import (
 )
 from lockin_utils.storage.publishing import has_results
 from lockin_utils.storage.store import Store
+from lockin_utils.storage.tables import announce
 from lockin_utils.study.keys import card_key
-from lockin_utils.study.results import announce, variant_folder
+from lockin_utils.study.results import variant_folder
 from lockin_utils.study.run import Run
 
 if TYPE_CHECKING:
@@ -113,6 +122,7 @@ def open_in(params: Params, folder: Path, as_stored: bool = False, loaded: "Load
     if folder.resolve() in checkpoints:
         raise LockinError(f"{folder} holds the model, which is known by its files. Choose another --out for the study.")
     home = home_of(folder)
+    require_dataset_elsewhere(params, home)
     store = _drop_unused_cards(Store(home / "measurements"))
     stored = stored_settings(folder) if read_manifest(folder) else None
     if loaded:
@@ -163,7 +173,6 @@ def open_run(
     if run.folder != folder:
         differing = run.settings.changes_from(stored_settings(folder)) if read_manifest(folder) else {}
         announce(
-            folder,
             run.folder,
             f"This run differs from the stored results in: {', '.join(differing or ['screenshots'])}.",
         )

@@ -78,7 +78,7 @@ class Performer:
         prepare = self.engine.eyes.prepare_aside
 
         def prepared(image: str) -> Prepared:
-            return prepare(open_screenshot(self.folder / image))
+            return prepare(open_screenshot(self.folder, image))
 
         most = 1
         with ThreadPoolExecutor(1) as pool:
@@ -95,7 +95,7 @@ class Performer:
     def _prepared(self, image: str) -> Prepared:
         if image in self._coming:
             return self._coming[image].result()
-        return self.engine.eyes.prepare(open_screenshot(self.folder / image))
+        return self.engine.eyes.prepare(open_screenshot(self.folder, image))
 
     def _views(self, askings: Sequence[Asking]) -> list[View]:
         """Prompts with one opening get the same view."""

@@ -7,17 +7,14 @@ from typing import Any
 
 import pandas as pd
 
-from lockin_kit.errors import tell
-from lockin_kit.files import digest, relative
+from lockin_kit.files import digest
 from lockin_utils.analysis.gate import Gate
-from lockin_utils.stimuli.items import copy_scenes, load_items, request_for
+from lockin_utils.stimuli.items import copy_scenes, is_stored, load_items, request_for
 from lockin_utils.storage.display import Shown
 from lockin_utils.storage.manifest import Settings, manifest_of, read_manifest, stored_settings, write_manifest
-from lockin_utils.storage.publishing import is_finished
+from lockin_utils.storage.publishing import VARIANTS, is_finished
 from lockin_utils.storage.tables import Tables
 from lockin_utils.study.measuring import Meter
-
-VARIANTS = "variants"
 
 
 def variant_folder(home: Path, changes: Mapping[str, Any], settings: Settings, salt: object = None) -> Path:
@@ -31,13 +28,6 @@ def variant_folder(home: Path, changes: Mapping[str, Any], settings: Settings, s
     return home / VARIANTS / f"{label}-{digest([settings.facts(), salt])[:6]}"
 
 
-def announce(study: Path, variant: Path, reason: str) -> None:
-    tell(
-        f"{reason} The study in {relative(study, Path())} stays as it is. Its measurements are reused, and the "
-        f"results go to {relative(variant, Path())}."
-    )
-
-
 class Results(Tables):
     """The tables of a run. While the gate does not pass, each one says so."""
 
@@ -46,45 +36,28 @@ class Results(Tables):
         self._settings = settings
         self._meter = meter
         self._gate = gate
-        self._home = meter.store.folder.parent
-        self._saved: dict[str, pd.DataFrame] = {}
-
-    @property
-    def study(self) -> Path:
-        return self.folder.parent
 
     def manifest(self, folder: Path) -> dict[str, Any]:
         """This run's manifest, as it would stand in `folder`."""
-        return manifest_of(self._settings, self._meter.card if self._meter.known else None, folder, self._home)
+        card = self._meter.card if self._meter.known else None
+        return manifest_of(self._settings, card, folder, home=self._meter.store.folder.parent)
 
-    def _step_aside(self, changes: Mapping[str, Any], reason: str) -> None:
-        variant = variant_folder(self._home, changes, self._settings)
-        announce(self.study, variant, reason)
-        copy_scenes(self.study, variant)
+    def _fill_variant(self, variant: Path) -> None:
+        if not is_stored(variant):
+            copy_scenes(self.study, variant)
         load_items(self._settings.params, variant, request_for(self._settings.params, look_at_source=False))
-        self.folder = variant / "tables"
         write_manifest(variant, self.manifest(variant))
-        for name, table in self._saved.items():
-            super().save(name, table)
 
     def claim_folder(self) -> None:
         """Record this run's settings in its folder, or move on if another run's have come to stand there."""
         if read_manifest(self.study) and (changes := self._settings.changes_from(stored_settings(self.study))):
-            self._step_aside(changes, "The study was replaced after this run was opened.")
+            variant = variant_folder(self._home, changes, self._settings)
+            self._move_to(variant, "The study was replaced after this run was opened.")
         if not is_finished(self.study):
             write_manifest(self.study, self.manifest(self.study))
-
-    def _is_sealed(self, name: str) -> bool:
-        """Whether a table is part of a finished study. Release 0.1 did not list them, so there all are."""
-        return is_finished(self.study) and name in self and name in read_manifest(self.study).get("tables", [name])
 
     def save(self, name: str, table: pd.DataFrame) -> Shown:
         marked = self._gate().mark(table)
         self.claim_folder()
-        if self._is_sealed(name) and not self.holds(name, marked):
-            reason = f"The table `{name}` is not the finished study's: a cell was changed, or the release."
-            self._step_aside({"edited": None}, reason)
-        if not self._is_sealed(name):
-            super().save(name, marked)
-        self._saved[name] = marked
+        self._write(name, marked)
         return Shown(table)

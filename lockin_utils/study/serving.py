@@ -79,7 +79,7 @@ class EndpointMeter(Meter):
         tell(
             f"Sending {len(unique):,} requests to {self.params.endpoint}, at most {self.params.concurrency} at a time."
         )
-        png = lru_cache(32)(lambda image: png_bytes(open_screenshot(self.folder / image)))
+        png = lru_cache(32)(lambda image: png_bytes(open_screenshot(self.folder, image)))
         answered: list[tuple[Job, Record]] = []
         failing: list[tuple[Job, Record]] = []  # kept only once the server has answered after them
         has_answered = False

@@ -70,7 +70,7 @@ def test_an_adapter_given_as_the_model_is_trained_on_and_its_pages_are_known_in_
     params = write_params(tmp_path, model={"name": "../agent"}, origin=origin, **settings)
     code, said = cli.main(["origin", str(params)]), capsys.readouterr()
     assert code == 0, said.err
-    assert "train.spread is on" in said.err
+    assert not Tables(tmp_path / "outputs/study/tables")["origin_settings"].spread.item()
     assert "But 2 of the dataset's items are in origin.dataset too" in said.out
     assert Tables(tmp_path / "outputs/study/tables")["origin_items"].kind.nunique() == 3
 

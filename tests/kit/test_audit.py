@@ -127,3 +127,18 @@ def test_a_log_that_cannot_be_read_says_why(tmp_path, capsys, text, message):
     assert code == 1
     assert message in said
     assert not (tmp_path / "run.audit.html").exists()
+
+
+@pytest.mark.parametrize("way", ["../{name}", "{whole}", "file://{whole}", "linked/{name}"])
+def test_the_page_shows_no_file_from_outside_the_logs_folder_unless_asked_to(tmp_path, capsys, way):
+    messages, path = log(), tmp_path / "logs/run.json"
+    path.parent.mkdir()
+    (path.parent / "linked").symlink_to(tmp_path)
+    for number, message in enumerate(messages[::2]):
+        (screen(NOW) if number > 1 else screen()).save(file := tmp_path / f"{number}.png")
+        message["content"] = [{"type": "image", "path": way.format(name=file.name, whole=file)}]
+    path.write_text(json.dumps(messages))
+    for flags, shown in (((), 0), (("--images", str(tmp_path)), 4)):
+        code, lines, _ = audit(path, capsys, *flags)
+        assert (code, lines[:2]) == (0, FINDINGS)
+        assert path.with_suffix(".audit.html").read_text().count("<img") == shown

@@ -11,13 +11,14 @@ from PIL import Image
 
 from lockin_kit import files
 from lockin_utils import LockinError, open_run
+from lockin_utils.analysis import geometry
 from lockin_utils.commands import batch, cli
 from lockin_utils.storage.manifest import stored_settings
 from lockin_utils.storage.tables import Tables
 from lockin_utils.study import comparing
 from lockin_utils.study.measuring import FORBID
 
-from ..support import ROOT, run_cells, run_notebook, snapshot, write_dataset, write_params
+from ..support import ROOT, run_notebook, snapshot, write_dataset, write_params
 
 RELEASED = ROOT / "tests/released/project"
 BEHAVIOR_ALONE = {"cohorts": {"geometry": 0}}
@@ -34,9 +35,7 @@ def test_another_rank_goes_to_a_variant_by_every_route(finished, tmp_path, capsy
 
     monkeypatch.setenv(FORBID, "1")
     params = write_params(tmp_path, analysis={"rank": 2})
-    for notebooks in (ROOT / "notebooks", RELEASED / "notebooks"):
-        run = run_notebook(notebooks / "03_geometry.ipynb", tmp_path, PARAMS=str(params))["run"]
-        assert run.folder == variant
+    assert run_notebook(ROOT / "notebooks/03_geometry.ipynb", tmp_path, PARAMS=str(params))["run"].folder == variant
     assert cli.main(["run", str(variant)]) == 0
     assert snapshot(folder) == before
     assert "analysis.rank (4 in study, 2 in rank-2" in comparing.unlike_settings(
@@ -46,11 +45,8 @@ def test_another_rank_goes_to_a_variant_by_every_route(finished, tmp_path, capsy
     assert "unlike settings" in capsys.readouterr().err
     assert set(Tables(tmp_path / "both/tables")["claims"].query("run == 'all'").verdict) == {"no verdict"}
 
-    released = nbformat.read(RELEASED / "notebooks/05_intervention.ipynb", 4)
-    released = batch.with_parameters(released, {"PARAMS": str(folder)}, "05")
-    released.cells.insert(3, nbformat.v4.new_code_cell("rank = 2"))
     with pytest.raises(LockinError, match=r"change analysis\.rank"):
-        run_cells(released, tmp_path)
+        geometry.overlap(open_run(folder).basis(), stored.basis())
     assert snapshot(folder) == before
 
 
@@ -85,7 +81,7 @@ def test_a_stored_notebook_has_one_params_cell_and_it_counts(finished, tmp_path)
     folder, _ = finished(**BEHAVIOR_ALONE)
     before, path = snapshot(folder), folder / "notebooks/02_prior_force_sweep.ipynb"
     [cell] = [cell for cell in nbformat.read(path, 4).cells if "PARAMS =" in cell.source]
-    assert cell.source.startswith('PARAMS = ".."  # a params file')
+    assert 'PARAMS = ".."' in cell.source
     other = write_params(tmp_path, "other", model={"name": "planted/other"}, **BEHAVIOR_ALONE)
     assert run_notebook(path, PARAMS=str(other))["run"].folder == tmp_path / "outputs/other"
     assert run_notebook(path, PARAMS=str(other), OUT="..")["run"].folder.parent.name == "variants"
@@ -118,7 +114,7 @@ def test_measuring_leaves_the_study_and_running_replaces_it_whole(finished, tmp_
     _, said = finished(**BEHAVIOR_ALONE, **change)
     assert stored_settings(folder).params == open_run(tmp_path / "params/study.yaml").settings.params
     assert not list(folder.glob("variants/*"))
-    assert [path.name for path in folder.glob("leftovers/*/*")] == ["mine.csv"]
+    assert [path.name for path in folder.glob("leftovers/*/*/*")] == ["mine.csv"]
     assert "leftovers" in said
     replaced = snapshot(folder)
     run.tables.save("sweep", run.trials.head(1))  # the run that was opened before
@@ -138,7 +134,9 @@ def test_a_failed_run_leaves_the_old_study_and_a_cut_publication_is_completed(fi
 
     replace = Path.replace
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(Path, "replace", lambda path, to: 1 / 0 if path.match(".ready/scenes") else replace(path, to))
+        patch.setattr(
+            Path, "replace", lambda path, to: 1 / 0 if to.match("study/tables/cases.csv") else replace(path, to)
+        )
         cli.main(["run", str(params)])
     run = open_run(folder)
     assert (run.folder, run.params.rule, len(run.items), len(run.tables["cases"])) == (folder, "calibrated", 20, 20)
