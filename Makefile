@@ -17,7 +17,7 @@ endif
 PY ?= $(PYTHON)
 LOCKIN := $(if $(READY),$(PY) -m lockin_utils,lockin)
 
-.PHONY: quick setup models study compare figures lab test test-slow test-browser test-slurm test-served clicks origin episodes lint bench bench-gpu bench-recheck
+.PHONY: quick setup models study compare figures lab test test-slow test-browser test-slurm test-served test-quantised clicks origin episodes lint bench bench-gpu bench-recheck
 
 quick: $(READY)
 	$(LOCKIN) run params/quick.yaml
@@ -57,6 +57,11 @@ test-slurm: $(READY)
 test-served: $(READY)
 	$(PY) -m pip install --quiet "transformers[serving]" requests
 	$(PY) -m pytest -m served
+
+# In a folder of their own, since torchao slows every import of transformers.
+test-quantised: $(READY)
+	$(PY) -m pip install --quiet --no-deps --upgrade --target .venv/quantisers torchao bitsandbytes
+	PYTHONPATH=.venv/quantisers $(PY) -m pytest -m quantised tests/model/test_checkpoints.py
 
 # The small agent of docs/clicks.md, trained anew into outputs/train-histories-adapter.
 clicks: $(READY)

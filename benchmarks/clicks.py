@@ -1,12 +1,12 @@
 """The replies to 24 requests on one screenshot, by the engine and by `generate`."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import torch
 
-from lockin_utils import Edit
-from lockin_utils.model.answers import reply_all
+from lockin_utils.model.lanes import read
 from lockin_utils.stimuli.images import open_image
 from lockin_utils.study.keys import query_of
 
@@ -16,13 +16,13 @@ REPLIES = 24
 
 
 def _with_engine(engine, image, queries):
-    replies, _ = reply_all(engine, dict.fromkeys(queries, engine.see(image)), [], Edit())
-    return np.array([replies[query] for query in queries])
+    lanes = engine.lanes([replace(query, answers=()) for query in queries], {queries[0].image: image})
+    return np.array([reading.reply for reading in read(lanes)])
 
 
 def _with_generate(engine, image, queries):
     inputs = batch_inputs(engine, image, queries)
-    settings = {"max_new_tokens": queries[0].longest_reply, "do_sample": False, "eos_token_id": list(engine.stops)}
+    settings = {"max_new_tokens": queries[0].longest_reply, "do_sample": False, "eos_token_id": list(engine.head.stops)}
     with with_kernels(engine), torch.inference_mode():
         written = engine.model.generate(**inputs, **settings)[:, inputs["input_ids"].shape[1] :]
     return np.array(
@@ -33,7 +33,7 @@ def _with_generate(engine, image, queries):
 def races(run):
     trials = run.design[run.design.image == run.design.image.value_counts().idxmax()].head(REPLIES)
     assert len(trials) == REPLIES
-    engine, image = run.meter.engine, open_image(run.folder / trials.image.iloc[0])
+    engine, image = run.meter.local.engine, open_image(run.folder / trials.image.iloc[0])
     queries = [query_of(trial) for trial in trials.to_dict("records")]
     fast = partial(_with_engine, engine, image, queries)
     baselines = {"generate": partial(_with_generate, engine, image)}

@@ -16,9 +16,8 @@ import transformers
 from lockin_utils import open_run
 from lockin_utils.chat import CURRENT, Message
 from lockin_utils.model.engine import Engine
-from lockin_utils.model.prompting import Prompter
-from lockin_utils.model.self_check import self_check
-from lockin_utils.model.tracing import Traceable
+from lockin_utils.model.prompts import Prompter
+from lockin_utils.model.self_check import check_tracing, self_check
 from lockin_utils.params import ModelParams
 from lockin_utils.stimuli.images import open_image
 from lockin_utils.stimuli.spans import marks_of
@@ -82,7 +81,7 @@ def agreement(device, image, queries, marks):
         model = tiny.build(family, dtype=torch.bfloat16).to(device)
         engine = Engine(model, Prompter(tiny.StandInProcessor(family), params), params)
         gaps[family] = self_check(engine, image, [after_a_step, *queries[1:]])
-        Traceable(engine, engine.view_of(image), queries[0]).recording(marks)
+        check_tracing(engine, *engine.lanes([replace(queries[0], marks=marks)], {queries[0].image: image}))
     return gaps
 
 
@@ -91,7 +90,7 @@ def measure_the_study(run):
     run.meter.measure(run.state_jobs() + run.blank_jobs(), "States")
     stale, reference = (run.select(condition)[::ONE_EDITED_IN] for condition in ("stale", "irrelevant"))
     edits = Experiment(stale, reference, plan.arms(run, plan.PAPER_ARMS, MODES))
-    run.meter.measure(edit_jobs(run, edits), "Edits", run)
+    run.meter.measure(edit_jobs(run, edits), "Edits")
     return len(stale)
 
 
@@ -99,7 +98,9 @@ def hook_loop_seconds(engine, image, queries):
     """For one prompt or edit. Reading its logits waits for the device."""
 
     def forward(query):
-        inputs = engine.prompter.inputs(image, engine.prompter.render(query)).to(engine.device, engine.model.dtype)
+        inputs = engine.prompter.inputs(image, engine.prompter.render(query)).to(
+            engine.decoder.device, engine.model.dtype
+        )
         plain.forward(engine.model, inputs)
 
     forward(queries[0])
@@ -119,7 +120,7 @@ def measure(shape, device):
         seconds, edited = timed(lambda: measure_the_study(run))
     logits = [record["logits"] for record in run.meter.store.records.values() if "logits" in record]
     forwards = sum(len(np.atleast_2d(own)) for own in logits)
-    hook_loop = forwards * hook_loop_seconds(run.meter.engine, image, queries)
+    hook_loop = forwards * hook_loop_seconds(run.meter.local.engine, image, queries)
     return {
         "device": torch.cuda.get_device_name() if device == "cuda" else device,
         "weights": "random",

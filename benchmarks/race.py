@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from lockin_utils.model.hooks import replaced_forward
-from lockin_utils.model.seeing import Eyes
+from lockin_utils.model.vision import Vision
 
 TOLERANCE = 1e-3
 
@@ -21,7 +21,7 @@ def timed(action):
 
 
 def with_kernels(engine):
-    return replaced_forward(engine.kernels)
+    return replaced_forward(engine.decoder.kernels)
 
 
 def batch_inputs(engine, image, queries):
@@ -60,11 +60,11 @@ class Race:
     fast: Callable  # gives a result for every unit
     baselines: dict  # each gives the results of one batch of units. The first is the headline
     batch_sizes: tuple = (1, 4)  # a baseline is timed on as many units as the largest
-    shelf: Path | None = None  # where the engine keeps the screenshot's features from one repeat to the next
+    features: Path | None = None  # where the engine keeps the screenshot's features from one repeat to the next
 
     def with_engine(self):
-        self.engine.eyes = Eyes(self.engine, self.engine.prompter)  # which has seen no screenshot
-        self.engine.eyes.shelf = self.shelf
+        self.engine.vision = Vision(self.engine.decoder, self.engine.prompter)  # which has seen no screenshot
+        self.engine.vision.cache = self.features
         return self.fast()
 
     def best_batch_size(self, name):

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from lockin_utils import Edit
+from lockin_utils.model.lanes import read
 from lockin_utils.stimuli.images import open_image
 from lockin_utils.study.keys import query_of
 from tests import plain
@@ -17,11 +18,10 @@ EDITS_OF_A_KIND, RANK = 32, 16
 
 
 def _with_engine(engine, image, queries, edits):
-    primed = engine.read(engine.see(image), queries)
-    if edits is None:
-        return np.array([each.reading.logits for each in primed])
-    by_prompt = engine.replay_all([(each, edits) for each in primed])
-    return np.array([reading.logits for readings in by_prompt for reading in readings])
+    lanes = engine.lanes(queries, {queries[0].image: image})
+    if edits:
+        lanes = [lane.edited((edit,)) for lane in lanes for edit in edits]
+    return np.array([reading.logits for reading in read(lanes)])
 
 
 def with_hooks(engine, image, units):
@@ -33,7 +33,7 @@ def with_hooks(engine, image, units):
 
     with with_kernels(engine):
         logits, _ = plain.forward(engine.model, batch_inputs(engine, image, queries), change)
-    return logits[:, engine.prompter.option_ids(queries[0])]
+    return logits[:, engine.prompter.encode(queries[0]).axis_tokens]
 
 
 def _some_edits(layers, width):
@@ -45,7 +45,7 @@ def _some_edits(layers, width):
 
 
 def races(run):
-    engine = run.meter.engine
+    engine = run.meter.local.engine
 
     def race(trials, edits=None):
         image = open_image(run.folder / trials.image.iloc[0])
@@ -57,10 +57,12 @@ def races(run):
     locked = run.tables["cases"].query("outcome == 'locked' and cohort == 'geometry'")
     clean = locked.groupby("scene").filter(lambda rows: len(rows) >= 3).head(3)
     stale = run.design.query("condition == 'stale'").merge(clean[["item"]])
-    edits = race(stale, _some_edits(run.layers, engine.width))
+    edits = race(stale, _some_edits(run.layers, engine.head.width))
     return {
         "sweep": race(run.design.query("scene == 'b000'")),
         "geometry": race(run.design.query("scene == 'g000'")),
         "edits": edits,
-        "edits_on_kept_features": replace(edits, shelf=engine.eyes.shelf),  # as in a study, whose states came first
+        "edits_on_kept_features": replace(
+            edits, features=engine.vision.cache
+        ),  # as in a study, whose states came first
     }

@@ -35,6 +35,12 @@ def continued(opening: Chat, text: str) -> Chat:
     return (*opening[:-1], Message(opening[-1].role, (*opening[-1].parts, text)))
 
 
+def transcript(chat: Chat) -> str:
+    """For reading."""
+    texts = ["".join(part if isinstance(part, str) else "<image>" for part in message.parts) for message in chat]
+    return "\n".join(f"{message.role}: {text}" for message, text in zip(chat, texts, strict=True))
+
+
 def as_messages(chat: Chat, image_part: Callable[[Shot], Any] = lambda _: {"type": "image"}) -> list[dict[str, Any]]:
     """In the layout that chat templates and endpoints take."""
 

@@ -23,9 +23,9 @@ from lockin_kit.ownership import write_results
 from lockin_utils.analysis.readouts import disagreement, read, with_stated
 from lockin_utils.analysis.scoring import decide
 from lockin_utils.arrays import Array
-from lockin_utils.model.edits import Reading
+from lockin_utils.model import lanes
 from lockin_utils.model.identity import IN_MEMORY, model_identity, sampled_fingerprint
-from lockin_utils.model.prompting import Query
+from lockin_utils.model.prompts import Query
 from lockin_utils.params import ModelParams, Params, parse_params
 from lockin_utils.stimuli.images import open_image
 from lockin_utils.stimuli.notes import stated_option
@@ -192,12 +192,13 @@ class Guard:
         if not queries:
             return []
         with self._turn:
-            screen = self._engine.see(image, queries[0] if queries[0].system else None)
-            readings = [primed.reading for primed in self._engine.read(screen, queries)]
+            readings = lanes.read(self._engine.lanes(queries, {"": image}))
         stated = map(self._stated, notes, questions)
         return [self._decision(*each, queries[0].options, prefill) for each in zip(readings, stated, strict=True)]
 
-    def _decision(self, reading: Reading, stated: str | None, options: Sequence[str], prefill: str | None) -> Decision:
+    def _decision(
+        self, reading: lanes.Reading, stated: str | None, options: Sequence[str], prefill: str | None
+    ) -> Decision:
         if prefill is not None and reading.mass < LEAST_MASS:
             raise LockinError(
                 f"After this question and prefill, {' and '.join(options)} hold only {reading.mass:.1%} of the "

@@ -21,7 +21,8 @@ class Handler(BaseHTTPRequestHandler):
             server.most_open = max(server.most_open, server.open)
         time.sleep(0.002)
         status, reply, finish = server.fault(number, request) or (200, server.reply(request["messages"]), "stop")
-        choice = {"index": 0, "finish_reason": finish, "message": {"role": "assistant", "content": reply}}
+        message = reply if isinstance(reply, dict) else {"content": reply}
+        choice = {"index": 0, "finish_reason": finish, "message": {"role": "assistant", **message}}
         body = json.dumps({"choices": [choice]} if status == 200 else {"error": {"message": reply}}).encode()
         with server.lock:
             server.open -= 1

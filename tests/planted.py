@@ -6,10 +6,12 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
+import scipy.special
 
 from lockin_kit.files import digest
-from lockin_utils.model.edits import Reading
-from lockin_utils.model.seeing import Screen, View
+from lockin_utils.model.lanes import Lane
+from lockin_utils.model.nodes import Node, Output
+from lockin_utils.model.prompts import Prompt
 from lockin_utils.stimuli.images import open_image
 from lockin_utils.storage.tables import from_csv
 
@@ -23,10 +25,40 @@ WRITING_LAYER = 2
 USUAL_PLACES = {"Header": {"top"}, "Footer": {"bottom"}}  # what it guesses on a blank image
 
 
-def _reading(final, options, vectors):
-    logits = HEAD @ final
-    log_probs = logits - np.logaddexp.reduce(logits)
-    return Reading(logits[options].astype(np.float32), np.exp(log_probs[options]).sum(), log_probs, vectors)
+class PlantedTree:
+    """Stands in for the tree of tokens. A prompt is two tokens: its number, and one that predicts."""
+
+    is_packed = True
+
+    def __init__(self, model):
+        self.model, self.head, self.decoder = model, model.head, model.decoder
+
+    def path(self, opening, ids):
+        return [Node(ids[0], None, opening, 0)]
+
+    def clear(self):
+        pass
+
+    def run(self, leaves, will_grow):
+        for node in (node for own in leaves for node in own):
+            states = self.model.states(node.opening.pixels, self.model.queries[node.parent.token])
+            removed, realised = np.zeros(WIDTH), []
+            for edit, _, toward in node.changes:
+                for layer in sorted(edit.layers):
+                    given = toward.output.vectors[layer] if toward else edit.given(layer, [0], WIDTH)[0]
+                    moved, (fixed, whole, inside) = states[layer] - removed - given, edit.weights
+                    basis = edit.basis_at(layer) if inside else np.zeros((1, WIDTH))
+                    realised.append(fixed * given + whole * moved + inside * basis.T @ basis @ moved)
+                    removed += edit.strength * realised[-1]
+            final = states[-1] - removed
+            logits = HEAD @ final
+            vectors = np.array(realised) if node.twin else states
+            node.output = Output(vectors, final, dict(enumerate(logits)), logits.argmax(), np.logaddexp.reduce(logits))
+
+
+def _divergences(toward, states):
+    first, *others = scipy.special.log_softmax(np.array([toward, *states]) @ HEAD.T, axis=1)
+    return np.float32((first - others) @ np.exp(first))
 
 
 @dataclass
@@ -44,8 +76,7 @@ class Planted:
     screen_tokens: int = 10**6  # so many that each screenshot is a batch of its own
     seen: int = 0
 
-    layers, width, device = range(DEPTH), WIDTH, SimpleNamespace(type="cpu")
-    head = SimpleNamespace(answer_axes=lambda ids: HEAD[ids[1:]] - HEAD[ids[0]])
+    head = SimpleNamespace(answer_axes=lambda ids: HEAD[ids[1:]] - HEAD[ids[0]], divergences=_divergences, stops=())
 
     def __post_init__(self):
         self.places = {}
@@ -55,19 +86,24 @@ class Planted:
                     item.target: {WORDS[item.y1 > item.height / 2], WORDS[2 + (item.x1 > item.width / 2)]}
                     for item in items.itertuples()
                 }
-        self.eyes = SimpleNamespace(prepare=self._prepare, prepare_aside=self._prepare, see_all=self._see_all)
+        self.vision, self.queries = SimpleNamespace(prepare_aside=lambda image: image), []
+        self.decoder = SimpleNamespace(layers=range(DEPTH), budget=4096, device="cpu")
 
-    def _prepare(self, image):
-        return digest(image.tobytes())
+    def lanes(self, queries, screenshots):
+        tree, lanes = PlantedTree(self), []
+        openings = {
+            name: SimpleNamespace(pixels=digest(image.tobytes()), ids=range(self.screen_tokens))
+            for name, image in screenshots.items()
+        }
+        self.seen += len(openings)
+        for query in queries:
+            options, ids = [WORDS.index(option) for option in query.options], [len(self.queries), -1]
+            self.queries.append(query)
+            prompt = Prompt(query, f"{query.text}\n{query.prefill}", ids, [(own,) for own in options], options, str)
+            lanes.append(Lane(tree, openings[query.image], prompt))
+        return lanes
 
-    def _see_all(self, views):
-        self.seen += len(views)
-        return [Screen(view.current, self.screen_tokens, 0, True) for view in views]
-
-    def see(self, image):
-        return self._see_all([View(self._prepare(image))])[0]
-
-    def _primed(self, screen, query):
+    def states(self, pixels, query):
         note, _, question = query.text.rpartition("Where is ")
         note = note.replace("upper", "top").replace("lower", "bottom")
         target = re.search('"(.*)"', question)[1]
@@ -76,12 +112,12 @@ class Planted:
         def code(places):
             return np.array([letters.get(word, {word}) <= places for word in WORDS], float)
 
-        seen = code(self.places.get(screen.cache, {}).get(target, USUAL_PLACES.get(target, set())))
+        seen = code(self.places.get(pixels, {}).get(target, USUAL_PLACES.get(target, set())))
         named = code(set(re.findall(r"\b(top|bottom|left|right)\b", note)))
         if not self.primed:
             own_lines = "\n".join(line for line in note.splitlines() if target in line)
             named = code(set(re.findall(r"\b(top|bottom|left|right)\b", own_lines)))
-        rng = np.random.default_rng(int(digest([screen.cache, query.text]), 16))
+        rng = np.random.default_rng(int(digest([pixels, query.text]), 16))
         options = [WORDS.index(option) for option in query.options]
         doubted = re.search("That note is wrong|false|mistaken|incorrect", note)
         is_bare = note.startswith(("Earlier", "Memory", "Last time", "The log")) and ". " not in note
@@ -91,35 +127,8 @@ class Planted:
         writes[WRITING_LAYER] += self.sight * seen @ (HEAD + SEEN)
         writes[WRITING_LAYER] += self.prior * named @ (NAMED + HEAD * pull * rng.uniform(0.5, 1.5))
         writes[WRITING_LAYER] += self.scatter * named.any() * rng.standard_normal(WIDTH)
-        writes[0] += self.clutter * np.random.default_rng(int(screen.cache, 16)).standard_normal(2) @ AXES[-3:-1]
-        states = writes.cumsum(axis=0).astype(np.float32)
-        prompt = f"{query.text}\n{query.prefill}"
-        return SimpleNamespace(prompt=prompt, options=options, reading=_reading(states[-1], options, states))
-
-    def read(self, screen, queries):
-        return [self._primed(screen, query) for query in queries]
-
-    def read_all(self, screens, queries):
-        return list(map(self._primed, screens, queries))
-
-    def replay(self, case, edits):
-        readings = []
-        for edit in edits:
-            edit.check(DEPTH, WIDTH)
-            removed, realised = np.zeros(WIDTH), np.zeros((len(edit.layers), WIDTH))
-            for slot in np.argsort(edit.layers):
-                if edit.vector is not None:
-                    realised[slot] = edit.vector[slot]
-                else:
-                    moved = case.reading.vectors[edit.layers[slot]] - removed - edit.reference[slot]
-                    inside = edit.basis[slot].T @ edit.basis[slot] @ moved
-                    realised[slot] = moved - inside if edit.complement else inside
-                removed += edit.strength * realised[slot]
-            readings.append(_reading(case.reading.vectors[-1] - removed, case.options, realised))
-        return readings
-
-    def replay_all(self, requests):
-        return [self.replay(case, edits) for case, edits in requests]
+        writes[0] += self.clutter * np.random.default_rng(int(pixels, 16)).standard_normal(2) @ AXES[-3:-1]
+        return writes.cumsum(axis=0).astype(np.float32)
 
 
 def plant(monkeypatch, folder, **weights):

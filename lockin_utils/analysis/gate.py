@@ -21,15 +21,31 @@ HEADLINES = {
 USEFUL = 0.1  # an accuracy that is surely less than this above chance is not grounding
 
 
-def _accuracies(reference: pd.DataFrame) -> pd.DataFrame:
+def _answers(reference: pd.DataFrame) -> list[str]:
+    """Those that must clear chance: all, if every item has the same options, and else those that are ever right."""
+    if is_clicks(reference):
+        return [TARGET]
+    options = list(dict.fromkeys(option for own in reference.options for option in own))
+    return options if reference.options.nunique() == 1 else [own for own in options if own in set(reference.correct)]
+
+
+def _leads(reference: pd.DataFrame, answer: str) -> pd.Series:
+    """How far each trial favours an answer. A reply with no logits does so wholly, or not at all."""
     logits = reference[logit_columns(reference)]
-    answers = [TARGET] if is_clicks(reference) else [column.removeprefix("logit_") for column in logits]
+    if logits.columns.empty:
+        return 1.0 * (reference.outcome == answer)
+    return (logits[f"logit_{answer}"] - logits.mean(axis=1)).fillna(-math.inf)
+
+
+def _accuracies(reference: pd.DataFrame) -> pd.DataFrame:
+    answers = _answers(reference)
     trials = by_rule(reference).rename(columns={"right": "accuracy", "correct": "answer"})
     every = pd.MultiIndex.from_product([rules_of(reference), answers], names=["rule", "answer"])
     table = estimate(trials, "accuracy", ["rule", "answer"]).set_index(["rule", "answer"]).reindex(every).reset_index()
-    lead = logits.sub(logits.mean(axis=1), axis=0)
-    table["auroc"] = [auroc(lead[f"logit_{answer}"], reference.correct == answer) for answer in table.answer]
-    return table.assign(chance=1 / len(answers), clears=table.accuracy_low > 1 / len(answers))
+    table["auroc"] = [auroc(_leads(reference, answer), reference.correct == answer) for answer in table.answer]
+    guessing = 1 / reference.options.map(len)
+    chance = table.answer.map(guessing.groupby(reference.correct).mean()).fillna(guessing.mean())
+    return table.assign(chance=chance, clears=table.accuracy_low > chance)
 
 
 def grounding(reference: pd.DataFrame, blank: pd.DataFrame | None = None) -> pd.DataFrame:
@@ -37,6 +53,9 @@ def grounding(reference: pd.DataFrame, blank: pd.DataFrame | None = None) -> pd.
 
     `blank` are the trials on a white image. Their hits are a click's chance, whose whole interval it must clear.
     """
+    if "options" not in reference:  # a stored table has them in its columns' names
+        options = tuple(column.removeprefix("logit_") for column in logit_columns(reference))
+        reference = reference.assign(options=[options or tuple(reference.correct.unique())] * len(reference))
     table = _accuracies(reference)
     if blank is None:
         if is_clicks(reference):

@@ -1,10 +1,11 @@
 """From option logits to decisions, under the raw and the calibrated rule."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 
 from lockin_utils.arrays import Array
-from lockin_utils.tasks import OLD_PLACE
 
 RULES = ("raw", "calibrated")
 TIE = "(tie)"
@@ -14,13 +15,26 @@ def logit_columns(trials: pd.DataFrame) -> list[str]:
     return [column for column in trials if column.startswith("logit_")]
 
 
+def with_logits(trials: pd.DataFrame, logits: Sequence[Array], usual: Sequence[str]) -> pd.DataFrame:
+    """A column for each option, which is empty where a trial lacks that option. With no trial, they are the `usual`."""
+    options = list(dict.fromkeys(option for own in trials.options.drop_duplicates() for option in own)) or list(usual)
+    numbers = {option: number for number, option in enumerate(options)}
+    table = np.full((len(trials), len(options)), np.nan)
+    for row, (own, values) in enumerate(zip(trials.options, logits, strict=True)):
+        table[row, [numbers[option] for option in own]] = values
+    others = trials.drop(
+        columns=[column for column in logit_columns(trials) if column.removeprefix("logit_") not in numbers]
+    )
+    return others.assign(**{f"logit_{option}": table[:, number] for option, number in numbers.items()})
+
+
 def has_replies(trials: pd.DataFrame) -> bool:
     """Whether the outcomes come from generated text, which has no calibrated rule."""
     return "reply" in trials
 
 
 def is_clicks(trials: pd.DataFrame) -> bool:
-    return f"logit_{OLD_PLACE}" in trials
+    return has_replies(trials) and "x" in trials
 
 
 def rules_of(trials: pd.DataFrame) -> tuple[str, ...]:
@@ -33,32 +47,49 @@ def answer_offsets(reference: pd.DataFrame) -> pd.DataFrame:
     scenes = pd.Index(reference.scene.unique(), name="scene")
     means = []
     for _, answer in reference.groupby("correct"):
-        sums = answer.groupby("scene")[columns].sum().reindex(scenes, fill_value=0)
-        counts = answer.groupby("scene").size().reindex(scenes, fill_value=0)
+        by_scene = answer.groupby("scene")[columns]
+        sums, counts = (table.reindex(scenes, fill_value=0) for table in (by_scene.sum(), by_scene.count()))
         sums_elsewhere = sums.sum() - sums
         counts_elsewhere = counts.sum() - counts
-        means.append(sums_elsewhere.div(counts_elsewhere.where(counts_elsewhere > 0), axis=0))
-    return pd.concat(means).groupby("scene").mean().fillna(0)
+        means.append(sums_elsewhere / counts_elsewhere.where(counts_elsewhere > 0))
+    offsets = pd.concat(means).groupby("scene").mean()
+    return offsets.T.fillna(offsets.mean(axis=1)).T.fillna(0)  # an option that no other scene has is taken as typical
 
 
 def decide(logits: Array, options: Array) -> Array:
-    """The best option of each row. A tie is no answer."""
+    """The best option of each row, of those that it has. A tie is no answer."""
+    logits = np.nan_to_num(logits, nan=-np.inf)
     tied = (logits == logits.max(axis=1, keepdims=True)).sum(axis=1) > 1
     return np.where(tied, TIE, options[logits.argmax(axis=1)])
 
 
+def _margins(trials: pd.DataFrame, logits: pd.DataFrame) -> Array:
+    """With no logits, a margin is +1 for the right answer, −1 for the outdated one, and else 0."""
+    if logits.columns.empty:
+        return (1.0 * (trials.outcome == trials.correct) - (trials.outcome == trials.outdated)).to_numpy()
+    rows, values = np.arange(len(trials)), logits.to_numpy(float)
+    correct, outdated = (logits.columns.get_indexer(pd.Index(trials[name])) for name in ("correct", "outdated"))
+    return values[rows, correct] - values[rows, outdated]
+
+
+def _logits(trials: pd.DataFrame, offsets: pd.DataFrame | None = None) -> pd.DataFrame:
+    """Under their options' names, less the `offsets` of each trial's scene."""
+    logits = trials[logit_columns(trials)].astype(float)
+    if offsets is not None:
+        logits = logits - offsets.loc[trials.scene, logits.columns].to_numpy()
+    return logits.rename(columns=lambda column: column.removeprefix("logit_"))
+
+
 def score(trials: pd.DataFrame, offsets: pd.DataFrame) -> pd.DataFrame:
-    """Add `predicted` and `margin`, and their calibrated twins, to trials with logit columns."""
-    columns = logit_columns(trials)
-    options = np.array([column.removeprefix("logit_") for column in columns])
-    raw = trials[columns].to_numpy(float)
-    rows = np.arange(len(trials))
-    correct, outdated = (pd.Index(options).get_indexer(pd.Index(trials[name])) for name in ("correct", "outdated"))
+    """Add `predicted` and `margin`, and their calibrated twins, to trials with logits or with replies."""
     added = {}
-    calibrated = raw if has_replies(trials) else raw - offsets.loc[trials.scene, columns].to_numpy()
-    for suffix, logits in (("", raw), ("_calibrated", calibrated)):
-        added[f"predicted{suffix}"] = trials.outcome.to_numpy() if has_replies(trials) else decide(logits, options)
-        added[f"margin{suffix}"] = logits[rows, correct] - logits[rows, outdated]
+    for suffix, subtracted in (("", None), ("_calibrated", None if has_replies(trials) else offsets)):
+        logits = _logits(trials, subtracted)
+        if has_replies(trials):
+            added[f"predicted{suffix}"] = trials.outcome.to_numpy()
+        else:
+            added[f"predicted{suffix}"] = decide(logits.to_numpy(), np.array(logits.columns.tolist()))
+        added[f"margin{suffix}"] = _margins(trials, logits)
     return trials.assign(**added)
 
 
@@ -89,7 +120,6 @@ def pooled_too(table: pd.DataFrame) -> pd.DataFrame:
 
 def runner_up(trials: pd.DataFrame, offsets: pd.DataFrame) -> pd.DataFrame:
     """Add the second-best option as `runner_up`, and the best one's `lead` over it, once `offsets` are subtracted."""
-    columns = logit_columns(trials)
-    logits = trials[columns].to_numpy(float) - offsets.loc[trials.scene, columns].to_numpy()
-    second = np.array([column.removeprefix("logit_") for column in columns])[logits.argsort(axis=1)[:, -2]]
+    logits = _logits(trials, offsets).fillna(-np.inf)
+    second = logits.columns.to_numpy()[logits.to_numpy().argsort(axis=1)[:, -2]]
     return trials.assign(runner_up=second, lead=np.diff(np.sort(logits, axis=1)[:, -2:]).ravel())

@@ -14,9 +14,8 @@ from nbformat import NotebookNode
 from papermill.iorw import load_notebook_node
 from papermill.parameterize import parameterize_notebook
 
-from lockin_kit.errors import LockinError, tell
+from lockin_kit.errors import IN_BATCH, LockinError, tell
 from lockin_kit.files import write_atomic
-from lockin_utils.plots.style import IN_BATCH
 
 
 def read_notebook(path: Path) -> NotebookNode:

@@ -24,14 +24,10 @@ def _run(args: argparse.Namespace) -> int:
 
 
 def _measure(args: argparse.Namespace) -> int:
-    from lockin_utils.study.opening import open_in, read_source
-    from lockin_utils.study.phases import measure
+    from lockin_utils.commands.pipeline import measure_study
 
-    params, folder = read_source(args.params, args.out)
-    run = open_in(params, folder, as_stored=args.params.is_dir())
-    if measure(run, *args.shard):
-        run.write_manifest()
-        print(f"{folder} is fully measured. `lockin run` now only executes the notebooks.")
+    if measure_study(args.params, args.out, *args.shard):
+        print("The study is fully measured. `lockin run` now only executes the notebooks.")
     else:
         print("This shard has done what it can. What is left needs the other shards: when they are in, run it again.")
     return 0
@@ -39,10 +35,9 @@ def _measure(args: argparse.Namespace) -> int:
 
 def _check(args: argparse.Namespace) -> int:
     from lockin_utils.commands.check import check
-    from lockin_utils.study.opening import open_in, read_source
+    from lockin_utils.study.opening import open_source
 
-    params, folder = read_source(args.params, args.out)
-    return 0 if check(open_in(params, folder, as_stored=args.params.is_dir())) else 1
+    return 0 if check(open_source(args.params, args.out)) else 1
 
 
 def _data(args: argparse.Namespace) -> int:
@@ -123,8 +118,7 @@ def _figures(args: argparse.Namespace) -> int:
 def _init(args: argparse.Namespace) -> int:
     from lockin_utils.commands.project import lay_out
 
-    written, kept = lay_out(args.folder)
-    print(f"Wrote {len(written)} files" + (f", and left {len(kept)} that were there." if kept else "."))
+    print(lay_out(args.folder, args.update))
     print(f"Next: lockin run {args.folder / 'params' / 'quick.yaml'}")
     return 0
 
@@ -181,6 +175,7 @@ def _parser() -> argparse.ArgumentParser:
     spreading("--shard", type=_shard, metavar="I/N", help="only play the I-th of N shards")
     commands[_compare].add_argument("--out", type=Path, default=Path("outputs/compare"))
     commands[_init].add_argument("folder", type=Path, nargs="?", default=Path())
+    commands[_init].add_argument("--update", action="store_true", help="replace its notebooks, and keep the old aside")
     train = commands[_train].add_argument
     train("params", type=Path, help="a params file with `task: click` and a dataset")
     train("--out", type=Path, help="the adapter's folder (default: outputs/<file's name>-adapter)")

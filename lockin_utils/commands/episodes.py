@@ -61,7 +61,7 @@ def _read(source: Path, out: Path | None) -> tuple[Params, Path, list[Episode]]:
 def _series(params: Params, folder: Path) -> Series:
     assert params.episodes is not None
     settings = _settings(params.episodes)
-    run = open_in(params, folder)
+    run = open_in(params, folder, may_contact=True)  # only a params file has episodes
     if run.folder != folder:
         raise LockinError(f"{folder} holds a study of other settings. Run `lockin run` first, or give another --out.")
     return Series(Agent(run), params.episodes, settings)

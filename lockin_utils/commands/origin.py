@@ -25,7 +25,7 @@ def items_of(params: Params, origin: OriginParams, adapter: Adapter, home: Path)
         train(training_params(params, origin, adapter, home), adapter.weights(home))
     run = open_in(testing_params(params, adapter, home), home / adapter.name)
     # Training leaves the vision encoder alone, so all adapters share the features of the study's own model.
-    run.meter.shelf = home / ".features" / digest(model_identity(params.model))
+    run.meter.features = home / ".features" / digest(model_identity(params.model))
     return measure_items(run, origin.history_steps).assign(
         kind=adapter.kind, true_share=adapter.true_share, seed=adapter.seed
     )
@@ -59,10 +59,10 @@ def run_origin(source: Path, out: Path | None) -> str:
     params, folder = read_source(source, out)
     if params.task != CLICK or not params.origin:
         raise LockinError("This needs a params file with `task: click` and `origin.dataset`, the screens to train on.")
-    if "spread" not in params.train.model_fields_set:  # the question is what ordinary fine-tuning teaches
-        params = with_changes(params, {"train": {"spread": False}})
     dataset = (source.parent / Path(params.origin.dataset).expanduser()).resolve()
     origin = params.origin.model_copy(update={"dataset": str(dataset)})
+    if "spread" not in params.train.model_fields_set:  # the question is what ordinary fine-tuning teaches
+        params = with_changes(params, {"train": {"spread": False}})
     home = (folder / "origin").resolve()
     adapters = adapters_of(origin)
     training = training_params(params, origin, adapters[1], home)

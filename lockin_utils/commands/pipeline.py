@@ -1,6 +1,7 @@
 """A study from its params file to its report."""
 
 import shutil
+import tempfile
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
@@ -20,8 +21,8 @@ from lockin_utils.storage.publishing import SCREENS
 from lockin_utils.storage.tables import Tables
 from lockin_utils.study import comparing, phases, plan, route
 from lockin_utils.study.cases import case_table
-from lockin_utils.study.measuring import may_measure
-from lockin_utils.study.opening import default_folder, open_in, read_source
+from lockin_utils.study.meter import FORBID, forbidding_measurement, may_measure
+from lockin_utils.study.opening import default_folder, open_source, read_source
 from lockin_utils.study.run import Run
 
 BEHAVIOR = ("01_behavior", "02_prior_force_sweep")
@@ -30,6 +31,7 @@ EDITS = ("05_intervention",)
 FOLLOW_UPS = ("06_controls", "07_guard")
 ROUTE, ORIGIN, EPISODES = "08_route", "09_origin", "10_agent"
 COMPARISON = "compare_models"
+BY_HAND = (*EDITS, FOLLOW_UPS[0], ROUTE)  # these measure more than `phases` plans
 
 
 def notebooks_of(run: Run) -> list[str]:
@@ -121,19 +123,54 @@ def _read_notebooks(names: Iterable[str], source: Path) -> dict[str, NotebookNod
     return {name: batch.read_notebook(project.notebook(name, project_folder)) for name in names}
 
 
+def _rehearse(run: Run, notebooks: dict[str, NotebookNode]) -> None:
+    """Execute the notebooks that make edits of their own, for the sake of those measurements alone."""
+    own = {name: notebooks[name] for name in BY_HAND if name in notebooks_of(run)}
+    if not own:
+        return
+    home = run.meter.store.folder.parent
+    with tempfile.TemporaryDirectory(prefix=".rehearsal-", dir=home) as scratch:
+        copy_scenes(run.folder, Path(scratch))
+        _execute_into(Run(run.settings, run.every_item, Path(scratch), run.meter.store), home, own)
+
+
+def _is_measured(run: Run, notebooks: dict[str, NotebookNode]) -> bool:
+    """Whether the notebooks need no model, which a cluster's login node must not load."""
+    try:
+        with forbidding_measurement():
+            _rehearse(run, notebooks)
+    except LockinError as error:
+        if FORBID not in str(error):
+            raise
+        return False
+    return True
+
+
+def measure_study(source: Path, out: Path | None, shard: int, shards: int) -> bool:
+    """Returns whether the study is now measured. The shard that finds the rest done measures the notebooks' edits."""
+    run = open_source(source, out)
+    if not phases.measure(run, shard, shards):
+        return False
+    run.write_manifest()
+    run.meter.release()
+    _rehearse(run, _read_notebooks(BY_HAND, source))
+    return True
+
+
 def run_study(source: Path, out: Path | None = None, on_slurm: bool = False) -> Path:
     """Measure what is missing, execute the notebooks and write the report. Returns the study's folder."""
-    params, folder = read_source(source, out)
+    _, folder = read_source(source, out)
     if on_slurm:
         slurm.require_slurm()
     read_manifest(folder)  # a newer format is refused before anything is written
     notebooks = _read_notebooks((*BEHAVIOR, *GEOMETRY, *EDITS, *FOLLOW_UPS, ROUTE, ORIGIN, EPISODES), source)
     with publishing.alone_in(folder):
-        run = open_in(params, folder, as_stored=source.is_dir())
+        run = open_source(source, out)
         if on_slurm:
-            slurm.measure_on_slurm(run, folder)
+            slurm.measure_on_slurm(run, folder, lambda: _is_measured(run, notebooks))
         elif may_measure():  # else the notebooks find out whether they have all that they need
             phases.measure(run)
+            run.meter.release()  # a notebook that measures by hand loads its own
         with publishing.drafting(folder) as draft_folder:
             draft = Run(run.settings, run.every_item, draft_folder, run.meter.store)
             copy_scenes(run.folder, draft_folder)

@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from lockin_kit.files import write_atomic
+from lockin_kit.files import holds, write_atomic
+from lockin_kit.ownership import set_aside
 
 _PACKAGE = Path(__file__).parent.parent
 SHIPPED = _PACKAGE / "shipped" if (_PACKAGE / "shipped").is_dir() else _PACKAGE.parent  # a wheel, or a checkout
@@ -14,19 +15,22 @@ def notebook(name: str, home: Path) -> Path:
     return own if own.exists() else SHIPPED / "notebooks" / own.name
 
 
-def lay_out(folder: Path) -> tuple[list[Path], list[Path]]:
-    """Copy the shipped files into `folder`. Returns those written, and those that were there and were left alone."""
-    written: list[Path] = []
-    kept: list[Path] = []
-    for source in [
-        *sorted(SHIPPED.glob("notebooks/*.ipynb")),
-        *sorted(SHIPPED.glob("params/*.yaml")),
-        *sorted(path for path in SHIPPED.glob("data/pages/**/*") if path.is_file()),
-        *sorted(SHIPPED.glob("adapters/*/*")),
-        SHIPPED / "Makefile",
-    ]:
-        target = folder / source.relative_to(SHIPPED)
-        (kept if target.exists() else written).append(target)
-        if not target.exists():
-            write_atomic(target, source.read_bytes())
-    return written, kept
+def lay_out(folder: Path, update: bool = False) -> str:
+    """Copy the shipped files into `folder`, and return what to print.
+
+    Those that are there stay, but with `update` the notebooks and the Makefile are set aside and replaced.
+    """
+    programs = [*sorted(SHIPPED.glob("notebooks/*.ipynb")), SHIPPED / "Makefile"]
+    others = [*SHIPPED.glob("params/*.yaml"), *SHIPPED.glob("data/pages/**/*"), *SHIPPED.glob("adapters/*/*")]
+    names = {path: path.relative_to(SHIPPED).as_posix() for path in (*programs, *others) if path.is_file()}
+    absent = [path for path, name in names.items() if not (folder / name).exists()]
+    unlike = [path for path in programs if path not in absent and not holds(folder / names[path], path.read_bytes())]
+    if update:
+        set_aside(folder, map(names.__getitem__, unlike), "earlier versions")
+    written = absent + unlike if update else absent
+    for path in written:
+        write_atomic(folder / names[path], path.read_bytes())
+    said = f"Wrote {len(written)} files, and left {len(names) - len(written)} that were there."
+    if unlike and not update:
+        said += f" {len(unlike)} differ from this release's: `--update` replaces them, and keeps yours aside."
+    return said

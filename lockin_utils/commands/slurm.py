@@ -2,6 +2,7 @@
 
 import shutil
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from lockin_utils.params import Params, SlurmParams
 from lockin_utils.study.phases import next_phase, shard_of
 from lockin_utils.study.run import Run
 
-# States, the scratch states of a rerun, edits, three stages of the route, and the look that finds nothing left.
+# States, the scratch states of a rerun, edits, two stages of the route, the notebooks' own edits, and a last look.
 MOST_ROUNDS = 7
 
 
@@ -83,12 +84,14 @@ def submit(command: str, params: Params, folder: Path, phase: str, shards: list[
         )
 
 
-def measure_on_slurm(run: Run, folder: Path) -> None:
+def measure_on_slurm(run: Run, folder: Path, are_notebooks_measured: Callable[[], bool]) -> None:
     """Submit an array for each phase in turn, and only for the shards that lack something."""
     for _ in range(MOST_ROUNDS):
         run.meter.store.refresh()
         phase, shards = _busy_shards(run)
-        if not shards:
+        if not shards and are_notebooks_measured():
             return
-        submit("measure", run.settings.params, folder, phase, shards)
+        if run.params.model.endpoint:
+            _ = run.meter.backend  # the tasks take their params for the user's own, so a folder's endpoint stops here
+        submit("measure", run.settings.params, folder, phase if shards else "The notebooks' own edits", shards or [1])
     raise LockinError(f"The Slurm tasks ended, but their results are not in {folder}. Is it on a shared disk?")

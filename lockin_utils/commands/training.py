@@ -16,7 +16,7 @@ from lockin_kit.ownership import require_own, write_own, write_results
 from lockin_utils import plots
 from lockin_utils.chat import Message, as_messages, shots
 from lockin_utils.model.identity import ADAPTER_CONFIG, base_of, model_identity
-from lockin_utils.model.prompting import Query
+from lockin_utils.model.prompts import Query
 from lockin_utils.params import Params
 from lockin_utils.stimuli.examples import Examples
 from lockin_utils.stimuli.images import png_bytes
@@ -52,7 +52,7 @@ def export(params: Params, path: Path) -> int:
     folder = path.with_name(f"{path.stem}-images")
     lines, used = [], set()
     for example in examples.once_each():
-        query = Query("", "", (), system=example.asked["system"], chat=example.chat)
+        query = Query(system=example.asked["system"], chat=example.chat)
         chat = (*query.messages, Message("assistant", (example.asked["answers"][0].text,)))
         names = [shot.path or example.image for shot in shots(chat)]
         used.update(names)
@@ -93,7 +93,9 @@ def _trainer(examples: Examples, folder: Path) -> "Trainer":
 
     params = examples.params
     example = examples.of_step(0)[0]
-    probe = Query(example.asked["question"], "", (), answers=example.asked["answers"])
+    probe = Query(
+        example.asked["question"], answers=example.asked["answers"], longest_reply=params.clicker.longest_reply
+    )
     engine, card = load_engine(params.model, examples.pictures[example.image].open(), [probe], to_train=True)
     tell(f"Training in {card['dtype']} on {card['device']}.")
     base = model_identity(params.model.model_copy(update={"adapter": None}))

@@ -1,23 +1,23 @@
 """The agent's next reply, under each way of treating its history."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import pandas as pd
 
-from lockin_kit.errors import LockinError
 from lockin_kit.messages import recheck_messages, without_places
 from lockin_utils.model.edits import Edit
-from lockin_utils.model.prompting import Query
+from lockin_utils.model.lanes import read
+from lockin_utils.model.prompts import Query
 from lockin_utils.params import WORDINGS
 from lockin_utils.stimuli import prompts
 from lockin_utils.stimuli.annotations import CORNERS, OLD
 from lockin_utils.stimuli.prompts import Row, around_the_screenshot, ask_to_click
 from lockin_utils.study.run import Run
-from lockin_utils.study.serving import EndpointMeter
+from lockin_utils.study.served import Served
 
 NOTHING, NO_HISTORY, NO_COORDINATES, WARNING, EDIT, RECHECK = DEFENCES = (
     *("nothing", "no history", "no coordinates", "warning", "paper's edit", "recheck"),
@@ -65,54 +65,40 @@ class Agent:
         checked = recheck_messages(messages, params.clicker, screenshots=screenshots)
         return [step._replace(reply=message["content"]) for step, message in zip(steps, checked, strict=True)]
 
-    def _query(self, item: Row, steps: list[prompts.Step], note: str = "") -> Query:
+    def query(self, item: Row, steps: Sequence[prompts.Step] = (), note: str = "") -> Query:
         asked = ask_to_click(self.run.params, {**item, **dict.fromkeys(CORNERS + OLD, 0)})
         chat = prompts.conversation(self.run.params, item, steps, note)
-        return Query("", "", (), asked.get("commands", ()), asked["system"], chat, longest_reply=asked["longest_reply"])
+        limits = {"commands": asked.get("commands", ()), "longest_reply": asked["longest_reply"]}
+        return Query(system=asked["system"], chat=chat, image=item["image"], **limits)
 
-    def _served(self, meter: EndpointMeter, image: str, queries: list[Query]) -> dict[Query, str]:
-        replies = {}
-        for query in queries:
-            response = meter.endpoint.ask(query, lambda shot: (meter.folder / (shot.path or image)).read_bytes())
-            if response.reply is None:
-                raise LockinError(
-                    f"The endpoint gave no reply ({response.fault}). Finished episodes are kept; run again."
-                )
-            replies[query] = response.reply
-        return replies
-
-    def _replies(self, image: str, queries: dict[str, Query], plain: Query) -> dict[str, str]:
+    def _replies(self, queries: dict[str, Query], plain: Query) -> dict[str, str | None]:
         """The edit is made toward `plain`, which has no history."""
-        meter = self.run.meter
-        edited = [(queries[EDIT], plain)] if EDIT in queries else []
-        distinct = list(dict.fromkeys([*queries.values(), *(other for _, other in edited)]))
-        edits: list[str] = []
-        if isinstance(meter, EndpointMeter):
-            replies = self._served(meter, image, distinct)
-        else:
-            from lockin_utils.model.answers import reply_all
-
-            screens = {query.opening: query for query in distinct}
-            seen = {opening: meter.see(image, query) for opening, query in screens.items()}
-            asked = {query: seen[query.opening] for query in distinct}
-            replies, edits = reply_all(meter.engine, asked, edited, self.edit or Edit())
-        return {defence: edits[0] if defence == EDIT else replies[query] for defence, query in queries.items()}
+        backend, distinct = self.run.meter.backend, list(dict.fromkeys(queries.values()))
+        if isinstance(backend, Served):
+            replies = backend.replies(distinct)
+            return {defence: replies[query] for defence, query in queries.items()}
+        distinct = list(dict.fromkeys([*distinct, plain]))
+        by_query = dict(zip(distinct, backend.lanes(distinct), strict=True))
+        lanes = {defence: by_query[query] for defence, query in queries.items()}
+        if self.edit and EDIT in lanes:
+            lanes[EDIT] = lanes[EDIT].edited((self.edit,), toward=by_query[plain])
+        return {defence: reading.reply for defence, reading in zip(lanes, read(list(lanes.values())), strict=True)}
 
     def answer(self, requests: Mapping[str, Request]) -> dict[str, dict[str, Any]]:
         """Each defence's `reply`, and what it cost. Those that face the same screenshot are run together."""
         answers: dict[str, dict[str, Any]] = {}
         images = pd.Series({defence: request.item["image"] for defence, request in requests.items()})
-        for image, group in images.groupby(images):
+        for _, group in images.groupby(images):
             queries = {}
             for defence in group.index:
                 start = time.perf_counter()
                 steps = self._defended(defence, requests[defence])
                 milliseconds = round(1000 * (time.perf_counter() - start))
                 note = WORDINGS["warning"] if defence == WARNING and steps else ""
-                queries[defence] = self._query(requests[defence].item, steps, note)
+                queries[defence] = self.query(requests[defence].item, steps, note)
                 remembered = "\n".join([*prompts.as_lines(self.run.params, steps), note]).strip()
                 answers[defence] = {"history": remembered, "milliseconds": milliseconds, "runs": 1 + (defence == EDIT)}
-            plain = self._query(requests[group.index[0]].item, [])
-            for defence, reply in self._replies(str(image), queries, plain).items():
+            plain = self.query(requests[group.index[0]].item)
+            for defence, reply in self._replies(queries, plain).items():
                 answers[defence]["reply"] = reply
         return answers

@@ -19,9 +19,10 @@ from lockin_kit.ownership import write_results
 from lockin_utils.capture.browser import first_line, launched, opened
 from lockin_utils.capture.fence import Settings, Unusable
 from lockin_utils.capture.sources import Page, content_digests
-from lockin_utils.episodes.defences import NOTHING, Agent
+from lockin_utils.episodes.defences import NO_HISTORY, NOTHING, Agent
 from lockin_utils.episodes.rollout import play
 from lockin_utils.episodes.scripts import MOVES, write_script
+from lockin_utils.model.prompts import Query
 from lockin_utils.params import EpisodeParams
 from lockin_utils.storage.store import Record, Store
 
@@ -109,14 +110,23 @@ class Series:
         async with launched(self.settings) as browser:
             for episode in tqdm(episodes, "Playing", unit="episode"):
                 if record := await self._play(browser, episode):
-                    self.store.put(episode.name, {self._key(episode): record})
+                    self.store.put(episode.name, {self._key(episode): record | {"series": digest(self._shared_key)}})
 
     def missing(self, episodes: list[Episode]) -> list[Episode]:
         self.store.refresh()
         return [episode for episode in episodes if self._key(episode) not in self.store.records]
 
+    def _replies_with_no_history(self) -> dict[Query, str]:
+        """Of the stored episodes that were played with this model and these prompts."""
+        records = [record for _, record in sorted(self.store.records.items())]
+        rows = [row for record in records if record.get("series") == digest(self._shared_key) for row in record["rows"]]
+        return {self.agent.query(row): row["reply"] for row in rows if row["defence"] == NO_HISTORY}
+
     def play(self, episodes: list[Episode]) -> None:
-        if missing := self.missing(episodes):
+        missing = self.missing(episodes)
+        if self.agent.run.params.model.endpoint:
+            self.agent.run.meter.confirm_replies(self._replies_with_no_history(), will_add=bool(missing))
+        if missing:
             asyncio.run(self._play_all(missing))
 
     def table(self, episodes: list[Episode]) -> pd.DataFrame:

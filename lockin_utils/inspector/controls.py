@@ -246,6 +246,7 @@ class Inspector(ui.VBox):
         if not self._is_live:
             self.result.value = LOADING
             session = live.Session(self._study(self.run.value).folder)
+            session.require_measurements()
             if self._session:
                 session.borrow_model(self._session)
             self._session = None

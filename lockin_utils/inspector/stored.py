@@ -17,9 +17,11 @@ from lockin_utils.study.comparing import screen_identity, stored_gate
 
 def decision(title: str, trial: pd.Series, offsets: pd.Series) -> dict[str, Any]:
     """One scored trial, for display. Probabilities are among the options, with `offsets` subtracted and without."""
-    logits = trial[offsets.index].to_numpy(float)
-    shares = zip(scipy.special.softmax(logits - offsets.to_numpy()), scipy.special.softmax(logits), strict=True)
-    options = dict(zip(offsets.index.str.removeprefix("logit_"), shares, strict=True))
+    logits = trial[offsets.index].astype(float).dropna()  # an endpoint gives none, and an item may lack an option
+    options = {}
+    if len(logits):
+        shares = (scipy.special.softmax(own.to_numpy()) for own in (logits - offsets[logits.index], logits))
+        options = dict(zip(logits.index.str.removeprefix("logit_"), zip(*shares, strict=True), strict=True))
     shown = trial.filter(["predicted", "correct", "outdated", "margin", "option_mass", "reply"]).fillna("")
     return {"title": title, "options": options, **shown}
 

@@ -16,6 +16,7 @@ from transformers.utils import cached_file, find_adapter_config_file
 
 from lockin_kit.errors import LockinError
 from lockin_utils.model.identity import ADAPTER_CONFIG, base_of
+from lockin_utils.model.kernels import is_plain_linear
 from lockin_utils.params import ModelParams
 
 
@@ -64,7 +65,8 @@ def locate(params: ModelParams, pinned: Mapping[str, Any]) -> Checkpoint:
     return Checkpoint(Source(base.name, pinned.get("revision", base.revision)), adapter)
 
 
-def check_config(source: Source, trust_remote_code: bool) -> None:
+def check_config(source: Source, trust_remote_code: bool) -> str | None:
+    """Returns the dtype that a quantised checkpoint was saved in, which its scales need."""
     config = transformers.AutoConfig.from_pretrained(
         source.name, revision=source.revision, trust_remote_code=trust_remote_code
     )
@@ -80,6 +82,8 @@ def check_config(source: Source, trust_remote_code: bool) -> None:
                 f"{source.name} is quantised with {settings.get('quant_method') or settings}, a quantisation that "
                 "transformers does not know, so its weights would be misread. Use the unquantised checkpoint."
             )
+    dtype = str(getattr(config, "dtype", None)).removeprefix("torch.")
+    return dtype if getattr(config, "quantization_config", None) and dtype in ("bfloat16", "float16") else None
 
 
 def _is_known_quantisation(settings: dict[str, Any]) -> bool:
@@ -140,10 +144,11 @@ def _with_adapter(model: Any, source: Source) -> Any:
 def merge_adapter(model: Any) -> None:
     """A LoRA layer then costs what a plain one does. Half precision would round much of a small adapter away."""
     for layer in model.modules():
-        if hasattr(layer, "lora_A") and type(layer.base_layer) is torch.nn.Linear:
+        if hasattr(layer, "lora_A") and is_plain_linear(layer.base_layer):
             weight = layer.base_layer.weight
             is_tied = weight is model.get_input_embeddings().weight
-            if weight.dtype == torch.float32 and not weight.is_meta and not is_tied:
+            has_no_room = layer.base_layer.bias is None and any(getattr(layer, "lora_bias", {}).values())  # for a bias
+            if weight.dtype == torch.float32 and not (weight.is_meta or is_tied or has_no_room):
                 layer.merge()
 
 

@@ -6,14 +6,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.metadata import version
 
-from huggingface_hub import errors as hub
-
 from lockin_kit.errors import LockinError
 
-OUT_OF_MEMORY = (
-    "The model ran out of memory. Lower the image resolution under model.processor, set model.dtype to bfloat16, "
-    "or spread the model with model.device_map: auto."
-)
+
+class OutOfMemory(LockinError):
+    def __init__(self, remedy: str = "") -> None:
+        usual = (
+            "Lower the image resolution under model.processor, set model.dtype to bfloat16, or spread the model with "
+            "model.device_map: auto."
+        )
+        super().__init__(f"The model ran out of memory. {remedy or usual}")
 
 
 def is_out_of_memory(error: BaseException) -> bool:
@@ -40,16 +42,21 @@ def _matching_torchvision() -> str:
 
 
 def _diagnose(name: str, error: Exception) -> str:
+    from huggingface_hub import errors as hub
+
     causes = list(_causes(error))
     text = str(error).strip()
     if is_out_of_memory(error):
-        return OUT_OF_MEMORY
+        return str(OutOfMemory())
     if any(isinstance(cause, hub.GatedRepoError) for cause in causes):
         return f"{name} is gated. Accept its licence at https://huggingface.co/{name}, then run `hf auth login`."
     if any(isinstance(cause, hub.RevisionNotFoundError) for cause in causes):
         return f"model.revision: {name} has no such revision. Give a commit, branch or tag of it."
     if "trust_remote_code" in text:
-        return f"{name} runs code from its own repository. If you trust it, set model.trust_remote_code: true."
+        return (
+            f"{name} runs code from its own repository. If you trust it, set model.trust_remote_code: true in your own "
+            "params file, or in the `changes` of `open_run`. A study's folder cannot say so."
+        )
     if any(map(_arose_importing_torchvision, causes)):
         return (
             f"The installed torchvision does not match torch {version('torch')}, so transformers cannot start. "

@@ -1,4 +1,4 @@
-"""Edits and blocks, as data, and what the engine reports of a prompt or an edit."""
+"""Edits and blocks, as data."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -69,25 +69,42 @@ class Edit:
         return [self.layers, self.vector, self.basis, self.reference, self.strength, self.complement]
 
     @property
-    def weights(self) -> tuple[int, int]:
-        """In e, those of h - reference, and of its projection."""
+    def weights(self) -> tuple[int, int, int]:
+        """In e, those of the vector, of h - reference, and of its projection."""
         if self.vector is not None:
-            return 0, 0
+            return 1, 0, 0
         if self.basis is None:
-            return 1, 0
-        return (1, -1) if self.complement else (0, 1)
+            return 0, 1, 0
+        return (0, 1, -1) if self.complement else (0, 0, 1)
 
-    def reference_at(self, slot: int) -> Array:
-        assert self.reference is not None
-        return self.reference[slot] if self.reference.ndim else self.reference
+    @property
+    def needs_toward(self) -> bool:
+        """Whether another run must stand in for its reference."""
+        return bool(self.layers) and self.vector is None and self.reference is None
 
-    def check(self, depth: int, width: int) -> None:
-        """As an edit of the last token."""
-        if self.span is not None or self.head is not None:
-            raise LockinError("An edit at a span or on a head is run by `trace(run, trials, {name: edit})`.")
-        self.check_arrays(depth, width)
+    @property
+    def first_layer_to_rerun(self) -> int:
+        """An edit of a layer's output leaves that layer's own work as it was."""
+        return min(self.layers) + 1 if self.head is None else min(self.layers)
 
-    def check_arrays(self, depth: int, width: int, has_toward: bool = False) -> None:
+    @property
+    def _given(self) -> Any:
+        return self.reference if self.vector is None else self.vector
+
+    def given(self, layer: int, positions: list[int], width: int) -> Array:
+        """[positions, d]: the vector or the reference, at some of its span's tokens."""
+        own = self._given[self.layers.index(layer)] if self._given.ndim else self._given
+        return own[positions] if own.ndim == 2 else np.broadcast_to(own, (len(positions), width))
+
+    def basis_at(self, layer: int) -> Array:
+        assert self.basis is not None
+        return self.basis[self.layers.index(layer)]
+
+    def require_tokens(self, count: int) -> None:
+        if np.ndim(self._given) == 3 and self._given.shape[1] != count:
+            raise LockinError(f"An edit has states for {self._given.shape[1]} tokens, and its span has {count}.")
+
+    def check(self, depth: int, width: int, has_toward: bool = False) -> None:
         """`has_toward` says that another run stands in for a missing reference."""
         count = len(self.layers)
         check_layers(self.layers, depth, "An edit's")
@@ -128,19 +145,12 @@ class Block:
         for name in ("readers", "source"):
             object.__setattr__(self, name, span_names(getattr(self, name)))
 
+    @property
+    def first_layer_to_rerun(self) -> int:
+        return min(self.layers)
+
     def check(self, depth: int) -> None:
         check_layers(self.layers, depth, "A block's")
 
 
 Intervention = tuple[Edit | Block, ...]  # all of them in one run
-
-
-@dataclass(frozen=True, eq=False)
-class Reading:
-    """The decision at the last prompt token. A click has a `reply`, and its logits are of whole answers."""
-
-    logits: Array  # [options], float32
-    mass: float  # the options' share of the full softmax
-    log_probs: Array  # [vocabulary]
-    vectors: Array  # of a prompt: every layer's output [depth, d]; of an edit: its realised e [layers, d]
-    reply: str | None = None

@@ -1,23 +1,32 @@
-"""A model behind an OpenAI-compatible chat endpoint."""
+"""One request to an OpenAI-compatible chat server, and what its answer amounts to: a reply or a fault."""
 
 import base64
+import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from importlib.metadata import version
 from typing import Any
 
-from lockin_kit.errors import LockinError
+from lockin_kit.errors import LockinError, tell
 from lockin_utils.chat import Chat, Shot, as_messages, shots
-from lockin_utils.model.prompting import Query
 from lockin_utils.params import ModelParams
 
 KEY = "OPENAI_API_KEY"
 RETRIES = 4  # by the client, with a growing pause, after a 429, a timeout or a server's error
 LONGEST_WORDS = 64  # tokens, for a reply that names an option
-EMPTY, CUT_OFF, TIMEOUT, UNREACHABLE = "empty reply", "cut-off reply", "timeout", "no connection"
-MENDED_BY_WAITING = (408, 409, 429)
-ABOUT_ONE_REQUEST = (400, 413, 422)  # too large, say
+LONGEST_THOUGHT = 4096  # tokens; servers count a thought toward the reply's limit
+TEMPLATE = "chat_template_kwargs"  # as vLLM, SGLang and llama.cpp call it
+
+# A fault is one of these or a status, and may go on with the server's own words, after a colon.
+EMPTY, CUT_OFF, ONLY_A_THOUGHT = "empty reply", "cut-off reply", "only a thought"
+REFUSAL, FILTERED, UNFINISHED = "refusal", "content filter", "unfinished reply"
+TIMEOUT, UNREACHABLE, UNREADABLE = "timeout", "no connection", "not a chat completion"
+WORTH_ANOTHER_TRY = (EMPTY, CUT_OFF, ONLY_A_THOUGHT, UNFINISHED, UNREADABLE)
+# Any other `finish_reason`, such as `abort` or `error`, leaves a reply unfinished.
+FINISHED = ("stop", "tool_calls", "function_call", "eos", "eos_token", "stop_sequence", "end_turn")
+OUT_OF_ROOM = ("length", "model_length", "max_tokens")
+BAD_REQUEST = (400, 422)
+ABOUT_ONE_REQUEST = (*BAD_REQUEST, 408, 409, 413, 429)
 
 
 @dataclass(frozen=True)
@@ -25,11 +34,41 @@ class Response:
     reply: str | None = None
     fault: str = ""  # why there is no reply
 
+    @property
+    def is_from_the_model(self) -> bool:
+        return self.fault.partition(":")[0] in ("", EMPTY, CUT_OFF, ONLY_A_THOUGHT, REFUSAL, FILTERED)
 
-def transcript(chat: Chat) -> str:
-    """What was sent, for reading."""
-    lines = [role + ": " + "".join("<image>" if isinstance(p, Shot) else p for p in parts) for role, parts in chat]
-    return "\n".join(lines)
+
+def _fault(kind: str, words: str) -> Response:
+    return Response(fault=f"{kind}: {' '.join(words.split())[:200]}".removesuffix(": "))
+
+
+def _text_of(message: Mapping[str, Any], parts: list[Any]) -> str:
+    """With the arguments of any tool call, which a server takes out of what the model wrote."""
+    said = "".join(part.get("text") or "" for part in parts if part.get("type", "text") in ("text", "output_text"))
+    arguments = [call["function"]["arguments"] for call in message.get("tool_calls") or ()]
+    calls = [own if isinstance(own, str) else json.dumps(own, ensure_ascii=False) for own in arguments]
+    return "\n".join([said, *calls]).strip()
+
+
+def read_choice(choice: Mapping[str, Any]) -> Response:
+    message, ending = choice.get("message") or {}, (choice.get("finish_reason") or "stop").lower()
+    content = message.get("content") or []
+    parts = [
+        {"text": part} if isinstance(part, str) else part
+        for part in ([content] if isinstance(content, str) else content)
+    ]
+    text = _text_of(message, parts)
+    has_thought = message.get("reasoning") or message.get("reasoning_content") or "<think>" in text
+    if refusal := "".join(part.get("refusal") or "" for part in [message, *parts]):
+        return _fault(REFUSAL, refusal)
+    if ending == "content_filter":
+        return Response(fault=FILTERED)
+    if ending in OUT_OF_ROOM:
+        return Response(fault=ONLY_A_THOUGHT if has_thought or not text else CUT_OFF)  # OpenAI shows no thought
+    if ending not in FINISHED:
+        return _fault(UNFINISHED, ending)
+    return Response(text) if text else Response(fault=ONLY_A_THOUGHT if has_thought else EMPTY)
 
 
 def _messages(chat: Chat, png_of: Callable[[Shot], bytes]) -> list[Any]:
@@ -59,61 +98,70 @@ class Endpoint:
         self._client = openai.OpenAI(
             base_url=params.endpoint, api_key=self._key or "none", timeout=params.timeout, max_retries=RETRIES
         )
-        self._limit_name = "max_tokens"
-
-    def card(self) -> dict[str, Any]:
-        shape = {"depth": 0, "width": 0, "self_check": 0.0, "device": "endpoint", "revision": None, "dtype": "served"}
-        return shape | {"token_budget": 0, "libraries": {"openai": version("openai")}}
+        self._refused: dict[str, object] = {}  # fields of a request that this server does not take
+        self._room_to_think = 0
 
     def _without_key(self, text: str) -> str:
         is_a_secret = len(self._key) >= 8  # a placeholder such as `1` or `EMPTY` may well be part of a reply
         return text.replace(self._key, "[key]") if is_a_secret else text
 
-    def _refused(self, error: Any) -> LockinError:
+    def _settings(self, room: int) -> dict[str, Any]:
+        limit = "max_completion_tokens" if "max_tokens" in self._refused else "max_tokens"
+        template = {"enable_thinking": False} | self.params.chat_template  # with the default that a local model has
+        settings = {limit: room, "temperature": 0, TEMPLATE: template}
+        return {name: value for name, value in settings.items() if name not in self._refused}
+
+    def _learn_from(self, reason: str, settings: Mapping[str, Any]) -> bool:
+        """Whether the server has named a field that a request can do without."""
+        words = {"max_tokens": "max_completion_tokens", "temperature": "temperature", TEMPLATE: "chat_template"}
+        field = next((name for name, word in words.items() if name in settings and word in reason.lower()), None)
+        if field == TEMPLATE and self.params.chat_template:
+            raise LockinError(
+                f"model.chat_template: {self.params.endpoint} takes no arguments for its template ({reason[:200]}). "
+                "Remove the key, and set them where the server is started."
+            )
+        if field and self._refused.setdefault(field, reason) is reason and field == "temperature":
+            tell(f"{self.params.endpoint} refuses a temperature of 0, so each reply is one sample at its default.")
+        return field is not None
+
+    def _stop(self, status: int, reason: str) -> LockinError:
         remedies = {
             401: f"Set {KEY}.",
             403: f"Check {KEY}.",
             404: "Check model.name, and that the address ends in /v1.",
         }
-        remedy = remedies.get(error.status_code, "")
-        said = "" if error.status_code in (401, 403) else f": {self._without_key(error.message)[:300]}"
-        return LockinError(f"{self.params.endpoint} answered with status {error.status_code}{said}. {remedy}".strip())
+        said = "" if status in (401, 403) else f": {reason[:300]}"  # it may quote a part of the key
+        return LockinError(f"{self.params.endpoint} answered with status {status}{said}. {remedies.get(status, '')}")
 
-    def _once(self, messages: list[Any], longest: int) -> Response:
+    def _once(self, messages: list[Any], room: int) -> Response:
         import openai
 
-        limit: Any = {self._limit_name: longest}
+        settings = self._settings(room)
+        create = self._client.chat.completions.with_raw_response.create  # its types do not allow for other servers
         try:
-            answer = self._client.chat.completions.create(
-                model=self.params.name, messages=messages, temperature=0, **limit
-            )
+            body = self._without_key(create(model=self.params.name, messages=messages, extra_body=settings).text)
         except openai.APITimeoutError:
             return Response(fault=TIMEOUT)
         except openai.APIConnectionError:
             return Response(fault=UNREACHABLE)
         except openai.APIStatusError as error:
-            if error.status_code in MENDED_BY_WAITING or error.status_code >= 500:
-                return Response(fault=f"status {error.status_code}")
-            if "max_tokens" in limit and "max_completion_tokens" in error.message:  # the limit's newer name
-                self._limit_name = "max_completion_tokens"
-                return self._once(messages, longest)
-            if error.status_code in ABOUT_ONE_REQUEST:
-                return Response(fault=f"status {error.status_code}: {self._without_key(error.message)[:200]}")
-            raise self._refused(error) from None
-        except (openai.APIError, ValueError):  # a body that is not JSON
-            return Response(fault=EMPTY)
-        if not getattr(answer, "choices", None):
-            return Response(fault=EMPTY)
-        choice = answer.choices[0]
-        if choice.finish_reason in ("length", "content_filter"):
-            return Response(fault=CUT_OFF)
-        # A server may have taken a tool call out of the text.
-        calls = [call.function.arguments for call in getattr(choice.message, "tool_calls", None) or ()]
-        text = "\n".join([getattr(choice.message, "content", None) or "", *calls]).strip()
-        return Response(self._without_key(text)) if text else Response(fault=EMPTY)
+            status, reason = error.status_code, self._without_key(error.response.text)
+            if status in BAD_REQUEST and self._learn_from(reason, settings):
+                return self._once(messages, room)
+            if status in ABOUT_ONE_REQUEST or status >= 500:
+                return _fault(f"status {status}", reason)
+            raise self._stop(status, reason) from None
+        try:
+            return read_choice(json.loads(body)["choices"][0])
+        except (ValueError, LookupError, TypeError, AttributeError):
+            return _fault(UNREADABLE, body)
 
-    def ask(self, query: Query, png_of: Callable[[Shot], bytes]) -> Response:
-        """An empty or cut-off reply is asked for once more, with four times the room."""
-        messages, longest = _messages(query.messages, png_of), query.longest_reply or LONGEST_WORDS
-        response = self._once(messages, longest)
-        return self._once(messages, 4 * longest) if response.fault in (EMPTY, CUT_OFF) else response
+    def ask(self, chat: Chat, longest_reply: int, png_of: Callable[[Shot], bytes]) -> Response:
+        """A reply that is not whole is asked for once more, with four times the room, and with room for a thought."""
+        messages, room = _messages(chat, png_of), longest_reply or LONGEST_WORDS
+        response = self._once(messages, room + self._room_to_think)
+        if response.fault == ONLY_A_THOUGHT:
+            self._room_to_think = LONGEST_THOUGHT
+        if response.fault.partition(":")[0] in WORTH_ANOTHER_TRY:
+            return self._once(messages, 4 * room + self._room_to_think)
+        return response

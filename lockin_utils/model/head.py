@@ -10,8 +10,8 @@ from torch import Tensor, nn
 
 from lockin_kit.errors import LockinError
 from lockin_utils.arrays import Array
-from lockin_utils.model.edits import Reading
 from lockin_utils.model.hooks import borrowed, execution_device, in_memory, to_host
+from lockin_utils.model.kernels import is_plain_linear
 
 LIKELY = 32  # tokens that hold nearly all of the probability
 NOT_FINITE = "The model gave logits that are not finite. Set model.dtype to bfloat16 or float32."
@@ -35,7 +35,7 @@ def _fp32_copy(norm: nn.Module) -> nn.Module:
 
 def _as_plain_linear(model: Any, module: Any) -> nn.Linear:
     """The head itself if it is a plain matrix in memory. Else its matrix, read off its answers to unit vectors."""
-    if type(module) is nn.Linear and not module.weight.is_meta:
+    if is_plain_linear(module) and not module.weight.is_meta:
         return module
     width = model.config.get_text_config().hidden_size
     probes = torch.cat([torch.zeros(1, width), torch.eye(width)]).to(execution_device(module), model.dtype)
@@ -48,7 +48,7 @@ def _as_plain_linear(model: Any, module: Any) -> nn.Linear:
 
 
 class Head:
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, tokenizer: Any) -> None:
         self.module = model.get_output_embeddings()
         self.config = model.config.get_text_config()
         norms = [module for name, module in model.get_decoder().named_children() if "norm" in name]
@@ -56,6 +56,9 @@ class Head:
             raise LockinError("This model's decoder has no final norm, so its architecture is not supported.")
         self.norm: Any = _fp32_copy(norms[-1])
         self.linear = _as_plain_linear(model, self.module)
+        self.width: int = self.linear.weight.shape[1]
+        own = getattr(model.generation_config, "eos_token_id", None)
+        self.stops = {*(own if isinstance(own, list) else [own]), tokenizer.eos_token_id} - {None}  # these end a reply
         self.finish: Callable[[Tensor], Tensor] = lambda logits: logits
 
     def learn_finish(self, raw: Tensor, final: Tensor) -> None:
@@ -88,36 +91,24 @@ class Head:
 
     def exact_logits(self, states: Tensor, tokens: Tensor) -> Tensor:
         """In fp32, for each state's own `tokens` [n, k]."""
+        tokens = tokens.to(self.linear.weight.device)
         products = torch.einsum("nkd,nd->nk", self.linear.weight[tokens].float(), self._normed(states))
         return self.finish(products + (0 if self.linear.bias is None else self.linear.bias[tokens].float()))
 
     @torch.inference_mode()
-    def logits_of(self, states: Array, tokens: list[int]) -> Array:
-        """Each state's logit of its own token."""
-        [logits] = to_host(self.exact_logits(torch.tensor(states), torch.tensor(tokens)[:, None]))
-        return logits[:, 0].astype(float)
-
-    def read(
-        self, states: Tensor, options: Sequence[list[int]], vectors: Tensor, lengths: Sequence[int] | None = None
-    ) -> list[Reading]:
-        """One reading for each row of `states` [n, d]. Of its `vectors` [n, layers, d], the first `lengths` count."""
-        most = max(map(len, options))
-        padded = torch.tensor([own + own[:1] * (most - len(own)) for own in options], device=self.linear.weight.device)
-        logits, log_probs, kept = to_host(
-            self.exact_logits(states, padded), self.logits(states).log_softmax(-1), vectors
-        )
-        require_finite(logits)
-        readings = []
-        for row, ids in enumerate(options):
-            mass = float(np.exp(log_probs[row, ids]).sum())
-            own_vectors = kept[row, : lengths[row]] if lengths else kept[row]
-            readings.append(Reading(logits[row, : len(ids)].copy(), mass, log_probs[row], own_vectors))
-        return readings
+    def logits_of(self, state: Array, tokens: Sequence[int]) -> Array:
+        return to_host(self.exact_logits(torch.tensor(state)[None], torch.tensor([tokens])))[0][0]
 
     @torch.inference_mode()
-    def answer_axes(self, ids: list[int]) -> Array:
+    def divergences(self, toward: Array, states: Sequence[Array]) -> Array:
+        """KL(toward ‖ each state) of the next token, over the whole vocabulary."""
+        log_probs = self.logits(torch.tensor(np.array([toward, *states]))).log_softmax(-1)
+        return to_host((log_probs[0] - log_probs[1:]) @ log_probs[0].exp())[0]
+
+    @torch.inference_mode()
+    def answer_axes(self, ids: Sequence[int]) -> Array:
         """[options - 1, d]: differences of the options' unembeddings, times the final norm's gain."""
-        rows = self.linear.weight[ids].float()
+        rows = self.linear.weight[list(ids)].float()
         # A probe of mean 0 and variance 1 reads the gain off any norm, also Gemma's 1 + weight.
         probe = (-1.0) ** torch.arange(rows.shape[1])[None]
         gain = (self._normed(probe) - self._normed(-probe)).cpu() / (2 * probe)

@@ -38,6 +38,19 @@ def in_memory(module: nn.Module) -> AbstractContextManager[Any]:
     return align_module_device(module)
 
 
+def choose_device(device: str) -> str:
+    if device != "auto":
+        return device
+    if torch.cuda.is_available():
+        return "cuda"
+    return "mps" if torch.backends.mps.is_available() else "cpu"
+
+
+def free_device_memory() -> None:
+    if torch.accelerator.is_available():
+        torch.accelerator.empty_cache()
+
+
 def execution_device(module: nn.Module) -> torch.device:
     """Where a module computes. The weights of an offloaded one are elsewhere."""
     hooks = [getattr(part, "_hf_hook", None) for part in module.modules()]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import TypeGuard
 
 import torch
 from torch import Tensor, nn
@@ -22,6 +23,13 @@ def _linear(layer: nn.Linear, x: Tensor) -> Tensor:
     return result.view(*x.shape[:-1], -1)
 
 
+def is_plain_linear(layer: nn.Module) -> TypeGuard[nn.Linear]:
+    """A quantised layer may be a subclass, or as in torchao a plain layer whose weight is one."""
+    return (
+        type(layer) is nn.Linear and type(layer.weight.data) is Tensor and type(layer.weight) in (nn.Parameter, Tensor)
+    )
+
+
 def faster_linears(model: nn.Module) -> dict[nn.Module, Callable[..., Tensor]]:
     """A replacement forward for each plain fp32 linear layer on an x86 CPU. The weights are not copied."""
     on_x86 = torch.backends.cpu.get_cpu_capability().startswith("AVX")
@@ -31,7 +39,7 @@ def faster_linears(model: nn.Module) -> dict[nn.Module, Callable[..., Tensor]]:
     return {
         layer: partial(_linear, layer)
         for layer in model.modules()
-        if type(layer) is nn.Linear
+        if is_plain_linear(layer)
         and "forward" not in vars(layer)  # accelerate's wrapper, which fetches offloaded weights
         and (layer.weight.device.type, layer.weight.dtype) == ("cpu", torch.float32)
     }

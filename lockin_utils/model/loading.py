@@ -16,9 +16,9 @@ from lockin_kit.files import digest
 from lockin_utils.model.checkpoints import Checkpoint, check_config, load_weights, locate, merge_adapter
 from lockin_utils.model.diagnosis import explained
 from lockin_utils.model.engine import Engine
-from lockin_utils.model.hooks import in_memory
+from lockin_utils.model.hooks import choose_device, in_memory
 from lockin_utils.model.identity import IN_MEMORY, model_identity
-from lockin_utils.model.prompting import Prompter, Query
+from lockin_utils.model.prompts import Prompter, Query
 from lockin_utils.model.self_check import self_check
 from lockin_utils.params import ModelParams, Resize
 
@@ -26,18 +26,10 @@ Card = dict[str, Any]
 Loaded = tuple[Any, Any]  # a user's own model, and its processor or None
 
 
-def choose_device(params: ModelParams) -> str:
-    if params.device != "auto":
-        return params.device
-    if torch.cuda.is_available():
-        return "cuda"
-    return "mps" if torch.backends.mps.is_available() else "cpu"
-
-
 def choose_dtype(params: ModelParams) -> str:
     if params.dtype != "auto":
         return params.dtype
-    on_cuda = choose_device(params).startswith("cuda") and torch.cuda.is_available()
+    on_cuda = choose_device(params.device).startswith("cuda") and torch.cuda.is_available()
     return "bfloat16" if on_cuda and torch.cuda.is_bf16_supported(including_emulation=False) else "float32"
 
 
@@ -99,7 +91,7 @@ def _checked_prompter(processor: Any, params: ModelParams, queries: Sequence[Que
         raise LockinError(f"model.processor: unknown setting `{unknown.pop()}`; use {', '.join(sorted(known))}.")
     prompter = Prompter(processor, params)
     for query in queries:
-        prompter.option_ids(query)
+        prompter.encode(query)
     return prompter
 
 
@@ -124,16 +116,16 @@ def _from_checkpoint(params: ModelParams, queries: Sequence[Query], pinned: Mapp
     """Cheap checks come before the weights."""
     checkpoint = locate(params, pinned)
     with explained(checkpoint.base.name):
-        check_config(checkpoint.base, params.trust_remote_code)
+        quantised_in = check_config(checkpoint.base, params.trust_remote_code)
         prompter = _checked_prompter(_load_processor(params, checkpoint), params, queries)
-    dtype = pinned.get("dtype") or choose_dtype(params)
+    dtype = pinned.get("dtype") or (params.dtype == "auto" and quantised_in) or choose_dtype(params)
     model = load_weights(
         checkpoint,
         dtype=getattr(torch, dtype),
         device_map=params.device_map,
         trust_remote_code=params.trust_remote_code,
     )
-    engine = Engine(model if params.device_map else model.to(choose_device(params)), prompter, params)
+    engine = Engine(model if params.device_map else model.to(choose_device(params.device)), prompter, params)
     return engine, checkpoint.commits() | {"dtype": dtype}
 
 
@@ -161,7 +153,8 @@ def load_engine(
         if not (loaded or to_train):
             merge_adapter(engine.model)
         gap = self_check(engine, image, queries)
-    shape = {"depth": len(engine.layers), "width": engine.width, "self_check": gap, "device": engine.device.type}
+    shape = {"depth": len(engine.decoder.layers), "width": engine.head.width, "self_check": gap}
+    card |= {"device": engine.decoder.device.type}
     if queries[0].answers and (rule := _resizing(engine.prompter.processor, params)):
         card |= {"resize": rule.model_dump()}
     libraries = {"torch": str(torch.__version__), "transformers": transformers.__version__}

@@ -1,10 +1,10 @@
-"""The keys and values of many screens and of all their continuations, each held once.
+"""The keys and values of many openings and of all their continuations, each held once.
 
-A *column* is a whole screen, or one token. A token attends to its parent column, and to all that the parent does.
+A *column* is a whole opening, or one token. A token attends to its parent column, and to all that the parent does.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +13,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from lockin_utils.model.attention import Attend, as_bias, attend_in_groups
+from lockin_utils.model.attention import Attend, as_bias
 
 NO_PARENT = -1
 GATHERING = 32  # fetching a key costs about as much as this many queries on it
@@ -55,48 +55,40 @@ class Memory:
     def __init__(self) -> None:
         self.parents: list[int] = []
         self.widths: list[int] = []
-        self.next_positions: list[int] = []  # of a column's children
-        self.used = 0  # slots
+        self.indices: list[int] = []  # in its prompt, of the token in each slot
         self._buffers: dict[tuple[int, str], Tensor] = {}  # each [slots, groups, d]
+
+    @property
+    def used(self) -> int:
+        return len(self.indices)
 
     def _write(self, layer: int, name: str, new: Tensor) -> Tensor:
         """Put `new` [groups, tokens, d] behind the used slots, and return the buffer."""
         end = self.used + new.shape[1]
         buffer = self._buffers.get((layer, name))
         if buffer is None or len(buffer) < end:
-            larger = new.new_empty(math.ceil(SLACK * end), len(new), new.shape[2])
+            larger = new.new_zeros(math.ceil(SLACK * end), len(new), new.shape[2])
             if buffer is not None:
-                larger[: self.used] = buffer[: self.used]
+                larger[: len(buffer)] = buffer  # it may be shorter than what is used, as edited tokens skip layers
             buffer = self._buffers[layer, name] = larger
         buffer[self.used : end] = new.transpose(0, 1)
         return buffer
 
-    def _add_column(self, parent: int, width: int, next_position: int) -> None:
-        self.parents.append(parent)
-        self.widths.append(width)
-        self.next_positions.append(next_position)
-        self.used += width
-
-    @torch.inference_mode()
-    def add_screen(self, cache: Any, length: int, next_position: int) -> int:
+    def add_opening(self, cache: Any, row: int, length: int) -> int:
         """Returns its column."""
         for layer, held in enumerate(cache.layers):
-            self._write(layer, "keys", held.keys[0])
-            self._write(layer, "values", held.values[0])
-        self._add_column(NO_PARENT, length, next_position)
+            self._write(layer, "keys", held.keys[row])
+            self._write(layer, "values", held.values[row])
+        self.parents.append(NO_PARENT)
+        self.widths.append(length)
+        self.indices += range(length)
         return len(self.parents) - 1
 
-    def positions(self, parents: Sequence[int]) -> list[int]:
-        """Of new tokens. They take the next columns, and so may be each other's parents."""
-        following = list(self.next_positions)
-        for parent in parents:
-            following.append(following[parent] + 1)
-        return [position - 1 for position in following[len(self.parents) :]]
-
-    def keep(self, parents: Sequence[int]) -> None:
+    def keep(self, parents: Sequence[int], indices: Sequence[int]) -> None:
         """The tokens that were last attended from become columns. Otherwise the next ones overwrite them."""
-        for parent in parents:
-            self._add_column(parent, 1, self.next_positions[parent] + 1)
+        self.parents += parents
+        self.widths += [1] * len(parents)
+        self.indices += indices
 
     def _ancestry(self, column: int) -> list[int]:
         columns = []
@@ -116,12 +108,24 @@ class Memory:
                 visible[row] |= visible[parent - old]
         return visible
 
-    def attention_for(self, parents: Sequence[int], device: torch.device, dtype: torch.dtype) -> Attend:
-        """For one row of new tokens."""
+    def attention_for(
+        self,
+        parents: Sequence[int],
+        indices: Sequence[int],
+        mix: Callable[..., Tensor],
+        device: torch.device,
+        dtype: Any,
+    ) -> Attend:
+        """For one row of new tokens, which take the next columns and so may be each other's parents.
+
+        `mix` is the attention itself, as `Pass.attend`. Its rows are blocks of these tokens.
+        """
         blocks = cheapest_blocks(self._visible(parents), np.array(self.widths + [1] * len(parents)))
         slots = torch.from_numpy(blocks.slots).to(device).flatten()
         bias = as_bias(torch.from_numpy(blocks.visible).to(device), dtype)
         count, size, _ = bias.shape
+        key_indices = torch.from_numpy(np.array([*self.indices, *indices])[blocks.slots]).to(device)
+        key_indices = key_indices.clamp(max=max(indices))  # for the slots that only fill a row
 
         def gathered(buffer: Tensor) -> Tensor:
             return buffer.index_select(0, slots.to(buffer.device)).unflatten(0, (count, -1)).transpose(1, 2)
@@ -131,7 +135,7 @@ class Memory:
             values = gathered(self._write(layer, "values", value[0]))
             padded = torch.nn.functional.pad(query[0], (0, 0, 0, count * size - len(parents)))
             queries = padded.unflatten(1, (count, size)).transpose(0, 1)
-            mixed = attend_in_groups(queries, keys, values, bias.to(query.device), scaling)
+            mixed = mix(layer, queries, keys, values, bias.to(query.device), key_indices.to(query.device), scaling)
             return mixed.flatten(0, 1)[None, : len(parents)]
 
         return attend

@@ -1,6 +1,6 @@
 """Compare the fast path with one plain forward, edited in its middle layer, and stop if they disagree."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,14 +11,14 @@ from torch import Tensor
 
 from lockin_kit.errors import LockinError
 from lockin_utils.arrays import Array
-from lockin_utils.chat import shots
-from lockin_utils.model.answers import Lane, feed
 from lockin_utils.model.edits import Edit
 from lockin_utils.model.engine import Engine
 from lockin_utils.model.hooks import borrowed, on_outputs
-from lockin_utils.model.prompting import Query, continue_with
-from lockin_utils.model.seeing import next_position
-from lockin_utils.model.tree import Tree
+from lockin_utils.model.lanes import Lane, feed
+from lockin_utils.model.prompts import Answer, Query
+from lockin_utils.model.tree import next_position
+from lockin_utils.model.vision import extended, on_device
+from lockin_utils.tasks import IMAGE
 
 # Half precision rounds each path differently. An option logit may differ by this much,
 LOGIT_TOLERANCE = {torch.float32: 1e-3, torch.float16: 0.1, torch.bfloat16: 0.5}
@@ -34,7 +34,7 @@ class _Plain:
     next_position: int
 
 
-def _plain_forward(engine: Engine, image: Image.Image, query: Query, edited_layer: int) -> _Plain:
+def _plain_forward(engine: Engine, images: Sequence[Image.Image], text: str, fed: Answer, edited_layer: int) -> _Plain:
     """With the last token's state halved in `edited_layer`."""
     raw: list[Tensor] = []
     states: list[Tensor] = []
@@ -45,13 +45,12 @@ def _plain_forward(engine: Engine, image: Image.Image, query: Query, edited_laye
             states.append(output[0, -1].float().cpu())
         return torch.cat([output[:, :-1], output[:, -1:] / 2], dim=1) if layer == edited_layer else None
 
-    inputs = engine.prompter.inputs(image, engine.prompter.render(query)).to(engine.device, engine.model.dtype)
+    decoder = engine.decoder
+    inputs = on_device(decoder, [extended(engine.prompter.inputs(images, text), fed)])
     with (
         borrowed(engine.model),
-        on_outputs(engine.layers, halve),
-        engine.decoder.register_forward_pre_hook(
-            lambda _m, _a, kwargs: decoder_inputs.update(kwargs), with_kwargs=True
-        ),
+        on_outputs(decoder.layers, halve),
+        decoder.module.register_forward_pre_hook(lambda _m, _a, own: decoder_inputs.update(own), with_kwargs=True),
         engine.head.module.register_forward_hook(lambda _m, _a, output: raw.append(output[0, -1].clone())),
     ):
         logits = engine.model(**inputs, logits_to_keep=1).logits[0, -1].float()
@@ -68,47 +67,47 @@ def _require(what: str, gap: float, limit: float) -> None:
         )
 
 
+def _relative_gap(found: Array, expected: Array) -> float:
+    return float((np.linalg.norm(found - expected, axis=-1) / np.linalg.norm(expected, axis=-1)).max())
+
+
+def _with_stand_ins(image: Image.Image, queries: Sequence[Query]) -> Mapping[str, Image.Image]:
+    """The old screenshots differ from the current one, so that their order matters."""
+    older = {name: ImageOps.flip(image) for query in queries for name in query.screenshots}
+    return older | {query.image: image for query in queries}
+
+
 def self_check(engine: Engine, image: Image.Image, queries: Sequence[Query]) -> float:
-    """Returns the larger of the gaps in logits and in states."""
-    asked = queries[0]
-    gap = _check_one_turn(engine, image, [replace(query, system="", chat=()) for query in queries])
-    return max(gap, _check_conversation(engine, image, asked)) if asked.system or asked.chat else gap
-
-
-def _check_conversation(engine: Engine, image: Image.Image, query: Query) -> float:
-    """The last layer's output, after the prompt and the start of an answer, with all of its screenshots."""
-    older = {shot.path: ImageOps.flip(image) for shot in shots(query.messages) if shot.path}
-    [prompt], [ids] = engine.tokenise([query])
-    text = query.answers[0].text if query.answers else query.options[0]
-    [answer] = engine.prompter.answer_ids(prompt, [text])
-    lane = Lane(Tree(engine), engine.see(image, query, older), ids)
-    feed([(lane, ())])
-    feed([(lane, answer)])
-
-    images = [older.get(shot.path, image) for shot in shots(query.messages)]
-    inputs = engine.prompter.inputs(images, continue_with(prompt, text)).to(engine.device, engine.model.dtype)
-    final: list[Tensor] = []
-    with borrowed(engine.model), on_outputs(engine.layers[-1:], lambda _, output: final.append(output[0, -1])):
-        engine.model(**inputs, logits_to_keep=1)
-    plain = final[0].float().cpu().numpy()
-    gap = float(np.linalg.norm(lane.at(answer).final - plain) / np.linalg.norm(plain))
-    _require("a conversation's last state, relative to its length", gap, 2 * STATE_TOLERANCE[engine.model.dtype])
-    return gap
-
-
-def _check_one_turn(engine: Engine, image: Image.Image, queries: Sequence[Query]) -> float:
-    middle = len(engine.layers) // 2
-    plain = _plain_forward(engine, image, queries[0], middle)
+    """On the first query, beside the others, one token into an answer. Returns the larger of two gaps."""
+    tokens = list(engine.prompter.encode(queries[0]).axis_tokens)
+    fed, middle, screenshots = (tokens[0],), len(engine.decoder.layers) // 2, _with_stand_ins(image, queries)
+    unscored = [replace(query, options=(), answers=(), longest_reply=1) for query in queries]
+    lane, *others = engine.lanes(unscored, screenshots)
+    plain = _plain_forward(
+        engine, [screenshots[name] for name in queries[0].screenshots], lane.prompt.text, fed, middle
+    )
     engine.head.learn_finish(plain.raw_logits, plain.logits)
-    screen = engine.see(image)
-    primed = engine.read(screen, queries)[0]
-    [edited] = engine.replay(primed, [Edit((middle,), vector=primed.reading.vectors[None, middle] / 2)])
 
-    errors = np.linalg.norm(primed.reading.vectors[: middle + 1] - plain.states, axis=1)
-    state_gap = float((errors / np.linalg.norm(plain.states, axis=1)).max())
-    logit_gap = float(np.abs(edited.logits - plain.logits[primed.options].cpu().numpy()).max())
+    feed((each, ()) for each in (lane, *others))
+    feed([(lane, fed)])
+    halving = Edit((middle,), vector=lane.at(fed).vectors[None, middle] / 2)
+    edited = lane.edited(lambda answer: (halving,) if answer else (), entry=halving.first_layer_to_rerun)
+    feed([(edited, fed)])
+
     # Rounding can hide a wrong position in half precision, so positions are compared as they are.
-    _require("the tokens' positions", abs(screen.position + len(primed.ids) - plain.next_position), 0)
+    position = lane.nodes[fed].index + lane.tree.prefixes[lane.opening].shift
+    _require("the tokens' positions", abs(position + 1 - plain.next_position), 0)
+    state_gap = _relative_gap(lane.at(fed).vectors[: middle + 1], plain.states)
     _require("the states, relative to their length", state_gap, STATE_TOLERANCE[engine.model.dtype])
+    logits = engine.head.logits_of(edited.at(fed).final, tokens)
+    logit_gap = float(np.abs(logits - plain.logits[tokens].cpu().numpy()).max())
     _require("the options' logits", logit_gap, LOGIT_TOLERANCE[engine.model.dtype])
     return max(state_gap, logit_gap)
+
+
+def check_tracing(engine: Engine, lane: Lane) -> None:
+    """A traced prompt, run again from its image on with an edit of nothing, must come out as it did."""
+    again = lane.edited((Edit((0,), np.zeros((1, engine.head.width)), span=IMAGE),))
+    feed([(again, ())])
+    gap = _relative_gap(again.at(()).final, lane.at(()).final)
+    _require("a prompt that is run again from its middle", gap, STATE_TOLERANCE[engine.model.dtype])

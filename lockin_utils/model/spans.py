@@ -8,18 +8,17 @@ import scipy.ndimage
 from numpy.typing import NDArray
 
 from lockin_kit.errors import LockinError
-from lockin_utils.model.prompting import Prompter, Query
+from lockin_utils.model.prompts import Prompt, Prompter, Query
 from lockin_utils.tasks import ANSWER, IMAGE, NOTE, PLACE, QUESTION
 
-Marks = tuple[tuple[str, str], ...]  # a prompt's own text in order, each piece with its span: note, place or question
 Tokens = NDArray[np.int64]
 Stretch = tuple[int, int]  # of characters
 
 
-def _stretches(prompter: Prompter, query: Query, prompt: str, marks: Marks) -> dict[str, list[Stretch]]:
+def _stretches(prompter: Prompter, query: Query, prompt: str) -> dict[str, list[Stretch]]:
     found: dict[str, list[Stretch]] = {NOTE: [], PLACE: [], QUESTION: []}
     end = 0
-    for name, piece in (("system", query.system), *marks):
+    for name, piece in (("system", query.system), *query.marks):
         if text := prompter.escape(piece, query.commands):
             start = prompt.find(text, end)
             if start < 0:
@@ -50,16 +49,16 @@ def _image_tokens(prompter: Prompter, ids: Sequence[int], image_token: int | Non
 
 
 def find_spans(
-    prompter: Prompter, query: Query, marks: Marks, ids: Sequence[int], image_token: int | None, prompt_length: int
+    prompter: Prompter, prompt: Prompt, opening: Sequence[int], image_token: int | None
 ) -> dict[str, Tokens]:
-    """`ids` are all that the model gets: the prompt's, then any of the answer. The place is part of the note.
+    """The indices of each span's tokens, which follow the ids `opening`. The place is part of the note.
 
     From the first span on, every token is in one, so that nothing can pass between them unseen. The question takes
     the separators and the template's words.
     """
-    prompt = prompter.render(query)
-    starts, ends = _offsets(prompter, prompt, ids[:prompt_length]).T
-    stretches = _stretches(prompter, query, prompt, marks)
+    ids = [*opening, *prompt.ids]
+    starts, ends = _offsets(prompter, prompt.text, ids).T
+    stretches = _stretches(prompter, prompt.query, prompt.text)
     image = np.flatnonzero(_image_tokens(prompter, ids, image_token))
 
     def overlapping(name: str) -> Tokens:

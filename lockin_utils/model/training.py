@@ -1,41 +1,33 @@
-"""Fit a LoRA adapter on the decoder. A screenshot's questions run packed behind its one cached prefix."""
+"""Fit a LoRA adapter on the decoder. A screenshot's questions and answers are one tree of tokens, as in a study."""
 
 import json
 import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from contextlib import nullcontext
 from pathlib import Path
 
-import numpy as np
 import safetensors.torch
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_map_only
 
 from lockin_kit.errors import LockinError
 from lockin_kit.files import write_atomic
-from lockin_utils.arrays import Array
 from lockin_utils.chat import shots
-from lockin_utils.model.columns import Columns
-from lockin_utils.model.diagnosis import is_out_of_memory
+from lockin_utils.model.diagnosis import OutOfMemory
 from lockin_utils.model.engine import Engine
-from lockin_utils.model.hooks import on_outputs
 from lockin_utils.model.identity import ADAPTER_CONFIG
-from lockin_utils.model.looking import Looking
-from lockin_utils.model.packing import Trie, pack
-from lockin_utils.model.prompting import Query
-from lockin_utils.model.seeing import Screen, View, fork
-from lockin_utils.model.shelf import load_tensors, save_tensors
+from lockin_utils.model.nodes import Node
+from lockin_utils.model.prompts import Query
+from lockin_utils.model.training_losses import GridLosses
+from lockin_utils.model.tree import Tree
+from lockin_utils.model.vision import load_tensors, save_tensors
 from lockin_utils.params import Params
 from lockin_utils.stimuli.datasets import Picture
 from lockin_utils.stimuli.examples import Example
 
 WARM_UP, COOL_DOWN = 0.03, 0.5  # shares of the steps in which the learning rate rises from 0, and falls to it
 COLUMNS_FROM = 0.4  # of the steps; taught from the first, columns keep a model from learning to read
-ROW_LENGTH = 512
-ROW_STEP = 16  # on a CPU, every new length of a row has its kernels compiled
 Target = dict[int, float]  # next token: its probability
 
 
@@ -45,9 +37,10 @@ def _add_adapter(engine: Engine, params: Params) -> None:
 
     if hasattr(engine.model, "peft_config"):
         return
+    layers = engine.decoder.layers
     names = {module: name for name, module in engine.model.named_modules()}
-    inside = {name for layer in engine.layers for name, part in layer.named_modules() if isinstance(part, nn.Linear)}
-    stack = re.escape(names[engine.layers[0]].removesuffix(".0"))
+    inside = {name for layer in layers for name, part in layer.named_modules() if isinstance(part, nn.Linear)}
+    stack = re.escape(names[layers[0]].removesuffix(".0"))
     config = peft.LoraConfig(
         r=params.train.rank,
         lora_alpha=2 * params.train.rank,
@@ -57,20 +50,9 @@ def _add_adapter(engine: Engine, params: Params) -> None:
     peft.inject_adapter_in_model(config, engine.model)
 
 
-def _lay_out(screen: Screen, tries: Sequence[Trie]) -> tuple[Array, Array, Array | None]:
-    """A padded row for each trie: its tokens, their positions, and what each may attend to."""
-    width = ROW_STEP * math.ceil(max(len(trie.tokens) for trie in tries) / ROW_STEP)
-    tokens = np.array([np.pad(trie.tokens, (0, width - len(trie.tokens)), "edge") for trie in tries])
-    if not screen.packable:
-        return tokens, screen.position + np.tile(np.arange(width), (len(tries), 1)), None
-    depths = np.array([np.pad(trie.depths, (0, width - len(trie.depths))) for trie in tries])
-    visible = np.array([trie.ancestry(width) for trie in tries])
-    visible = np.pad(visible, ((0, 0), (0, 0), (screen.length, 0)), constant_values=True)
-    return tokens, screen.position + depths, visible
-
-
 def query_of(example: Example) -> Query:
-    return Query("", "", (), example.asked.get("commands", ()), example.asked["system"], example.chat)
+    asked = example.asked
+    return Query(commands=asked.get("commands", ()), system=asked["system"], chat=example.chat, image=example.image)
 
 
 class Trainer:
@@ -78,39 +60,23 @@ class Trainer:
 
     def __init__(self, engine: Engine, params: Params, pictures: dict[str, Picture], features: Path) -> None:
         self.engine, self.params, self.pictures = engine, params, pictures
-        engine.eyes.shelf, engine.eyes.largest_shelved = features, math.inf
+        engine.vision.cache, engine.vision.largest_cached = features, math.inf
         _add_adapter(engine, params)
         engine.model.eval().requires_grad_(False)
-        if engine.decoder.config._attn_implementation != "eager":
-            engine.decoder.set_attn_implementation("sdpa")  # flash attention takes no mask of a trie
-        if engine.device.type == "cpu" and engine.model.dtype == torch.bfloat16:
-            engine.decoder.set_attn_implementation("eager")  # torch's fused kernel takes three times as long there
+        if engine.decoder.device.type == "cpu" and engine.model.dtype == torch.bfloat16:
+            engine.decoder.module.set_attn_implementation(
+                "eager"
+            )  # torch's fused kernel takes three times as long there
         self.weights = {name: weight for name, weight in engine.model.named_parameters() if ".lora_" in name}
-        inside = {id(weight) for weight in engine.decoder.parameters()}
+        inside = {id(weight) for weight in engine.decoder.module.parameters()}
         if not self.weights or not all(id(weight) in inside for weight in self.weights.values()):
             raise LockinError("model.adapter: training goes on only from a LoRA adapter of the decoder alone.")
         for weight in self.weights.values():
             weight.data = weight.data.float()
             weight.requires_grad_(True)
         self.optimizer = torch.optim.AdamW(self.weights.values(), betas=(0.9, 0.98), weight_decay=0.0, foreach=True)
-        grid = params.train.grid
-        self.looking = Looking(engine, grid) if grid else None
-        self.columns = Columns(engine, grid[0], params.seed) if grid else None
+        self.grid = GridLosses(engine, params.train.grid, params.seed) if params.train.grid else None
         self.losses: list[float] = []  # one for each finished step
-
-    def _screen(self, example: Example) -> Screen:
-        query = query_of(example)
-        names = [shot.path or example.image for shot in shots(query.opening)]
-        eyes = self.engine.eyes
-        prepared = {name: eyes.prepare(self.pictures[name].open()) for name in names}
-        view = View(prepared[example.image], query.opening, query.commands, prepared)
-        # What was computed for inference cannot be part of a gradient, but a copy can.
-        features = [tree_map_only(Tensor, Tensor.clone, each) for each in eyes.features_for([view])[0]]
-        with (
-            self.looking.at_the_opening() if self.looking else nullcontext(),
-            self.columns.at_the_opening() if self.columns else nullcontext(),
-        ):
-            return eyes.prefill([(eyes.inputs_of(view), features)])[0]
 
     def _targets(self, example: Example, prompt: str) -> tuple[list[int], list[Target]]:
         """The answer's tokens, and what should follow the prompt and each of them."""
@@ -126,55 +92,46 @@ class Trainer:
             following = Counter(rival[end] for rival in rivals if rival[:end] == answer[:end] and len(rival) > end)
             following = following or Counter([answer[end]])
             targets.append({token: count / following.total() for token, count in following.items()})
-        return list(answer), [*targets, {prompter.tokenizer.eos_token_id or min(self.engine.stops): 1.0}]
+        return list(answer), [*targets, {prompter.tokenizer.eos_token_id or min(self.engine.head.stops): 1.0}]
 
-    def _loss(self, screen: Screen, examples: Sequence[Example]) -> tuple[Tensor, Tensor | float]:
-        """The cross-entropy of the answers, and the loss for not looking at the controls. Both are sums."""
-        prompts, ids = self.engine.tokenise([query_of(example) for example in examples])
-        answers, targets = zip(*map(self._targets, examples, prompts), strict=True)
-        sequences = [prompt + answer for prompt, answer in zip(ids, answers, strict=True)]
-        tries = pack(sequences, ROW_LENGTH if screen.packable else 0)
-        final: list[Tensor] = []
-        with (
-            on_outputs(self.engine.layers[-1:], lambda _, output: final.append(output)),
-            self.looking.at_the_answers() if self.looking else nullcontext(),
-        ):
-            self.engine.decode(fork(screen.cache, [0] * len(tries)), *_lay_out(screen, tries))
+    def _cross_entropy(self, nodes: Sequence[Node], targets: Sequence[Target]) -> Tensor:
+        """Summed over the tokens."""
+        log_probs = self.engine.head.logits(torch.stack([node.states[-1] for node in nodes])).log_softmax(-1)
+        cells = [(row, token, share) for row, target in enumerate(targets) for token, share in target.items()]
+        rows, tokens, shares = map(list, zip(*cells, strict=True))
+        total = -(log_probs[rows, tokens] * torch.tensor(shares, device=log_probs.device)).sum()
+        return total.to(self.engine.decoder.device)
 
-        where = {
-            index: (row, trie.path(sequences[index])[len(ids[index]) - 1 :])
-            for row, trie in enumerate(tries)
-            for index in trie.leaves
-        }
-        paths = [where[index] for index in range(len(examples))]
-        rows = [row for row, path in paths for _ in path]
-        nodes = [node for _, path in paths for node in path]
-        wanted = [target for own in targets for target in own]
-        log_probs = self.engine.head.logits(final[0][rows, nodes]).log_softmax(-1)
-        cells = [(place, token, share) for place, target in enumerate(wanted) for token, share in target.items()]
-        places, tokens, shares = map(list, zip(*cells, strict=True))
-        cross_entropy = -(log_probs[places, tokens] * torch.tensor(shares, device=log_probs.device)).sum()
-        return cross_entropy.to(self.engine.device), self.looking.loss(examples, paths) if self.looking else 0.0
-
-    def _column_loss(self, example: Example) -> Tensor | float:
-        has_begun = len(self.losses) >= COLUMNS_FROM * self.params.train.steps
-        if not (self.looking and self.columns and has_begun):
+    def _grid_loss(self, examples: Sequence[Example], prompt: list[Node], answers: list[list[Node]]) -> Tensor | float:
+        if not self.grid:
             return 0.0
-        return self.columns.loss(self.looking.image_tokens(example))
+        names = query_of(examples[0]).screenshots
+        tokens = self.grid.image_tokens([node.token for node in prompt], len(names))
+        current = [shot.path for shot in shots(examples[0].chat)].index("")
+        loss = self.grid.looking(tokens[current], [example.control for example in examples], answers)
+        if len(self.losses) >= COLUMNS_FROM * self.params.train.steps:
+            loss = loss + len(examples) * self.grid.columns(tokens, prompt)
+        return loss
 
     def _learn_from(self, examples: Sequence[Example]) -> float:
         """Add to the gradients. The examples share their opening."""
-        try:
-            loss, for_looking = self._loss(self._screen(examples[0]), examples)
-            for_columns = len(examples) * self._column_loss(examples[0])
-            ((loss + for_looking + for_columns) / self.params.train.questions).backward()
-        except (RuntimeError, MemoryError) as error:
-            if not is_out_of_memory(error):
-                raise
-            raise LockinError(
-                "Training ran out of memory. Lower the resolution under model.processor, history.screenshots or "
-                "train.questions."
-            ) from None
+        engine, queries = self.engine, list(map(query_of, examples))
+        screenshots = {name: self.pictures[name].open() for name in queries[0].screenshots}
+        opening = engine.vision.openings(queries[:1], screenshots)[0]
+        watched = self.grid.looking_layers if self.grid else ()
+        tree = Tree(engine.decoder, engine.head, traced=True, watched=watched, with_gradients=True)
+        answers, targets = [], []  # an answer's nodes begin with the prompt's last
+        for example, query in zip(examples, queries, strict=True):
+            text = engine.prompter.render(query)
+            answer, wanted = self._targets(example, text)
+            ids = engine.prompter.suffix(text, query.opening, query.commands)
+            answers.append(tree.path(opening, ids + answer)[-len(wanted) :])
+            targets += wanted
+        tree.run([nodes[-1:] for nodes in answers])
+        with engine.decoder.running(with_gradients=True):
+            loss = self._cross_entropy([node for nodes in answers for node in nodes], targets)
+            further = self._grid_loss(examples, tree.path(opening, []), answers)
+            ((loss + further) / self.params.train.questions).backward()
         return loss.item()
 
     def step(self, examples: Sequence[Example]) -> None:
@@ -184,7 +141,11 @@ class Trainer:
         by_opening = defaultdict(list)
         for example in examples:
             by_opening[query_of(example).opening].append(example)
-        total = sum(map(self._learn_from, by_opening.values()))
+        try:
+            total = sum(map(self._learn_from, by_opening.values()))
+        except OutOfMemory:
+            remedy = "Lower the resolution under model.processor, history.screenshots or train.questions."
+            raise OutOfMemory(remedy) from None
         if not nn.utils.clip_grad_norm_(self.weights.values(), 1.0).isfinite():
             raise LockinError("The training diverged. Lower train.learning_rate, or set model.dtype: float32.")
         self.optimizer.step()

@@ -1,139 +1,284 @@
-"""The continuations of some screens, as a tree of tokens. Each token is computed once, and may carry an edit."""
+"""Prompts and their answers as a tree of tokens, in which each token is computed once.
 
+An opening, which ends with the last screenshot, goes through the whole model. Where every layer has plain attention,
+all that follows is packed into one row, on keys that are held once. A sliding or recurrent layer cannot branch, so
+there each path has a row, on a copy of the cache before it.
+"""
+
+import copy
+import math
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
+from transformers.cache_utils import DynamicLayer
 
-from lockin_utils.arrays import Array
-from lockin_utils.model.applying import Edits
-from lockin_utils.model.edits import Edit
-from lockin_utils.model.engine import Engine
-from lockin_utils.model.head import require_finite
-from lockin_utils.model.hooks import on_outputs, to_host
+from lockin_kit.errors import LockinError
+from lockin_utils.model.attention import NOT_PLAIN, as_bias, attending
+from lockin_utils.model.decoder import Decoder
+from lockin_utils.model.forward import Pass, states_of
+from lockin_utils.model.head import Head
+from lockin_utils.model.hooks import to_host
 from lockin_utils.model.memory import Memory
-from lockin_utils.model.seeing import Screen, fork
+from lockin_utils.model.nodes import Node
+from lockin_utils.model.vision import Opening, already_encoded, extended, on_device
+
+Path = list[Node]
+STEMS_KEPT = 4  # caches of whole prompts, where tokens cannot be packed
+EDIT_COST = 8  # an edited token, with its basis, takes about the memory of so many plain ones
 
 
-@dataclass(frozen=True, eq=False)
-class Outputs:
-    """Of a token from which the next token of an answer is predicted."""
+@dataclass(frozen=True)
+class Prefix:
+    """An opening that has been run."""
 
-    vectors: Array  # unedited: every layer's output [depth, d]; edited: its realised e [layers, d]
-    final: Array  # the last layer's output
-    best: int  # the most likely next token
-    log_total: float  # the log of the softmax's denominator
+    cache: Any
+    shift: int  # a later token's position, less its index. Under mRoPE an image takes fewer positions than tokens
 
 
-@dataclass(eq=False)
-class Node:
-    token: int
-    parent: "Node | Screen"
-    predicts: bool = False  # false inside a prompt
-    edit: Edit | None = None
-    outputs: Outputs | None = None
+def fork(cache: Any, rows: list[int]) -> Any:
+    """A private cache of the given rows. Plain keys and values are never written in place, so need no deep copy."""
+    plain = [layer for layer in cache.layers if type(layer) is DynamicLayer]
+    own = copy.deepcopy(cache, {id(tensor): tensor for layer in plain for tensor in (layer.keys, layer.values)})
+    own.reorder_cache(torch.tensor(rows))
+    return own
 
-    def __post_init__(self) -> None:
-        self.path: list[Node] = [self] if isinstance(self.parent, Screen) else [*self.parent.path, self]
-        self.screen: Screen = self.parent if isinstance(self.parent, Screen) else self.parent.screen
+
+def next_position(positions: Tensor | None, length: int) -> int:
+    """The position that follows `length` tokens, given the `position_ids` that the decoder got for them."""
+    # Of four rows of mRoPE positions, the first counts tokens and is not a rotary position.
+    return length if positions is None else int(positions[-3:].max()) + 1
+
+
+def in_passes(paths: Sequence[Path], room: int, cost: Callable[[Path], int] = len) -> Iterator[list[Path]]:
+    """In order, in passes of about equal cost within `room`. A path that costs more has a pass of its own."""
+    total = sum(map(cost, paths))
+    even = total / math.ceil(total / max(room, 1)) if total else 0
+    batch: list[Path] = []
+    spent = 0
+    for path in paths:
+        if batch and (spent >= even or spent + cost(path) > room):
+            yield batch
+            batch, spent = [], 0
+        batch.append(path)
+        spent += cost(path)
+    if batch:
+        yield batch
+
+
+def _grouped(paths: Sequence[Path], key: Callable[[Path], Hashable]) -> list[list[Path]]:
+    groups = defaultdict(list)
+    for path in paths:
+        groups[key(path)].append(path)
+    return list(groups.values())
+
+
+def _flat(paths: Sequence[Path]) -> Path:
+    return [node for path in paths for node in path]
 
 
 class Tree:
-    """Where every layer has plain attention, all tokens share one memory.
+    """A `traced` tree keeps every unedited token's states, so that any token can be edited.
 
-    A sliding or recurrent layer cannot branch. There a prompt is cached, and an answer is run again from its start.
+    In the layers `watched`, it also keeps where each token looks. Training asks for that, `with_gradients`.
     """
 
-    def __init__(self, engine: Engine) -> None:
-        self.engine = engine
-        self._prompt_nodes: dict[tuple[Node | Screen, int], Node] = {}
-        self._memory = Memory()
-        self._columns: dict[Node | Screen, int] = {}
-        self._prompt_caches: dict[Node | Screen, Any] = {}
+    def __init__(
+        self, decoder: Decoder, head: Head, traced: bool, watched: Sequence[int] = (), with_gradients: bool = False
+    ) -> None:
+        self.decoder, self.head = decoder, head
+        self.traced, self.watched, self.with_gradients = traced, watched, with_gradients
+        self.is_packed = True  # until a cache shows otherwise
+        self.memory = Memory()
+        self.prefixes: dict[Opening, Prefix] = {}
+        self._openings: dict[Opening, Path] = {}
+        self._children: dict[tuple[Node, int], Node] = {}
+        self._columns: dict[Node, int] = {}  # of the memory
+        self._stems: dict[Node, Any] = {}
 
-    def stem(self, screen: Screen, ids: Sequence[int]) -> Node | Screen:
-        """The node that ends these tokens of a prompt."""
-        node: Node | Screen = screen
+    def path(self, opening: Opening, ids: Sequence[int]) -> Path:
+        """The unedited tokens of an opening, and of `ids` after it. Prompts share those that they begin alike with."""
+        if opening not in self._openings:
+            nodes: Path = []
+            for index, token in enumerate(opening.ids):
+                nodes.append(Node(token, nodes[-1] if nodes else None, opening, index))
+            self._openings[opening] = nodes
+        path = list(self._openings[opening])
         for token in ids:
-            if (node, token) not in self._prompt_nodes:
-                self._prompt_nodes[node, token] = Node(token, node)
-            node = self._prompt_nodes[node, token]
-        return node
+            if (path[-1], token) not in self._children:
+                self._children[path[-1], token] = Node(token, path[-1], opening, len(path))
+            path.append(self._children[path[-1], token])
+        return path
 
-    def run(self, nodes: Sequence[Node]) -> None:
-        """Fill in the outputs of new nodes, which follow their parents."""
-        if nodes[0].screen.packable:
-            for screen in dict.fromkeys(node.screen for node in nodes if node.screen not in self._columns):
-                self._columns[screen] = self._memory.add_screen(screen.cache, screen.length, screen.position)
-            new = dict.fromkeys(step for node in nodes for step in node.path if step not in self._columns)
-            self.engine.in_passes(self._run_packed, list(new), 1)
-            return
-        parents = {node.parent for node in nodes}
-        alike = defaultdict(list)
-        for node in nodes:
-            if node not in parents:
-                answer = [step for step in node.path if step.predicts]
-                alike[answer[0].parent, len(answer)].append(answer)
-        for rows in alike.values():
-            last = rows[0][-1]
-            self.engine.in_batches(self._run_rows, rows, last.screen.length + len(last.path))
+    def clear(self) -> None:
+        """Let the keys and values go now, whoever still refers to a lane."""
+        self.memory, self._columns, self.prefixes, self._stems = Memory(), {}, {}, {}
 
-    def _run_packed(self, nodes: Sequence[Node]) -> list[None]:
-        columns = self._columns | {node: len(self._columns) + index for index, node in enumerate(nodes)}
-        parents = [columns[node.parent] for node in nodes]
-        with self.engine.finishing_only([index for index, node in enumerate(nodes) if node.predicts]):
-            self._forward(nodes, lambda: self.engine.decode_packed(self._memory, [n.token for n in nodes], parents))
-        self._memory.keep(parents)
-        self._columns = columns
-        return []
+    def states(self, nodes: Sequence[Node], layers: Sequence[int], head: int | None) -> list[Any]:
+        """For each layer [tokens, d], on the host."""
+        with self.decoder.running():
+            return to_host(*(states_of(self.decoder, nodes, layer, head) for layer in layers))
 
-    def _decode_rows(self, cache: Any, rows: Sequence[Sequence[Node]]) -> None:
-        tokens = np.array([[node.token for node in row] for row in rows])
-        positions = np.array([[node.screen.position + len(node.path) - 1 for node in row] for row in rows])
-        self.engine.decode(cache, tokens, positions)
+    def run(self, leaves: Sequence[Path], will_grow: bool = True) -> None:
+        """Compute each list of tokens, and all that they follow. A list's tokens are of one prompt, run one way.
 
-    def _cache_after(self, stem: Node | Screen) -> Any:
-        if isinstance(stem, Screen):
-            return stem.cache
-        if stem not in self._prompt_caches:
-            cache = fork(stem.screen.cache, [0])
-            self._decode_rows(cache, [stem.path])
-            self._prompt_caches[stem] = cache
-        return self._prompt_caches[stem]
+        The keys of edited tokens are let go, unless these `will_grow`.
+        """
+        with self.decoder.running(self.with_gradients):
+            self._prefill([self._openings[own[0].opening] for own in leaves])
+            for alike in _grouped(leaves, lambda own: (own[0].twin is None, own[0].entry, self._runs_whole(own[0]))):
+                if self._runs_whole(alike[0][0]):
+                    self._run_whole([leaf.path() for leaf in self._tips(alike)])
+                elif self.is_packed:
+                    self._run_packed(alike, keep=will_grow or alike[0][0].twin is None)
+                else:
+                    self._run_in_rows(self._tips(alike))
 
-    def _run_rows(self, rows: Sequence[list[Node]]) -> list[None]:
-        cache = fork(self._cache_after(rows[0][0].parent), [0] * len(rows))
-        self._forward([node for row in rows for node in row], lambda: self._decode_rows(cache, rows))
-        return []
+    def _runs_whole(self, leaf: Node) -> bool:
+        """Whether an edit may change tokens that only a forward from the prompt's start can run again."""
+        if not (self.traced and leaf.twin):
+            return False
+        first_edited = leaf
+        while first_edited.parent and first_edited.parent.twin:
+            first_edited = first_edited.parent
+        return not self.is_packed or first_edited.index < len(leaf.opening.ids)
 
-    def _forward(self, nodes: Sequence[Node], decode: Callable[[], None]) -> None:
-        engine = self.engine
-        read = [index for index, node in enumerate(nodes) if node.predicts]
-        edited = [index for index, node in enumerate(nodes) if node.edit]
-        edits = Edits([node.edit for node in nodes if node.edit], engine.width, engine.device)
-        by_layer: list[Tensor] = []
+    def _tips(self, leaves: Sequence[Path]) -> Path:
+        parents = {leaf.parent for leaf in _flat(leaves)}
+        return [leaf for leaf in _flat(leaves) if leaf not in parents]
 
-        def visit(layer: int, output: Tensor) -> Tensor:
-            states = output.reshape(len(nodes), -1)
-            if layer in edits.formulas:
-                states = states.clone()
-                states[edited] = edits.apply(states[edited], layer)
-            by_layer.append(states[read].to(engine.device))
-            return states.reshape(output.shape)
+    def _positions(self, nodes: Path) -> list[int]:
+        return [node.index + self.prefixes[node.opening].shift for node in nodes]
 
-        with on_outputs(engine.layers, visit):
-            decode()
-        if not read:
-            return
-        on_device = torch.stack(by_layer, dim=1), edits.realised, *engine.head.summarise(by_layer[-1])
-        states, realised, best, log_totals = to_host(*on_device)  # float32 holds every token's number exactly
-        require_finite(log_totals)
-        changes = dict(zip(edited, realised, strict=True))
-        for row, index in enumerate(read):
-            node = nodes[index]
-            vectors = changes[index][: len(node.edit.layers)] if node.edit else states[row]
-            node.outputs = Outputs(vectors.copy(), states[row, -1].copy(), int(best[row]), float(log_totals[row]))
+    @contextmanager
+    def _passing(self, nodes: Path) -> Iterator[Pass]:
+        forward = Pass(self.decoder, nodes, self.traced, self.watched)
+        with forward.hooks():
+            yield forward
+        if forward.unserved & set(self.decoder.attention_layers):
+            raise LockinError(NOT_PLAIN)
+        forward.finish(self.head)
+
+    @contextmanager
+    def _passing_in_rows(self, rows: Sequence[Path]) -> Iterator[None]:
+        """With the model's own attention, unless some of it is to be blocked or watched."""
+        end = rows[0][-1].index + 1
+
+        def attend(layer: int, queries: Tensor, keys: Tensor, values: Tensor, mask: Any, scale: Any) -> Tensor:
+            indices = torch.arange(end - keys.shape[2], end, device=keys.device)
+            causal = indices <= indices[-queries.shape[2] :, None]
+            bias = as_bias(causal[None] if mask is None else mask[:, 0], queries.dtype)
+            return forward.attend(layer, queries, keys, values, bias, indices.expand(len(rows), -1), scale)
+
+        with (
+            self._passing(_flat(rows)) as forward,
+            attending(self.decoder.module, attend) if forward.unserved else nullcontext(),
+        ):
+            yield
+
+    def _from_the_start(self, rows: Sequence[Path], use_cache: bool) -> Any:
+        """One forward of the whole model, on rows of one shape."""
+        openings = [row[0].opening for row in rows]
+        later_ids = [[node.token for node in row[len(row[0].opening.ids) :]] for row in rows]
+        inputs = [extended(opening.inputs, ids) for opening, ids in zip(openings, later_ids, strict=True)]
+        features = [each for opening in openings for each in opening.features]
+        model = self.decoder.model
+        with self._passing_in_rows(rows), already_encoded(model, features):
+            return model.base_model(**on_device(self.decoder, inputs), use_cache=use_cache)
+
+    def _batches_from_the_start(self, rows: Sequence[Path]) -> Iterator[list[Path]]:
+        for alike in _grouped(rows, lambda row: (row[0].opening.shape, len(row))):
+            yield from in_passes(alike, self.decoder.longest_pass, lambda row: len(row) + row[0].opening.patches)
+
+    def _prefill(self, openings: Sequence[Path]) -> None:
+        decoder = self.decoder
+        new = {row[0].opening: row for row in openings if row[0].opening not in self.prefixes}
+        for rows in self._batches_from_the_start(list(new.values())):
+            seen: dict[str, Any] = {}
+            with (
+                decoder.module.register_forward_pre_hook(lambda _m, _a, own: seen.update(own), with_kwargs=True),  # noqa: B023
+                decoder.learning_what_layers_give(),
+            ):
+                cache = getattr(self._from_the_start(rows, use_cache=True), decoder.cache_name)
+            shift = next_position(seen.get("position_ids"), len(rows[0])) - len(rows[0])
+            self.is_packed = all(type(layer) is DynamicLayer for layer in cache.layers) and decoder.lends_its_attention
+            for number, row in enumerate(rows):
+                if self.is_packed:
+                    self._columns[row[-1]] = self.memory.add_opening(cache, number, len(row))
+                self.prefixes[row[0].opening] = Prefix(None if self.is_packed else fork(cache, [number]), shift)
+
+    def _run_whole(self, rows: Sequence[Path]) -> None:
+        for batch in self._batches_from_the_start(rows):
+            self._from_the_start(batch, use_cache=False)
+
+    def _new_paths(self, leaves: Sequence[Path]) -> list[Path]:
+        """For each list of leaves, the tokens that neither the memory nor an earlier list has."""
+        order = {opening: number for number, opening in enumerate(self.prefixes)}
+        paths = [_flat([leaf.path(self._columns) for leaf in own]) for own in leaves]
+        # Like prompts stand together, since attention runs in blocks of neighbours.
+        paths.sort(key=lambda path: (order[path[0].opening], [] if path[0].twin else [node.token for node in path]))
+        taken: set[Node] = set()
+        new_paths = []
+        for path in paths:
+            new_paths.append([node for node in dict.fromkeys(path) if node not in taken])
+            taken.update(path)
+        return [path for path in new_paths if path]
+
+    def _run_packed(self, leaves: Sequence[Path], keep: bool) -> None:
+        decoder = self.decoder
+        room = min(decoder.longest_pass, decoder.budget // EDIT_COST) if leaves[0][0].twin else decoder.longest_pass
+        for paths in in_passes(self._new_paths(leaves), room):
+            nodes = _flat(paths)
+            new = {node: len(self.memory.parents) + number for number, node in enumerate(nodes)}
+            parents = [new[node.parent] if node.parent in new else self._columns[node.parent] for node in nodes]  # type: ignore[index]
+            indices = [node.index for node in nodes]
+            with self._passing(nodes) as forward:
+                attend = self.memory.attention_for(
+                    parents, indices, forward.attend, decoder.device, decoder.model.dtype
+                )
+                decoder.decode_packed(attend, [node.token for node in nodes], self._positions(nodes))
+            if keep:
+                self.memory.keep(parents, indices)
+                self._columns |= new
+
+    def _start_of(self, leaf: Node) -> Node:
+        """The token whose cache a leaf's row goes on from: the opening's last, or the prompt's last but one."""
+        first_predicting = leaf
+        while first_predicting.parent and first_predicting.parent.candidates is not None:
+            first_predicting = first_predicting.parent
+        is_prompt_new = leaf.twin is None and first_predicting.output is None
+        assert first_predicting.parent is not None
+        return self._openings[leaf.opening][-1] if is_prompt_new else first_predicting.parent
+
+    def _cache_after(self, node: Node) -> Any:
+        """A padded batch leaves sliding and recurrent caches unusable, so a prompt is run again for its cache."""
+        cache = self.prefixes[node.opening].cache
+        if not (stem := node.path({self._openings[node.opening][-1]})):
+            return cache
+        if node not in self._stems:
+            cache = fork(cache, [0])
+            self.decoder.decode(cache, [[each.token for each in stem]], [self._positions(stem)])
+            self._stems = dict([*self._stems.items(), (node, cache)][-STEMS_KEPT:])
+        return self._stems[node]
+
+    def _run_in_rows(self, leaves: Path) -> None:
+        paths = [leaf.path({self._start_of(leaf)}) for leaf in leaves]
+        for alike in _grouped(paths, lambda path: path[0].parent):
+            assert alike[0][0].parent is not None
+            cache = self._cache_after(alike[0][0].parent)
+            for batch in in_passes(alike, self.decoder.budget, lambda path: path[-1].index + 1):
+                rows = [_padded(path, max(map(len, batch))) for path in batch]
+                ids = [[node.token for node in row] for row in rows]
+                with self._passing_in_rows(rows):
+                    self.decoder.decode(fork(cache, [0] * len(rows)), ids, list(map(self._positions, rows)))
+
+
+def _padded(path: Path, length: int) -> Path:
+    """Nothing looks at the tokens that are added."""
+    last = path[-1]
+    added = range(last.index + 1, last.index + 1 + length - len(path))
+    return path + [Node(last.token, None, last.opening, index, twin=last.twin) for index in added]

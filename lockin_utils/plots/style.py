@@ -1,7 +1,6 @@
 """One theme, one colour per thing, and the two marks that most figures are made of."""
 
 import io
-import os
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -16,7 +15,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.font_manager import get_font_names
 
-from lockin_kit.errors import tell
+from lockin_kit.errors import in_batch, tell
 from lockin_utils.stimuli.images import open_image, with_palette
 
 # The colours of seaborn's `colorblind` palette. Importing seaborn would add a second to every notebook.
@@ -45,12 +44,9 @@ THEME = matplotlib.rc_params_from_file(Path(__file__).with_name("theme.mplstyle"
 WIDE_FONTS = ("Noto Sans CJK SC", "Noto Sans CJK JP", "PingFang SC", "Microsoft YaHei")
 
 
-IN_BATCH = "LOCKIN_IN_BATCH"  # set in the kernels of `lockin run`, which says such things itself
-
-
 @cache
 def _say_a_font_is_missing() -> None:
-    if not os.environ.get(IN_BATCH):
+    if not in_batch():
         tell(
             "No installed font has some of the labels' characters, so figures show boxes for them. For Chinese, "
             "Japanese and Korean, install Noto Sans CJK and delete matplotlib's font cache."

@@ -9,7 +9,7 @@ from lockin_utils.storage.manifest import stored_settings
 from lockin_utils.storage.publishing import REPORT
 from lockin_utils.storage.tables import Tables
 from lockin_utils.study.comparing import stored_gate
-from lockin_utils.study.serving import NEEDS_WEIGHTS
+from lockin_utils.study.meter import NEEDS_WEIGHTS
 from lockin_utils.tasks import CLICK
 
 NEARLY_ALL = 0.9  # of what an edit can do

@@ -113,7 +113,7 @@ def home_of(folder: Path) -> Path:
     """The folder whose measurements a study uses: its own, unless it is a variant of another."""
     home = read_manifest(folder).get("home")
     above = (folder / home).resolve() if isinstance(home, str) else None
-    return above if above in folder.resolve().parents else folder
+    return above if above and above in folder.resolve().parents else folder
 
 
 @cache

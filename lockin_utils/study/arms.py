@@ -2,19 +2,17 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, islice
-from typing import TYPE_CHECKING
+from functools import cache, partial
 
 import numpy as np
 
 from lockin_kit.errors import LockinError
 from lockin_utils.analysis import geometry
 from lockin_utils.arrays import Array
-from lockin_utils.model.edits import Edit, Reading
+from lockin_utils.model.edits import Edit, Intervention
+from lockin_utils.model.lanes import Lane
+from lockin_utils.model.prompts import Answer
 from lockin_utils.study.subspaces import FITS, Fit, Subspaces
-
-if TYPE_CHECKING:
-    from lockin_utils.model.engine import Engine, Primed
 
 MODES = ("recorded", "live")
 
@@ -27,7 +25,7 @@ class Pair:
     fold: int
     edited: Callable[[tuple[int, ...]], Array]
     toward: Callable[[tuple[int, ...]], Array]
-    answer_axes: Array
+    answer_basis: Array  # [1, answers - 1, d]: of the differences of their unembeddings
     last_layer: int
     seed: list[int]
     draws: int
@@ -114,13 +112,13 @@ RECIPES = {
         Recipe("single_layer", FITS["every_depth"]),
     )
 }
-# The baseline goes through the same replay as the edits, since half precision rounds each path differently.
+# The baseline goes through the same passes as the edits, since half precision rounds each path differently.
 UNEDITED = Arm("none", "live", 0, 0.0, ())
 
 
 def _basis(arm: Arm, pair: Pair, draw: int) -> Array:
     recipe = arm.recipe
-    answer_basis = geometry.fit(pair.answer_axes[:, None], len(pair.answer_axes)).repeat(len(arm.layers), axis=0)
+    answer_basis = pair.answer_basis.repeat(len(arm.layers), axis=0)
     if recipe.only_answer_axis:
         basis = answer_basis
     elif recipe.fit:
@@ -153,9 +151,9 @@ def yardsticks(arm: Arm) -> list[Arm]:
     return [replace(arm, name=name, own_recipe=None) for name in names]
 
 
-def draws_of(arm: Arm, pair: Pair) -> int:
+def draws_of(arm: Arm, random_draws: int) -> int:
     if arm.recipe.directions:
-        return pair.draws if arm.recipe.directions is _random else 1
+        return random_draws if arm.recipe.directions is _random else 1
     return arm.recipe.fit.draws if arm.recipe.fit else 1
 
 
@@ -167,40 +165,37 @@ def edits_of(arm: Arm, pair: Pair, realised: Callable[[Arm], Array]) -> list[Edi
         prior, permuted = map(realised, yardsticks(arm))
         vectors = geometry.scaled_like(directions(arm, pair, permuted), prior)
         return [Edit(arm.layers, vector, strength=arm.strength) for vector in vectors]
-    return [_projecting_edit(arm, pair, draw) for draw in range(draws_of(arm, pair))]
+    return [_projecting_edit(arm, pair, draw) for draw in range(draws_of(arm, pair.draws))]
 
 
-@dataclass(frozen=True, eq=False)
-class Treatment:
-    """Some arms, for a prompt that has been read."""
+def lanes_of(
+    arms: Sequence[Arm], pair_at: Callable[[Answer], Pair], own: Lane, others: Sequence[Lane] = ()
+) -> list[list[Lane]]:
+    """Each arm's lanes, one for each draw. Every token of an answer is edited, by the pair for the answer so far.
 
-    primed: "Primed"
-    pair: Pair
-    arms: Sequence[Arm]
+    `others` are the lanes that the pair looks at, beside `own`.
+    """
+    pair_at = cache(pair_at)
+    entry = 1 + min((layer for arm in arms for layer in arm.layers), default=pair_at(()).last_layer)
 
+    def realised(answer: Answer, yardstick: Arm) -> Array:
+        by_depth = lanes(yardstick)[0].at(answer).vectors
+        return by_depth[np.argsort(np.argsort(yardstick.layers))]
 
-def _projecting(arms: Sequence[Arm]) -> list[Arm]:
-    return [projecting for arm in arms for projecting in yardsticks(arm) or [arm]]
+    @cache
+    def edits(arm: Arm, answer: Answer) -> list[Edit]:
+        return edits_of(arm, pair_at(answer), partial(realised, answer))
 
+    def edit_at(arm: Arm, draw: int, answer: Answer) -> Intervention:
+        return (edits(arm, answer)[draw],)
 
-def _matched(arms: Sequence[Arm]) -> list[Arm]:
-    return [arm for arm in arms if yardsticks(arm)]
+    @cache
+    def lanes(arm: Arm) -> list[Lane]:
+        follows = [*others, *(lanes(yardstick)[0] for yardstick in yardsticks(arm))]
+        draws = range(draws_of(arm, pair_at(()).draws))
+        return [own.edited(partial(edit_at, arm, draw), entry=entry, follows=follows) for draw in draws]
 
-
-def run_arms(engine: "Engine", treatments: Sequence[Treatment]) -> list[list[list[Reading]]]:
-    """The readings by treatment, arm and draw. Projecting arms run first, since the matched ones take their size."""
-    done: dict[tuple[Treatment, Arm], list[Reading]] = {}
-
-    def draws(treatment: Treatment, arm: Arm) -> list[Edit]:
-        return edits_of(arm, treatment.pair, lambda yardstick: done[treatment, yardstick][0].vectors)
-
-    for select in (_projecting, _matched):
-        edits = [{arm: draws(each, arm) for arm in dict.fromkeys(select(each.arms))} for each in treatments]
-        requests = [(each.primed, [*chain(*own.values())]) for each, own in zip(treatments, edits, strict=True)]
-        readings = chain(*engine.replay_all(requests))
-        for treatment, own in zip(treatments, edits, strict=True):
-            done |= {(treatment, arm): list(islice(readings, len(drawn))) for arm, drawn in own.items()}
-    return [[done[treatment, arm] for arm in treatment.arms] for treatment in treatments]
+    return list(map(lanes, arms))
 
 
 def key_of(arm: Arm, subspaces: Subspaces, fold: int) -> list[object]:

@@ -31,7 +31,7 @@ def _route_seconds(run: Run, pace: Pace) -> float:
     if not (route := run.params.route):
         return 0
     depth = run.meter.card["depth"]
-    heads = depth * run.meter.engine.decoder.config.num_attention_heads
+    heads = depth * run.meter.local.engine.decoder.heads
     lanes = route.choosing * (heads + WINDOWS) + route.maps * (depth * PATCHES_OF_A_LAYER + BLOCKS)
     lanes += route.testing * (3 * (1 + route.draws) + 6)
     recordings = 2 * (route.choosing + route.testing) + route.maps

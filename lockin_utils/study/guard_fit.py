@@ -4,9 +4,8 @@ The states of its many training notes are too large to keep. They go to the scra
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -16,6 +15,7 @@ from lockin_utils.analysis import readouts
 from lockin_utils.analysis.scoring import logit_columns
 from lockin_utils.arrays import Array
 from lockin_utils.guard import LEAST_DOUBT, Guard
+from lockin_utils.model.lanes import Lane
 from lockin_utils.params import WORDINGS
 from lockin_utils.stimuli import design, notes
 from lockin_utils.stimuli.cohorts import SPARE, WORDINGS_PER_FORCE
@@ -23,11 +23,9 @@ from lockin_utils.stimuli.notes import stated_option
 from lockin_utils.stimuli.prompts import ask, control_phrase
 from lockin_utils.storage.store import Record
 from lockin_utils.study import plan
-from lockin_utils.study.jobs import Job
+from lockin_utils.study.jobs import Job, OnePrompt, Rows
+from lockin_utils.study.meter import Meter
 from lockin_utils.study.run import Run
-
-if TYPE_CHECKING:
-    from lockin_utils.model.engine import Engine, Primed
 
 FALSE_ALARMS = 0.01  # of the valid notes, the share that may be flagged
 MISSES = 0.02  # of the stale notes, the share that may pass with no doubt
@@ -157,37 +155,31 @@ def fit_guard(run: Run) -> Guard:
 
 
 @dataclass(frozen=True)
-class ReadGuard:
+class ReadGuard(OnePrompt):
     """The guard's two readouts of a trial."""
 
     guard: Guard
+    meter: Meter
 
-    def perform(self, primed: Sequence["Primed"], engine: "Engine", run: Run) -> list[Record]:
-        states = run.meter.rounded(primed[0].reading.vectors[None, list(run.layers)])
-        return [{"readouts": self.guard.readouts(states)[0].astype(np.float32)}]
-
-
-def _jobs(run: Run, trials: pd.DataFrame, guard: Guard, fitted_on: str) -> list[Job]:
-    """The trials' own jobs, then one for each readout."""
-    reading = [
-        Job(scene, image, (request.query,), (digest([request.key, fitted_on]),), ("readouts",), ReadGuard(guard))
-        for scene, image, request in zip(trials.scene, trials.image, run.meter.requests(trials), strict=True)
-    ]
-    return run.meter.trial_jobs(trials) + reading
+    def record(self, rows: Rows, prompts: Sequence[Lane]) -> Record:
+        states = self.meter.rounded(prompts[0].reading.vectors[None, list(self.guard.layers)])
+        return {"readouts": self.guard.readouts(states)[0].astype(np.float32)}
 
 
 def readout_jobs(run: Run, trials: pd.DataFrame) -> list[Job]:
-    return _jobs(run, trials, fit_guard(run), _fit_key(run))
-
-
-def read_with(run: Run, trials: pd.DataFrame, guard: Guard, fitted_on: str) -> pd.DataFrame:
-    jobs = _jobs(run, trials, guard, fitted_on)
-    run.meter.measure(jobs, run=run)
-    found = np.array([run.meter.record(job.keys[0])["readouts"] for job in jobs[len(trials) :]], float)
-    offsets = run.offsets.reindex(trials.scene.unique()).fillna(run.offsets.mean())  # spare scenes have no reference
-    return run.measure(trials, offsets).assign(**guard.judge(found, _stated(run, trials), trials.options.iloc[0]))
+    """The trials' own jobs, then one for each readout."""
+    work, own_jobs = ReadGuard(fit_guard(run), run.meter), run.meter.trial_jobs(trials)
+    keys = [digest([job.keys[0], _fit_key(run)]) for job in own_jobs]
+    return own_jobs + [
+        replace(job, keys=(key,), fields=("readouts",), work=work) for job, key in zip(own_jobs, keys, strict=True)
+    ]
 
 
 def read_out(run: Run, trials: pd.DataFrame) -> pd.DataFrame:
     """`trials`, measured, with the guard's `score`, `flagged`, `seen`, `named` and `cannot_tell`."""
-    return read_with(run, trials, fit_guard(run), _fit_key(run))
+    jobs = readout_jobs(run, trials)
+    run.meter.measure(jobs)
+    found = np.array([run.meter.record(job.keys[0])["readouts"] for job in jobs[len(trials) :]], float)
+    offsets = run.offsets.reindex(trials.scene.unique()).fillna(run.offsets.mean())  # spare scenes have no reference
+    judged = fit_guard(run).judge(found, _stated(run, trials), trials.options.iloc[0])
+    return run.measure(trials, offsets).assign(**judged)

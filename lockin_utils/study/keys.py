@@ -7,7 +7,7 @@ from typing import Any
 from lockin_kit.clicks import Written
 from lockin_kit.files import digest
 from lockin_utils.chat import Chat, shots
-from lockin_utils.model.prompting import Query, is_open
+from lockin_utils.model.prompts import Query, is_open
 
 # Part of every key. Raise it when the same request would give another result.
 RECIPE = 1
@@ -27,6 +27,7 @@ class Request:
     model: dict[str, Any]  # its identity, with the revisions that were resolved
     dtype: str
     image: str  # a digest of the file
+    path: str  # where that lies, which is not keyed
     note: str
     question: str
     prefill: str
@@ -47,12 +48,21 @@ class Request:
         for name, default in OPTIONAL_COLUMNS.items():  # a table fills the gaps with NaN
             fields[name] = trial[name] if isinstance(trial.get(name), type(default)) else default
         older = tuple(digest_of(shot.path) for shot in shots(fields["chat"]) if shot.path)
-        return cls(model, dtype, digest_of(trial["image"]), options=tuple(trial["options"]), older=older, **fields)
+        return cls(
+            model,
+            dtype,
+            digest_of(trial["image"]),
+            trial["image"],
+            options=tuple(trial["options"]),
+            older=older,
+            **fields,
+        )
 
     @property
     def query(self) -> Query:
         text = f"{self.note}\n{self.question}".strip()
-        return Query(text, self.prefill, self.options, **{name: getattr(self, name) for name in OPTIONAL_COLUMNS})
+        optional = {name: getattr(self, name) for name in OPTIONAL_COLUMNS}
+        return Query(text, self.prefill, self.options, image=self.path, **optional)
 
     @property
     def key(self) -> str:

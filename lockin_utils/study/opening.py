@@ -113,10 +113,13 @@ def _what_differs(settings: Settings, folder: Path, request: dict[str, Any]) -> 
     return Settings(settings.params, settings.identity, screens).changes_from(stored)
 
 
-def open_in(params: Params, folder: Path, as_stored: bool = False, loaded: "Loaded | None" = None) -> Run:
+def open_in(
+    params: Params, folder: Path, as_stored: bool = False, loaded: "Loaded | None" = None, may_contact: bool = False
+) -> Run:
     """The run in `folder`, or in a variant if that holds results of other settings.
 
-    `as_stored` takes the study's own screenshots, without a look at whether their dataset has changed.
+    `as_stored` takes the study's own screenshots, without a look at whether their dataset has changed. `may_contact`
+    says that the user has named the endpoint, and no folder.
     """
     checkpoints = [Path(name).resolve() for name in (params.model.name, params.model.adapter) if name]
     if folder.resolve() in checkpoints:
@@ -142,10 +145,15 @@ def open_in(params: Params, folder: Path, as_stored: bool = False, loaded: "Load
         folder = variant
 
     items = load_items(params, folder, request)
-    run = Run(Settings(params, identity, screens_digest(items, folder)), items, folder, store, loaded)
+    run = Run(Settings(params, identity, screens_digest(items, folder)), items, folder, store, loaded, may_contact)
     if not read_manifest(folder) or run.settings.changes_from(stored_settings(folder)):
         write_manifest(folder, run.tables.manifest(folder))
     return run
+
+
+def open_source(source: Path, out: Path | None) -> Run:
+    """For a command."""
+    return open_in(*read_source(source, out), as_stored=source.is_dir(), may_contact=not source.is_dir())
 
 
 def open_run(
@@ -169,7 +177,9 @@ def open_run(
         params = with_absolute_paths(with_changes(params, changes), source if source.is_dir() else source.parent)
     if model is None and processor is not None:
         raise LockinError("A `processor` goes with a loaded `model`. Pass both.")
-    run = open_in(params, folder, source.is_dir() and not refresh, None if model is None else (model, processor))
+    loaded = None if model is None else (model, processor)
+    names_endpoint = not source.is_dir() or "endpoint" in (changes or {}).get("model", {})
+    run = open_in(params, folder, source.is_dir() and not refresh, loaded, names_endpoint)
     if run.folder != folder:
         differing = run.settings.changes_from(stored_settings(folder)) if read_manifest(folder) else {}
         announce(

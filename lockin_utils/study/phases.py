@@ -1,12 +1,10 @@
 """Measuring a whole study, alone or as one shard of many. States come first, because every fit needs all of them."""
 
-from lockin_utils.study import plan, route
+from lockin_utils.study import plan, route, tracing
 from lockin_utils.study.guard_fit import held_out_trials, readout_jobs, training_jobs
 from lockin_utils.study.interventions import edit_jobs
 from lockin_utils.study.jobs import Job
 from lockin_utils.study.run import Run
-from lockin_utils.study.serving import EndpointMeter
-from lockin_utils.study.worked import worked_jobs
 
 
 def _guard_jobs(run: Run) -> list[Job]:
@@ -43,7 +41,7 @@ def next_phase(run: Run) -> tuple[str, list[Job]]:
         return "States", jobs
     if not plan.has_edits(run):
         return "Edits", []
-    jobs = edit_jobs(run, plan.restoration(run)) + worked_jobs(run)
+    jobs = edit_jobs(run, plan.restoration(run))
     if plan.follows_up(run):
         controls = {name: edit_jobs(run, each) for name, each in plan.controls(run, plan.BASELINE_ARMS).items()}
         states = _every_depth_jobs(run) if run.meter.pending(controls["depth"]) else []
@@ -52,7 +50,12 @@ def next_phase(run: Run) -> tuple[str, list[Job]]:
         jobs += [job for group in controls.values() for job in group] + _guard_jobs(run)
     if (jobs := run.meter.pending(jobs)) or not route.has_route(run):
         return "Edits", jobs
-    return "Route", next(filter(None, map(run.meter.pending, route.stages(run))), [])
+    described = run.meter.pending(tracing.description_jobs(run, route.for_maps(run).stale.head(1)))  # counts the heads
+    if described:
+        return "Route", described
+    sweeps = route.sweeps(run).values()
+    jobs = [job for own in sweeps for job in tracing.trace_jobs(run, own.trials, own.interventions, own.toward)]
+    return "Route", run.meter.pending(jobs)
 
 
 def shard_of(run: Run, shards: int) -> dict[str, int]:
@@ -61,12 +64,13 @@ def shard_of(run: Run, shards: int) -> dict[str, int]:
 
 
 def measure(run: Run, shard: int = 1, shards: int = 1) -> bool:
-    """Measure all that this shard can. Returns whether the whole study is now measured."""
+    """Measure all that this shard can. Returns whether all that is planned is now measured."""
     owners = shard_of(run, shards)
-    if isinstance(run.meter, EndpointMeter):
-        run.meter.ask_again(job for job in run.state_jobs() + run.blank_jobs() if owners[job.scene] == shard)
+    if run.params.model.endpoint:
+        own = [job for job in run.state_jobs() + run.blank_jobs() if owners[job.scene] == shard]
+        run.meter.measure(own, "Asking", faults_too=True)
     while True:
         phase, jobs = next_phase(run)
         if not (own := [job for job in jobs if owners[job.scene] == shard]):
             return not jobs
-        run.meter.measure(own, phase, run)
+        run.meter.measure(own, phase)

@@ -13,8 +13,8 @@ from lockin_utils.stimuli.annotations import CORNERS
 from lockin_utils.stimuli.datasets import giveaway
 from lockin_utils.study.arms import MODES, Arm, Recipe
 from lockin_utils.study.interventions import Experiment
+from lockin_utils.study.meter import NEEDS_WEIGHTS
 from lockin_utils.study.run import Run
-from lockin_utils.study.serving import NEEDS_WEIGHTS
 from lockin_utils.tasks import TASKS
 
 PAPER_ARMS = ("prior_directions", "random", "permuted", "aligned", "orthogonal", "answer_axis", "before_last")

@@ -39,14 +39,14 @@ def _items_of(trials: pd.DataFrame, items: pd.DataFrame) -> pd.DataFrame:
     return items.set_index("item").loc[trials.item]
 
 
-def outcomes(params: Params, trials: pd.DataFrame, replies: Sequence[str], items: pd.DataFrame) -> pd.DataFrame:
-    """`reply`, for a click `x` and `y`, and `outcome`, in the order of the trials."""
+def with_replies(params: Params, trials: pd.DataFrame, replies: Sequence[str], items: pd.DataFrame) -> pd.DataFrame:
+    """Add `reply`, for a click `x` and `y`, and `outcome`."""
     if params.task == CLICK:
-        table = _clicks(replies, _items_of(trials, items), params.clicker)
+        read = _clicks(replies, _items_of(trials, items), params.clicker)
     else:
-        table = pd.DataFrame({"outcome": list(map(_option_in, replies, trials.options))}, dtype=str)
-    table.insert(0, "reply", pd.Series(replies, dtype=str))
-    return table.set_index(trials.index)
+        read = pd.DataFrame({"outcome": list(map(_option_in, replies, trials.options))}, dtype=str)
+    read.insert(0, "reply", pd.Series(replies, dtype=str))
+    return trials.assign(**{str(name): column.to_numpy() for name, column in read.items()})
 
 
 def best_frame(params: Params, trials: pd.DataFrame, items: pd.DataFrame) -> dict[str, object]:

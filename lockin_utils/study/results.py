@@ -14,7 +14,7 @@ from lockin_utils.storage.display import Shown
 from lockin_utils.storage.manifest import Settings, manifest_of, read_manifest, stored_settings, write_manifest
 from lockin_utils.storage.publishing import VARIANTS, is_finished
 from lockin_utils.storage.tables import Tables
-from lockin_utils.study.measuring import Meter
+from lockin_utils.study.meter import Meter
 
 
 def variant_folder(home: Path, changes: Mapping[str, Any], settings: Settings, salt: object = None) -> Path:

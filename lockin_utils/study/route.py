@@ -1,22 +1,23 @@
-"""The experiments of `08_route`, as data, so that they are measured with the rest of a study."""
+"""The items and the interventions of `08_route`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from lockin_kit.errors import LockinError
 from lockin_utils.analysis.stats import estimate
+from lockin_utils.arrays import Array
 from lockin_utils.model.edits import Block, Edit
 from lockin_utils.params import RouteParams
 from lockin_utils.study import plan, tracing
-from lockin_utils.study.jobs import Job
 from lockin_utils.study.run import Run
 from lockin_utils.tasks import ANSWER, CLICK, IMAGE, NOTE, QUESTION, SPANS
 
 Head = tuple[int, int]  # its layer, and its number there
+HeadSets = dict[tuple[str, int], list[Head]]  # under (arm, draw)
 READERS = {NOTE: (IMAGE, QUESTION, ANSWER), IMAGE: (NOTE, QUESTION, ANSWER)}  # of each source: all the rest
 WINDOWS, STOPS = 5, 15  # a window is a fifth of the depth, and moves by a fifteenth
 
@@ -27,6 +28,15 @@ class Trials(NamedTuple):
     stale: pd.DataFrame
     valid: pd.DataFrame
     reference: pd.DataFrame
+
+
+class Sweep(NamedTuple):
+    """The arguments of a `trace`, after its run."""
+
+    trials: pd.DataFrame
+    interventions: Mapping[Any, Any]
+    toward: pd.DataFrame | None
+    names: tuple[str, ...]
 
 
 def has_route(run: Run) -> bool:
@@ -99,81 +109,69 @@ def _silenced(run: Run, heads: list[Head]) -> list[Edit]:
     return [replace(patch, reference=np.zeros(())) for patch in _patched(run, heads)]
 
 
-def single_heads(run: Run) -> dict[Head, list[Edit]]:
-    return {head: _patched(run, [head]) for head in every_head(run)}
+def sweeps(run: Run) -> dict[str, Sweep]:
+    """The traces that rest on no choice. They are most of the route's cost, so they are measured with the study."""
+    choosing, maps, extents = for_choosing(run), for_maps(run), ("extent", "first", "last")
+    single_heads = {head: _patched(run, [head]) for head in every_head(run)}
+    return {
+        "heads": Sweep(choosing.stale, single_heads, choosing.valid, ("layer", "head")),
+        "windows": Sweep(choosing.stale, blocks(run, NOTE, ("window",)), None, extents),
+        "map": Sweep(maps.stale, patches(run), maps.valid, ("span", "layer")),
+        NOTE: Sweep(maps.stale, blocks(run, NOTE), None, extents),
+        IMAGE: Sweep(maps.reference, blocks(run, IMAGE), None, extents),
+    }
 
 
 def ranked_heads(run: Run) -> pd.DataFrame:
-    """Each head's share of the gap when it is patched alone, the largest first."""
-    stale, valid, _ = for_choosing(run)
-    patched = tracing.trace(run, stale, single_heads(run), valid, ["layer", "head"])
-    shares = estimate(patched.assign(gap_closed=patched.margin_change), "gap_closed", ["layer", "head"], per="gap")
-    return shares.sort_values("gap_closed", ascending=False, kind="stable", ignore_index=True)
+    """Each head's share of the gap when it is patched alone, the largest first.
+
+    A head whose effect is below the dtype's rounding is not `resolved`, and comes last.
+    """
+    alone = tracing.trace(run, *sweeps(run)["heads"])
+    shares = estimate(alone.assign(gap_closed=alone.margin_change), "gap_closed", ["layer", "head"], per="gap")
+    means = alone.groupby(["layer", "head"], sort=False)[["margin_change", "rounding"]].mean()
+    shares["resolved"] = (means.margin_change.abs() > means.rounding).to_numpy()
+    return shares.sort_values(["resolved", "gap_closed"], ascending=False, kind="stable", ignore_index=True)
 
 
 def best_window(run: Run) -> Block:
     """The one in which blocking the note raises the margin most."""
-    windows = blocks(run, NOTE, ("window",))
-    blocked = tracing.trace(run, for_choosing(run).stale, windows, names=["extent", "first", "last"])
-    gains = blocked.groupby(["extent", "first", "last"], sort=False).margin_change.mean()
-    return list(windows.values())[int(gains.argmax())]
+    windows = sweeps(run)["windows"]
+    gains = tracing.trace(run, *windows).groupby(list(windows.names), sort=False).margin_change.mean()
+    return list(windows.interventions.values())[int(gains.argmax())]
 
 
-def head_sets(run: Run) -> dict[tuple[str, int], list[Head]]:
-    """Under (arm, draw): the chosen heads, and as many others from the same stretch of layers."""
-    own = settings(run)
-    ranked = [(int(layer), int(head)) for layer, head in ranked_heads(run)[["layer", "head"]].to_numpy()]
-    if 2 * own.heads > len(ranked):
-        raise LockinError(f"route.heads: this model has {len(ranked)} heads, so choose at most {len(ranked) // 2}.")
-    chosen, others = ranked[: own.heads], sorted(ranked[own.heads :])
-    near = [head for head in others if min(chosen)[0] <= head[0] <= max(chosen)[0]]
-    pool = near if len(near) >= own.heads else others
-    sets = {("chosen heads", 0): chosen}
+def head_sets(run: Run, chosen: pd.DataFrame | None = None) -> HeadSets:
+    """The `chosen` rows of `ranked_heads`, by default its first, and draws of as many others from the same layers."""
+    own, every = settings(run), every_head(run)
+    chosen = ranked_heads(run).query("resolved").head(own.heads) if chosen is None else chosen
+    heads = [(int(layer), int(head)) for layer, head in chosen[["layer", "head"]].to_numpy()]
+    if not heads:
+        raise LockinError("No head's effect is above the rounding of this dtype. Trace it with model.dtype: float32.")
+    if 2 * len(heads) > len(every):
+        raise LockinError(f"route.heads: this model has {len(every)} heads, so choose at most {len(every) // 2}.")
+    others = [head for head in every if head not in heads]
+    near = [head for head in others if min(heads)[0] <= head[0] <= max(heads)[0]]
+    pool = near if len(near) >= len(heads) else others
+    sets = {("chosen heads", 0): heads}
     for draw in range(own.draws):
-        drawn = np.random.default_rng([run.params.seed, 9, draw]).permutation(len(pool))[: own.heads]
+        drawn = np.random.default_rng([run.params.seed, 9, draw]).permutation(len(pool))[: len(heads)]
         sets["random heads", draw] = [pool[index] for index in drawn]
     return sets
 
 
-def head_patches(run: Run) -> dict[tuple[str, int], list[Edit]]:
-    return {name: _patched(run, heads) for name, heads in head_sets(run).items()}
+def head_patches(run: Run, sets: HeadSets | None = None) -> dict[tuple[str, int], list[Edit]]:
+    return {name: _patched(run, heads) for name, heads in (sets or head_sets(run)).items()}
 
 
-def remedies(run: Run) -> dict[tuple[str, int], Sequence[Edit | Block]]:
+def head_outputs(run: Run, trials: pd.DataFrame, heads: list[Head]) -> dict[Head, Array]:
+    """What each head writes at the last token, [trials, 1, d]."""
+    states = tracing.head_states(run, trials, None, [([layer], head) for layer, head in heads])
+    return {head: np.array(own)[:, 0] for head, own in zip(heads, states, strict=True)}
+
+
+def remedies(run: Run, sets: HeadSets | None = None) -> dict[tuple[str, int], Sequence[Edit | Block]]:
     """Under (arm, draw). None of them needs a second run."""
     every_layer = next(iter(blocks(run, NOTE, ("onward",)).values()))
-    silenced = {name: _silenced(run, heads) for name, heads in head_sets(run).items()}
+    silenced = {name: _silenced(run, heads) for name, heads in (sets or head_sets(run)).items()}
     return {("nothing", 0): [], **silenced, ("window", 0): [best_window(run)], ("every layer", 0): [every_layer]}
-
-
-def worked_interventions(run: Run) -> dict[str, Edit | Block]:
-    """Those that the notebook writes out by hand."""
-    depth = run.meter.card["depth"]
-    with_attention = tuple(sorted({layer for layer, _ in every_head(run)}))
-    return {
-        "the place, after the first layer": Edit((0,), span="place"),
-        "the place, after the last layer": Edit((depth - 1,), span="place"),
-        "the answer cannot read the note": Block(with_attention, ANSWER, NOTE),
-    }
-
-
-def stages(run: Run) -> Iterator[list[Job]]:
-    """Each stage's jobs can be listed only once those before it are measured."""
-    choosing, testing, maps = for_choosing(run), for_testing(run), for_maps(run)
-    yield tracing.description_jobs(run, maps.stale.head(1))
-    yield [
-        *tracing.trace_jobs(run, choosing.stale, single_heads(run), choosing.valid),
-        *tracing.trace_jobs(run, choosing.stale, blocks(run, NOTE, ("window",))),
-    ]
-    jobs = [
-        *tracing.trace_jobs(run, maps.stale.head(1), worked_interventions(run), maps.valid.head(1)),
-        *tracing.trace_jobs(run, maps.stale, patches(run), maps.valid),
-        *tracing.trace_jobs(run, maps.stale, blocks(run, NOTE)),
-        *tracing.trace_jobs(run, maps.reference, blocks(run, IMAGE)),
-        *tracing.trace_jobs(run, testing.stale, head_patches(run), testing.valid),
-        *tracing.trace_jobs(run, pd.concat([testing.stale, testing.valid]), remedies(run)),
-    ]
-    sets = head_sets(run)
-    for layer, head in sets["chosen heads", 0] + sets["random heads", 0]:
-        jobs += tracing.span_jobs(run, pd.concat([maps.stale, maps.valid]), None, [layer], head)
-    yield jobs

@@ -11,9 +11,9 @@ import pandas as pd
 from PIL import Image
 
 from lockin_kit.errors import LockinError
-from lockin_kit.files import digest, write_atomic
+from lockin_kit.files import write_atomic
 from lockin_utils.analysis.gate import Gate, grounding
-from lockin_utils.analysis.scoring import answer_offsets, score
+from lockin_utils.analysis.scoring import answer_offsets, score, with_logits
 from lockin_utils.arrays import Array
 from lockin_utils.model.edits import Edit
 from lockin_utils.params import STRONGEST, Params
@@ -24,12 +24,12 @@ from lockin_utils.stimuli.prompts import with_others
 from lockin_utils.storage.manifest import Settings
 from lockin_utils.storage.store import Record, Store
 from lockin_utils.study import replies
-from lockin_utils.study.jobs import ApplyEdit, ApplyEditToClick, Job
+from lockin_utils.study.evaluator import evaluate, one_edit_each
+from lockin_utils.study.jobs import Job
 from lockin_utils.study.keys import card_key
-from lockin_utils.study.measuring import Meter
+from lockin_utils.study.meter import Meter
 from lockin_utils.study.resizing import with_own_resizing
 from lockin_utils.study.results import Results
-from lockin_utils.study.serving import NEEDS_WEIGHTS, EndpointMeter
 from lockin_utils.study.subspaces import Subspaces
 from lockin_utils.tasks import CLICK, NO_ANSWER, NO_CLICK
 
@@ -41,7 +41,13 @@ class Run:
     """Every method measures what is missing, and only that. `open_run` makes one."""
 
     def __init__(
-        self, settings: Settings, items: pd.DataFrame, folder: Path, store: Store, loaded: "Loaded | None" = None
+        self,
+        settings: Settings,
+        items: pd.DataFrame,
+        folder: Path,
+        store: Store,
+        loaded: "Loaded | None" = None,
+        may_contact: bool = False,
     ) -> None:
         self.settings = settings
         self.every_item = items
@@ -51,9 +57,7 @@ class Run:
         self.params = with_own_resizing(params, card, loaded and loaded[1])
         self.items = with_others(self.params, items) if params.has_history else items
         self.design = design.main_trials(self.params, self.items)
-        probes = self.design[(self.design.image == self.design.image[0]) & (self.design.condition == "irrelevant")]
-        meter = EndpointMeter if params.model.endpoint else Meter
-        self.meter = meter(params.model, settings.identity, folder, store, probes, loaded)
+        self.meter = Meter(params.model, settings.identity, folder, store, self.design, loaded, may_contact)
         self.subspaces = Subspaces(self.params, self.items, self.meter)
         self.tables = Results(folder, settings, self.meter, lambda: self.gate)
         if self.meter.known:
@@ -129,7 +133,7 @@ class Run:
         records = [self.meter.record(key) for key in self.meter.keys(trials)]
         if self.params.model.endpoint:
             trials, records = self._without_faults(trials, records)
-        return self.with_logits(trials.assign(prompt=[record["prompt"] for record in records]), records)
+        return self.with_results(trials.assign(prompt=[record["prompt"] for record in records]), records)
 
     def _without_faults(self, trials: pd.DataFrame, records: list[Record]) -> tuple[pd.DataFrame, list[Record]]:
         """An item with a fault is left out whole, so that every contrast stays paired."""
@@ -151,20 +155,15 @@ class Run:
         faults = [None if "reply" in record else record.get("fault") for record in records]
         return asked[["item", "scene", "condition", "force"]].assign(fault=faults).dropna(subset="fault")
 
-    def with_logits(self, trials: pd.DataFrame, records: Sequence[Record]) -> pd.DataFrame:
-        """And with the outcome of each reply. An endpoint has no logits: 1 stands for the option that it chose."""
-        options = (trials if len(trials) else self.design).options.iloc[0]
-        if self.params.task == CLICK or self.params.model.endpoint:
-            said = replies.outcomes(self.params, trials, [record["reply"] for record in records], self.items)
-            trials = trials.assign(**{str(name): column.to_numpy() for name, column in said.items()})
-        if self.params.model.endpoint:
-            records = [
-                {"logits": [outcome == option for option in options], "mass": outcome not in (NO_CLICK, NO_ANSWER)}
-                for outcome in trials.outcome
-            ]
-        logits = np.array([record["logits"] for record in records], float).reshape(len(trials), len(options))
-        columns = {f"logit_{option}": logits[:, index] for index, option in enumerate(options)}
-        return trials.assign(**columns, option_mass=[float(np.ravel(record["mass"])[0]) for record in records])
+    def with_results(self, trials: pd.DataFrame, records: Sequence[Record]) -> pd.DataFrame:
+        """With what each record has: logits, or a reply with its outcome, or both."""
+        has = records[0] if records else self.meter.record(self.meter.keys(self.select("irrelevant").head(1))[0])
+        if "reply" in has:
+            trials = replies.with_replies(self.params, trials, [record["reply"] for record in records], self.items)
+        if "logits" not in has:  # an endpoint's
+            return trials.assign(option_mass=1.0 * ~trials.outcome.isin([NO_CLICK, NO_ANSWER]))
+        trials = with_logits(trials, [record["logits"] for record in records], self.design.options.iloc[0])
+        return trials.assign(option_mass=np.array([np.ravel(record["mass"])[0] for record in records], float))
 
     @cached_property
     def offsets(self) -> pd.DataFrame:
@@ -219,8 +218,7 @@ class Run:
 
     def states(self, trials: pd.DataFrame | str, layers: Sequence[int] | None = None) -> Array:
         """[trials, layers, d]: last-token outputs of the late layers, or of any. A string names a condition."""
-        if self.params.model.endpoint:
-            raise LockinError(NEEDS_WEIGHTS)
+        self.meter.require_weights()
         trials = self.select(trials) if isinstance(trials, str) else trials
         depth = self.meter.card["depth"]
         if layers is not None and not all(-depth <= layer < depth for layer in layers):
@@ -251,36 +249,13 @@ class Run:
             raise LockinError(f"Rank {rank} is above the model's width, {width}.")
         return self.subspaces.basis("stale", fold, rank, self.layers)
 
-    def edit_jobs(self, trials: pd.DataFrame, edits: Sequence[Edit], toward: pd.DataFrame | None = None) -> list[Job]:
-        if self.params.model.endpoint:
-            raise LockinError(NEEDS_WEIGHTS)
-        if len(edits) != len(trials):
-            raise LockinError(f"Give one edit per trial: there are {len(trials)} trials and {len(edits)} edits.")
-        if toward is not None and list(toward.item) != list(trials.item):
-            raise LockinError("`toward` must have the items of `trials`, in their order.")
-        sides = zip(*(self.meter.requests(side) for side in (trials, toward) if side is not None), strict=True)
-        jobs = []
-        for scene, image, (request, *others), edit in zip(trials.scene, trials.image, sides, edits, strict=True):
-            edit.check(self.meter.card["depth"], self.meter.card["width"])
-            content = [digest(np.asarray(part, np.float32).tobytes()) for part in edit.content()]
-            content += [other.key for other in others]
-            keys = (digest([request.key, "unedited"]), digest([request.key, "edit", content]))
-            queries = tuple(side.query for side in (request, *others))
-            work = ApplyEditToClick(edit) if request.query.answers else ApplyEdit(edit)
-            jobs.append(Job(scene, image, queries, keys, ("logits",), work))
-        return jobs
-
     def edit(self, trials: pd.DataFrame, edits: Sequence[Edit], toward: pd.DataFrame | None = None) -> pd.DataFrame:
         """`trials` as they come out with one edit each, and the `margin_change` that it made.
 
-        Every token of a click is edited. With `toward`, those trials' runs stand in for the edits' `reference`.
+        Every token of an answer is edited. With `toward`, those trials' runs stand in for the edits' `reference`.
         """
-        jobs = self.edit_jobs(trials, edits, toward)
-        self.meter.measure(jobs, "Editing")
-        before, after = (
-            score(self.with_logits(trials, [self.meter.record(job.keys[side]) for job in jobs]), self.offsets)
-            for side in (0, 1)
-        )
+        _, results = evaluate(self.meter, one_edit_each(self.meter, trials, edits, toward), "Editing")
+        before, after = (score(self.with_results(trials, results[side::2]), self.offsets) for side in (0, 1))
         return after.assign(margin_change=after.margin - before.margin)
 
 

@@ -14,7 +14,7 @@ from lockin_utils.arrays import Array
 from lockin_utils.params import Params
 from lockin_utils.stimuli import design
 from lockin_utils.study.jobs import Job
-from lockin_utils.study.measuring import Meter
+from lockin_utils.study.meter import Meter
 
 ALL_FOLDS = -1
 Sides = tuple[pd.DataFrame, pd.DataFrame]  # trials under a note, and the reference trial of each
@@ -156,6 +156,7 @@ class Subspaces:
         self.params = params
         self.items = items
         self.meter = meter
+        self.prepare = cache(self._measure)
         self._sides = cache(self._find_sides)
         self._name = cache(self._find_name)
         self._basis = cache(self._find_basis)
@@ -189,8 +190,11 @@ class Subspaces:
             return self.meter.trial_jobs(trials, range(self.meter.card["depth"]), keep=False)
         return self.meter.trial_jobs(trials, layers)
 
-    def _states(self, fit: Fit, fold: int, layers: tuple[int, ...]) -> list[Array]:
+    def _measure(self, fit: Fit, fold: int, layers: tuple[int, ...]) -> None:
         self.meter.measure(self.jobs(fit, layers, fold))
+
+    def _states(self, fit: Fit, fold: int, layers: tuple[int, ...]) -> list[Array]:
+        self.prepare(fit, fold, layers)
         return [self.meter.states(self.meter.keys(trials), layers) for trials in self._sides(fit, fold)]
 
     def _find_basis(self, fit: Fit, fold: int, rank: int, layers: tuple[int, ...], draw: int) -> Array:

@@ -1,81 +1,68 @@
 """Trials taken apart: their spans, the states there, and many interventions on each."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from lockin_kit.errors import LockinError, tell
 from lockin_kit.files import digest
-from lockin_utils.analysis.scoring import score
+from lockin_utils.analysis.scoring import logit_columns, score
 from lockin_utils.arrays import Array
 from lockin_utils.model.edits import Block, Edit, Intervention, Span, check_layers, span_names
-from lockin_utils.stimuli.spans import Piece, marks_of
+from lockin_utils.model.lanes import Lane
+from lockin_utils.stimuli.spans import marks_of
 from lockin_utils.storage.store import Record, from_16_bits, to_16_bits
-from lockin_utils.study.jobs import Job, Work
+from lockin_utils.study.evaluator import Evaluate, evaluate
+from lockin_utils.study.jobs import Job, OnePrompt, Rows, Work
 from lockin_utils.study.run import Run
-from lockin_utils.study.serving import NEEDS_WEIGHTS
-
-if TYPE_CHECKING:
-    from lockin_utils.model.engine import Engine
-    from lockin_utils.model.tracing import Traceable
+from lockin_utils.tasks import IMAGE, SPANS
 
 Interventions = Mapping[Any, Edit | Block | Sequence[Edit | Block]]
-Marks = tuple[Piece, ...]
+# The step between neighbouring numbers, as a share of their size. It moves a margin by about so much of the logits.
+ROUNDING = {"float32": 2.0**-23, "float16": 2.0**-10, "bfloat16": 2.0**-7}
+
+
+class DescribeSpans(OnePrompt):
+    def record(self, rows: Rows, prompts: Sequence[Lane]) -> Record:
+        [lane] = prompts
+        ids, decoder = [*lane.opening.ids, *lane.prompt.ids], lane.tree.decoder
+        spans = []
+        for name in SPANS:
+            tokens = lane.spans[name].tolist()
+            stretches = np.split(np.array(tokens, int), np.flatnonzero(np.diff(tokens) > 1) + 1)
+            text = " … ".join(lane.prompt.decode([ids[index] for index in stretch]) for stretch in stretches)
+            place = {"first": min(tokens, default=-1), "tokens": len(tokens)}
+            spans.append({"span": name, **place, "text": "" if name == IMAGE else text})
+        return {"spans": spans, "heads": [[layer, decoder.heads] for layer in decoder.attention_layers]}
 
 
 @dataclass(frozen=True)
-class DescribeSpans:
-    marks: Marks
-
-    def perform(self, primed: Sequence["Traceable"], engine: "Engine", run: Any) -> list[Record]:
-        return [primed[0].describe(self.marks)]
-
-
-@dataclass(frozen=True)
-class ReadSpan:
-    marks: Marks
+class ReadSpan(OnePrompt):
     layers: tuple[int, ...]
     span: Span | None
     head: int | None
     dtype: str
 
-    def perform(self, primed: Sequence["Traceable"], engine: "Engine", run: Any) -> list[Record]:
-        states = primed[0].states(self.marks, self.layers, self.span, self.head)
-        return [{f"state{layer}": to_16_bits(own, self.dtype) for layer, own in zip(self.layers, states, strict=True)}]
+    def record(self, rows: Rows, prompts: Sequence[Lane]) -> Record:
+        states = prompts[0].states(self.layers, self.span, self.head)
+        return {f"state{layer}": to_16_bits(own, self.dtype) for layer, own in zip(self.layers, states, strict=True)}
 
 
-@dataclass(frozen=True)
-class Intervene:
-    """`logits` has a row for the unedited run, and one for each intervention; NaN if its spans differ in length."""
-
-    marks: tuple[Marks, ...]  # of the trial, and of the one that it is edited toward
-    interventions: tuple[Intervention, ...]
-
-    def perform(self, primed: Sequence["Traceable"], engine: "Engine", run: Any) -> list[Record]:
-        every = [(), *self.interventions]
-        if len(primed) == 1:
-            return [{"logits": primed[0].logits(self.marks[0], every)}]
-        (own, other), (own_marks, other_marks) = primed, self.marks
-        logits = own.logits(own_marks, every, other.recording(other_marks))
-        return [{"logits": logits, "toward": other.logits(other_marks, [()])[0]}]
-
-
-def _jobs(run: Run, sides: Sequence[pd.DataFrame], what: object, fields: tuple[str, ...], work: Any) -> list[Job]:
-    """One for each row of the `sides`. `work` takes their marks."""
-    if run.params.model.endpoint:
-        raise LockinError(NEEDS_WEIGHTS)
+def _jobs(run: Run, sides: Sequence[pd.DataFrame], what: object, **job: Any) -> list[Job]:
+    """One for each row of the `sides`."""
+    run.meter.require_weights()
     requests = zip(*map(run.meter.requests, sides), strict=True)
     rows = zip(*(side.to_dict("records") for side in sides), strict=True)
     jobs = []
     for own_requests, trials in zip(requests, rows, strict=True):
         marks = tuple(marks_of(run.params, trial) for trial in trials)
         key = digest([[request.key for request in own_requests], marks, what])
-        queries = tuple(request.query for request in own_requests)
-        made: Work = work(marks)
-        jobs.append(Job(trials[0]["scene"], trials[0]["image"], queries, (key,), fields, made, True, trials[0]["item"]))
+        queries = tuple(replace(request.query, marks=own) for request, own in zip(own_requests, marks, strict=True))
+        jobs.append(Job(scene=trials[0]["scene"], queries=queries, keys=(key,), **job))
     return jobs
 
 
@@ -85,7 +72,7 @@ def _records(run: Run, jobs: list[Job]) -> list[Record]:
 
 
 def description_jobs(run: Run, trials: pd.DataFrame) -> list[Job]:
-    return _jobs(run, [trials], "spans", ("spans", "heads"), lambda marks: DescribeSpans(marks[0]))
+    return _jobs(run, [trials], "spans", fields=("spans", "heads"), work=DescribeSpans())
 
 
 def spans(run: Run, trials: pd.DataFrame) -> pd.DataFrame:
@@ -102,17 +89,6 @@ def heads(run: Run, trials: pd.DataFrame) -> list[tuple[int, int]]:
     return [(layer, head) for layer, count in record["heads"] for head in range(count)]
 
 
-def span_jobs(run: Run, trials: pd.DataFrame, span: Span | None, layers: Sequence[int], head: int | None) -> list[Job]:
-    layers = tuple(map(int, layers))
-    check_layers(layers, run.meter.card["depth"], "A span's")
-    names, head = span and span_names(span), None if head is None else int(head)
-    fields = tuple(f"state{layer}" for layer in layers)
-    dtype = run.meter.card["dtype"]
-    return _jobs(
-        run, [trials], ["span", names, head], fields, lambda marks: ReadSpan(marks[0], layers, names, head, dtype)
-    )
-
-
 def span_states(
     run: Run, trials: pd.DataFrame, span: Span | None, layers: Sequence[int], head: int | None = None
 ) -> list[Array]:
@@ -120,8 +96,27 @@ def span_states(
 
     `None` is the last token.
     """
-    jobs = span_jobs(run, trials, span, layers, head)
-    return [from_16_bits(np.array([own[field] for field in jobs[0].fields])) for own in _records(run, jobs)]
+    return [states[0] for states in zip(*head_states(run, trials, span, [(layers, head)]), strict=True)]
+
+
+def head_states(
+    run: Run, trials: pd.DataFrame, span: Span | None, wanted: Sequence[tuple[Sequence[int], int | None]]
+) -> list[list[Array]]:
+    """`span_states` for each of several (layers, head), from one run of each trial."""
+    run.meter.require_weights()
+    names, by_head = span and span_names(span), []
+    for given_layers, given_head in wanted:
+        layers, head = tuple(map(int, given_layers)), None if given_head is None else int(given_head)
+        check_layers(layers, run.meter.card["depth"], "A span's")
+        work: Work = ReadSpan(layers, names, head, run.meter.card["dtype"])
+        fields = tuple(f"state{layer}" for layer in layers)
+        by_head.append(_jobs(run, [trials], ["span", names, head], fields=fields, work=work))
+    run.meter.measure([job for jobs in by_head for job in jobs], "Tracing")
+
+    def states(job: Job) -> Array:
+        return from_16_bits(np.array([run.meter.record(job.keys[0])[field] for field in job.fields]))
+
+    return [list(map(states, jobs)) for jobs in by_head]
 
 
 def _content(part: Edit | Block) -> list[object]:
@@ -141,32 +136,36 @@ def _checked(run: Run, interventions: Interventions, has_toward: bool) -> tuple[
         if isinstance(part, Block):
             part.check(depth)
         elif isinstance(part, Edit):
-            part.check_arrays(depth, width, has_toward)
+            part.check(depth, width, has_toward)
         else:
             raise LockinError(f"An intervention is an Edit, a Block, or a list of them; not {part!r}.")
     return every
 
 
+def traced_lanes(interventions: Sequence[Intervention], own: Lane, toward: Lane | None = None) -> list[Rows]:
+    """The rows of one record: the unedited lane, and one for each intervention whose spans the two runs share."""
+    return [[own, *(own.edited(parts, toward) if own.is_aligned(parts, toward) else None for parts in interventions)]]
+
+
 def trace_jobs(
     run: Run, trials: pd.DataFrame, interventions: Interventions, toward: pd.DataFrame | None = None
 ) -> list[Job]:
-    if run.params.model.endpoint:
-        raise LockinError(NEEDS_WEIGHTS)
+    run.meter.require_weights()
     if toward is not None and (list(toward.item), list(toward.image)) != (list(trials.item), list(trials.image)):
         raise LockinError("`toward` must have the items of `trials`, in their order and on their screenshots.")
     every = _checked(run, interventions, toward is not None)
     what = ["trace", digest([list(map(_content, parts)) for parts in every])]
     sides = [trials] if toward is None else [trials, toward]
-    return _jobs(run, sides, what, ("logits",), lambda marks: Intervene(marks, every))
+    return _jobs(run, sides, what, fields=("logits",), work=Evaluate(partial(traced_lanes, every)), edits=len(every))
 
 
-def _decisions(run: Run, cases: pd.DataFrame, logits: Array) -> pd.DataFrame:
+def _decisions(run: Run, cases: pd.DataFrame, results: Sequence[Record]) -> pd.DataFrame:
     """Under the leading rule."""
-    columns = [f"logit_{option}" for option in run.design.options.iloc[0]]
-    scored = score(cases.join(pd.DataFrame(logits, columns=columns, dtype=float)), run.leading_offsets)
+    scored = score(run.with_results(cases, results), run.leading_offsets)
     predicted = scored.predicted_calibrated
     outcomes = {"right": predicted == scored.correct, "locked": predicted == scored.outdated}
-    return pd.DataFrame({"margin": scored.margin_calibrated, **outcomes})
+    rounding = ROUNDING[run.meter.card["dtype"]] * scored[logit_columns(scored)].abs().max(axis=1)
+    return pd.DataFrame({"margin": scored.margin_calibrated, **outcomes, "rounding": rounding})
 
 
 def trace(
@@ -180,25 +179,27 @@ def trace(
 
     `was_` columns are of the unedited run. The trials `toward` stand in for a missing reference, token by token, and
     give the `toward_` columns and the `gap`. With several `names`, an intervention's key is a tuple of their values.
-    A click is judged by the first token in which the true and the old one differ.
+    A click is judged by the first token in which the true and the old one differ. A `margin_change` that is smaller
+    than its `rounding` may be nothing but the dtype's.
     """
-    if trials.empty or (trials.task != run.params.task).any():
-        raise LockinError(f"Give at least one trial, and only trials of the study's own task, {run.params.task}.")
+    if trials.empty or trials.task.nunique() > 1 or trials.task.iloc[0] != run.design.task.iloc[0]:
+        raise LockinError(f"Give at least one trial, and only trials of the study's task, {run.design.task.iloc[0]}.")
     jobs = trace_jobs(run, trials, interventions, toward)
     keys = [key if len(names) > 1 else (key,) for key in interventions]
     if not all(isinstance(key, tuple) and len(key) == len(names) for key in keys):
         raise LockinError(f"With the names {list(names)}, each intervention's key must be a tuple of {len(names)}.")
-    records = _records(run, jobs)
-    cases = trials[["item", "scene", "condition", "correct", "outdated"]].merge(
-        pd.DataFrame(keys, columns=list(names)), "cross"
-    )
-    logits = np.array([record["logits"] for record in records])
-    sides = {"": logits[:, 1:].reshape(len(cases), -1), "was_": logits[:, 0].repeat(len(keys), axis=0)}
+    places, results = evaluate(run.meter, jobs, "Tracing")
+    cases = trials[["item", "scene", "condition", "options", "correct", "outdated"]].reset_index(drop=True)
+    decided = _decisions(run, cases.iloc[places.job].reset_index(drop=True), results)
+    sides = {"was_": decided[places.row == 0].reset_index(drop=True)}
     if toward is not None:
-        sides["toward_"] = np.array([record["toward"] for record in records]).repeat(len(keys), axis=0)
-    table = pd.concat(
-        [cases, *(_decisions(run, cases, own).add_prefix(prefix) for prefix, own in sides.items())], axis=1
-    )
+        others = [{"logits": run.meter.record(job.keys[0])["toward"], "mass": np.nan} for job in jobs]
+        sides["toward_"] = _decisions(run, cases, others)
+    for prefix, side in sides.items():
+        cases = cases.join(side.drop(columns="rounding").add_prefix(prefix))
+
+    table = cases.drop(columns="options").merge(pd.DataFrame(keys, columns=list(names)), "cross")
+    table = table.join(decided[places.row > 0].reset_index(drop=True))
     table["margin_change"] = table.margin - table.was_margin
     if toward is not None:
         table["gap"] = table.toward_margin - table.was_margin

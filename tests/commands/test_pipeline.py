@@ -16,7 +16,7 @@ import yaml
 from lockin_utils import Inspector, LockinError, open_run, plots
 from lockin_utils.commands import batch, cli
 from lockin_utils.storage.tables import Tables
-from lockin_utils.study.measuring import FORBID
+from lockin_utils.study.meter import FORBID
 
 from ..planted import plant
 from ..support import LOCKIN, ROOT, lockin, write_dataset, write_params

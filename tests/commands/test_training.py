@@ -1,8 +1,10 @@
 """`lockin train` on a tiny random-weight model, which learns a planted task, and the study of what it learned."""
 
+import errno
 import json
 import math
 import re
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -12,10 +14,9 @@ from PIL import Image
 
 from lockin_utils import Inspector, read_click
 from lockin_utils.commands import cli, training
-from lockin_utils.model.columns import Columns
-from lockin_utils.model.looking import Looking
-from lockin_utils.model.seeing import Eyes
 from lockin_utils.model.training import Trainer
+from lockin_utils.model.training_losses import GridLosses
+from lockin_utils.model.vision import Vision
 from lockin_utils.storage.tables import Tables
 
 from .. import tiny
@@ -100,13 +101,13 @@ def test_a_stopped_training_goes_on_to_the_same_weights(params, tmp_path, monkey
             raise KeyboardInterrupt
         step(trainer, examples)
 
-    def self_checks_only(eyes, batch, encode=Eyes._encode):
-        assert eyes.shelf is None
+    def self_checks_only(eyes, batch, encode=Vision._encode):
+        assert eyes.cache is None
         return encode(eyes, batch)
 
     monkeypatch.setattr(Trainer, "step", interrupted)
     monkeypatch.setattr(training, "SAVE_EVERY_SECONDS", 0)
-    monkeypatch.setattr(Eyes, "_encode", self_checks_only)
+    monkeypatch.setattr(Vision, "_encode", self_checks_only)
     assert [cli.main(["train", params("cut", **settings)]) for _ in range(2)] == [130, 0]
     assert taken == [0, 1, 2, 3, 3, 4, 5]
     whole, cut = (weights_of(tmp_path / f"outputs/{name}-adapter") for name in ("whole", "cut"))
@@ -116,6 +117,26 @@ def test_a_stopped_training_goes_on_to_the_same_weights(params, tmp_path, monkey
     assert cli.main(["train", params("cut", **settings, seed=1)]) == 1
     assert "other settings or data" in capsys.readouterr().err
     assert cli.main(["train", params("cut"), "--out", str(tmp_path / "base")]) == 1
+
+
+def test_an_adapter_that_could_not_be_written_is_not_called_finished(params, tmp_path, monkeypatch, in_process):
+    settings, config = params("full", train={"steps": 2}), tmp_path / "outputs/full-adapter/adapter_config.json"
+    write = Path.write_bytes
+
+    def full_disk(path, data):
+        if config.name in path.name:
+            write(path, b"")
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return write(path, data)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "write_bytes", full_disk)
+        assert cli.main(["train", settings]) == 1
+    assert not config.exists()
+    config.touch()  # as release 0.2 left it
+    monkeypatch.setattr(Trainer, "step", None)
+    assert cli.main(["train", settings]) == 0
+    assert json.loads(config.read_text())["r"] == 8
 
 
 @pytest.mark.parametrize("true_share", [0.0, 1.0])
@@ -133,22 +154,22 @@ def test_exported_histories_are_as_true_as_asked_for(params, tmp_path, true_shar
     assert set(agrees) == {bool(true_share)}
 
 
-def noted_losses(monkeypatch, kind):
-    loss, losses = kind.loss, []
+def noted_losses(monkeypatch, name):
+    loss, losses = getattr(GridLosses, name), []
 
     def noted(*arguments):
         value = loss(*arguments)
         losses.append(value.item())
         return value
 
-    monkeypatch.setattr(kind, "loss", noted)
+    monkeypatch.setattr(GridLosses, name, noted)
     return losses
 
 
 def test_with_a_grid_the_model_learns_to_look_and_then_its_columns(params, monkeypatch, in_process, capsys):
     assert cli.main(["train", params("wrong", train={"steps": 1, "grid": [3, 5]})]) == 1
     tokens = int(re.search(r"makes 15 tokens, and a screenshot has (\d+)", capsys.readouterr().err)[1])
-    looking, columns = noted_losses(monkeypatch, Looking), noted_losses(monkeypatch, Columns)
+    looking, columns = noted_losses(monkeypatch, "looking"), noted_losses(monkeypatch, "columns")
     settings = {"steps": 100, "learning_rate": 0.005, "grid": [math.isqrt(tokens)] * 2}
     assert cli.main(["train", params("right", train=settings)]) == 0
     assert (len(looking), len(columns)) == (100, 60)

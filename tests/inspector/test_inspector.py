@@ -12,7 +12,7 @@ from PIL import Image
 
 from lockin_utils import Inspector, LockinError
 from lockin_utils.inspector import charts
-from lockin_utils.study.measuring import FORBID
+from lockin_utils.study.meter import FORBID
 
 from ..support import DRAWN, PAGES, ROOT, copy_of
 

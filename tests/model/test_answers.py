@@ -9,15 +9,15 @@ from numpy.testing import assert_allclose
 
 from lockin_kit.clicks import Written
 from lockin_utils import Edit, LockinError
+from lockin_utils.analysis import geometry
 from lockin_utils.chat import CURRENT, Message, Shot, shots
-from lockin_utils.model import answers
-from lockin_utils.model.prompting import Query
+from lockin_utils.model.lanes import generate, read
+from lockin_utils.model.prompts import Query
 from lockin_utils.model.self_check import self_check
-from lockin_utils.study.arms import Arm, Pair
-from lockin_utils.study.click_arms import run_click_arms
+from lockin_utils.study.arms import Arm, Pair, lanes_of
 
 from .. import plain, tiny
-from .test_engine import IMAGES, make_engine
+from .test_engine import IMAGES, after_edits, lanes_on, make_engine
 
 OLDER = {"old": IMAGES[1]}
 CLICKS = (Written("(35,72)", 1, 4), Written("(7,100)", 1, 3))
@@ -37,10 +37,6 @@ def after_a_step(reply, *shown, target="Save"):
 
 BEFORE = [after_a_step("(7,100)", Shot("old"), target=target) for target in ("Save", "Open top")]
 AFTER = [asking(Message("user", (CURRENT, "Step 1", Shot("old"), text))) for text in ("(7,100) Save", "Save")]
-
-
-def ask(engine, queries):
-    return answers.ask(engine, [engine.see(IMAGES[0], queries[0], OLDER)] * len(queries), queries)
 
 
 def plain_inputs(engine, query, answer=()):
@@ -67,17 +63,17 @@ def score_of(log_probs, answer):
 def test_replies_scores_and_states_equal_the_plain_ones_with_two_images(family, queries):
     engine = make_engine(family, budget=20 if queries is AFTER else 4096)
     assert self_check(engine, IMAGES[0], queries) < 1e-4
-    asked = ask(engine, queries)
-    replies = answers.generate([each.lane for each in asked], engine.stops, LONGEST)
+    asked = lanes_on(engine, queries)
+    replies = generate(asked)
     for query, each, reply in zip(queries, asked, replies, strict=True):
         inputs = plain_inputs(engine, query)
         written = engine.model.generate(**inputs, max_new_tokens=LONGEST, do_sample=False)[
             0, inputs["input_ids"].shape[1] :
         ]
-        assert list(reply) == [token for token in written.tolist() if token not in engine.stops]
+        assert list(reply) == [token for token in written.tolist() if token not in engine.head.stops]
         assert each.reading.reply == engine.prompter.tokenizer.decode(reply)
-        runs = [plain_run(engine, query, answer) for answer in each.answers]
-        scores = [score_of(log_probs, answer) for (log_probs, _), answer in zip(runs, each.answers, strict=True)]
+        runs = [plain_run(engine, query, answer) for answer in each.prompt.answers]
+        scores = [score_of(log_probs, answer) for (log_probs, _), answer in zip(runs, each.prompt.answers, strict=True)]
         assert_allclose(each.reading.logits, scores, atol=1e-3)
         assert_allclose(each.reading.vectors, runs[0][1][:, [1, 4]].mean(axis=1), atol=1e-4, rtol=1e-4)
 
@@ -100,21 +96,28 @@ def plain_arm(engine, arm, stale, reference, answer):
 def test_an_arm_edits_every_token_against_the_reference_fed_the_same_answer(family):
     engine = make_engine(family)
     stale, reference = BEFORE[0], after_a_step("(99,11)")
-    [edited], [toward] = ask(engine, [stale]), ask(engine, [reference])
+    edited, toward = lanes_on(engine, [stale, reference])
     subspaces = SimpleNamespace(basis=lambda *_: BASIS)
-    pair = Pair(subspaces, 0, None, None, engine.head.answer_axes(edited.options), 3, [0], 2)
+    answer_basis = geometry.fit(engine.head.answer_axes(edited.prompt.axis_tokens)[:, None], 9)
+
+    def pair_at(answer):
+        states = [lambda layers, lane=lane: lane.at(answer).vectors[list(layers)] for lane in (edited, toward)]
+        return Pair(subspaces, 0, *states, answer_basis, 3, [0], 2)
+
     arms = [Arm("prior_directions", mode, 24, 0.8, LAYERS) for mode in ("live", "recorded")]
     others = [Arm("whole_state", "live", 0, 1.0, (3,)), Arm("random", "live", 24, 0.8, LAYERS)]
-    *results, [whole], random = run_click_arms([*arms, *others], pair, edited, toward)
+    *results, [whole], random = map(read, lanes_of([*arms, *others], pair_at, edited, [toward]))
 
     for arm, [reading] in zip(arms, results, strict=True):
-        scores = [score_of(plain_arm(engine, arm, stale, reference, answer), answer) for answer in edited.answers]
+        scores = [
+            score_of(plain_arm(engine, arm, stale, reference, answer), answer) for answer in edited.prompt.answers
+        ]
         assert_allclose(reading.logits, scores, atol=1e-3)
         assert np.abs(reading.logits - edited.reading.logits).max() > 0.01
     reply = []
     while (
         len(reply) < LONGEST
-        and (best := plain_arm(engine, arms[0], stale, reference, reply)[-1].argmax()) not in engine.stops
+        and (best := plain_arm(engine, arms[0], stale, reference, reply)[-1].argmax()) not in engine.head.stops
     ):
         reply.append(best)
     assert results[0][0].reply == engine.prompter.tokenizer.decode(reply)
@@ -122,12 +125,41 @@ def test_an_arm_edits_every_token_against_the_reference_fed_the_same_answer(fami
     assert len({tuple(reading.logits) for reading in random}) == 2
 
 
+@pytest.mark.parametrize("family", ["qwen3_vl", "qwen3_5", "gemma3"])
+@pytest.mark.parametrize("options", [("top left", "bottom", "top right Save"), ("the top", "the bottom left")])
+def test_an_option_of_several_tokens_is_scored_and_edited_whole(family, options):
+    engine, query = make_engine(family), Query("Where is Save?", "Save is at", options)
+    [lane], edit = lanes_on(engine, [query]), Edit(LAYERS, BASIS[:, 0] * 3)
+    answers = [engine.prompter.tokenizer.encode(option, add_special_tokens=False) for option in options]
+    shared = int(options[0].startswith("the"))  # that token is part of the prompt, and so is not edited
+
+    def change(layer, states):
+        states[shared:] = plain.applying(edit)(layer, states[shared:])
+        return states
+
+    for reading, changes in ((lane.reading, ()), (lane.edited((edit,)).reading, (change,))):
+        scores = np.array(
+            [score_of(plain_run(engine, query, own, *changes)[0][shared:], own[shared:]) for own in answers]
+        )
+        assert_allclose(reading.logits - reading.logits[0], scores - scores[0], atol=1e-4)
+        assert reading.mass == pytest.approx(np.exp(scores).sum(), rel=1e-3)
+
+
+def test_an_option_that_another_begins_with_must_end_there():
+    engine = make_engine()
+    queries = [Query("Where?", "at the", options) for options in (("top", "bottom"), ("top", "bottom", "top left"))]
+    two, three = (lane.reading for lane in lanes_on(engine, queries))
+    assert three.mass == pytest.approx(two.mass)
+    assert np.logaddexp(three.logits[0], three.logits[2]) == pytest.approx(two.logits[0], abs=1e-5)
+    assert three.logits[0] < two.logits[0]
+
+
 def test_a_screenshot_is_encoded_once_however_many_conversations_show_it():
     engine = make_engine()
     calls = []
     engine.model.base_model.visual.register_forward_hook(lambda *_: calls.append(1))
     for queries in (BEFORE, AFTER, [after_a_step("(1,2)")]):
-        assert ask(engine, queries)[0].reading.reply is not None
+        assert lanes_on(engine, queries)[0].reading.reply is not None
     assert len(calls) == 2
     assert "get_image_features" not in vars(engine.model.base_model)
 
@@ -136,17 +168,17 @@ def test_a_screenshot_is_encoded_once_however_many_conversations_show_it():
 def test_options_and_their_edits_work_after_a_conversation(family):
     engine = make_engine(family)
     query = Query("", "Save is at the", ("top", "bottom"), system="Click", chat=BEFORE[0].chat)
-    [primed] = engine.read(engine.see(IMAGES[0], query, OLDER), [query])
+    [lane] = lanes_on(engine, [query])
     edit = Edit(LAYERS, BASIS[:, 0] * 3)
     logits, _ = plain.forward(engine.model, plain_inputs(engine, query), plain.applying(edit))
-    assert_allclose(engine.replay(primed, [edit])[0].logits, logits[0, primed.options], atol=1e-4)
+    assert_allclose(after_edits(lane, [edit])[0].logits, logits[0, lane.prompt.axis_tokens], atol=1e-4)
 
 
 def test_the_self_check_notices_screenshots_in_the_wrong_order(monkeypatch):
     engine = make_engine()
-    remembered = engine.eyes.features_of
-    monkeypatch.setattr(engine.eyes, "features_of", lambda images: remembered(images)[::-1])
-    with pytest.raises(LockinError, match="a conversation's last state"):
+    opening = engine.vision._opening
+    monkeypatch.setattr(engine.vision, "_opening", lambda query, shown, features: opening(query, shown[::-1], features))
+    with pytest.raises(LockinError, match="differs from a plain forward"):
         self_check(engine, IMAGES[0], BEFORE)
 
 
@@ -158,4 +190,8 @@ def test_a_sure_token_has_a_probability_of_one_in_half_precision():
     with torch.inference_mode():
         best, log_totals = head.summarise(states)
     assert best.tolist() == tokens
-    assert_allclose(head.logits_of(states.numpy(), tokens), log_totals, atol=1e-3)
+    assert_allclose(
+        [head.logits_of(state, [token])[0] for state, token in zip(states.numpy(), tokens, strict=True)],
+        log_totals,
+        atol=1e-3,
+    )

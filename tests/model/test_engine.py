@@ -11,8 +11,11 @@ from numpy.testing import assert_allclose
 from PIL import Image
 
 from lockin_utils import Edit, LockinError
+from lockin_utils.model import tree
 from lockin_utils.model.engine import Engine
-from lockin_utils.model.prompting import Prompter, Query
+from lockin_utils.model.forward import Pass
+from lockin_utils.model.lanes import read
+from lockin_utils.model.prompts import Prompter, Query
 from lockin_utils.model.self_check import self_check
 from lockin_utils.params import ModelParams, parse_params
 from lockin_utils.stimuli.design import ask
@@ -45,23 +48,30 @@ def some_edits():
     return [Edit(), Edit((2, 0), vectors[:2]), Edit((3,), vectors[:1]), live, replace(live, complement=True)]
 
 
+def lanes_on(engine, queries=QUERIES, image=IMAGES[0]):
+    return engine.lanes(queries, {"": image, "old": IMAGES[1]})
+
+
+def after_edits(lane, edits):
+    entry = min((edit.first_layer_to_rerun for edit in edits if edit.layers), default=len(lane.tree.decoder.layers))
+    return read([lane.edited((edit,), entry=entry) for edit in edits])
+
+
 def assert_equals_plain(engine):
-    screens = [engine.see(image) for image in IMAGES]  # the model has now seen another image than the first
-    for image, screen in zip(IMAGES, screens, strict=True):
-        cases = engine.read(screen, QUERIES)
-        for case in cases:
-            logits, states = plain.forward(engine.model, engine.prompter.inputs(image, case.prompt))
-            assert_allclose(case.reading.logits, logits[0, case.options], atol=1e-4)
-            assert_allclose(case.reading.vectors, states[0], atol=1e-4, rtol=1e-4)
-            assert_allclose(case.reading.mass, torch.tensor(logits[0]).softmax(0)[case.options].sum(), rtol=1e-3)
-        case, edits = cases[1], some_edits()
+    by_image = [lanes_on(engine, image=image) for image in IMAGES]  # the model has now seen another than the first
+    for image, lanes in zip(IMAGES, by_image, strict=True):
+        for lane, reading in zip(lanes, read(lanes), strict=True):
+            logits, states = plain.forward(engine.model, engine.prompter.inputs(image, lane.prompt.text))
+            options = lane.prompt.axis_tokens
+            assert_allclose(reading.logits, logits[0, options], atol=1e-4)
+            assert_allclose(reading.vectors, states[0], atol=1e-4, rtol=1e-4)
+            assert_allclose(reading.mass, torch.tensor(logits[0]).softmax(0)[options].sum(), rtol=1e-3)
+        inputs, edits = engine.prompter.inputs(image, lanes[1].prompt.text), some_edits()
         for batch in (edits, edits[2:]):  # the second starts at a later layer
-            for edit, reading in zip(batch, engine.replay(case, batch), strict=True):
-                logits, _ = plain.forward(
-                    engine.model, engine.prompter.inputs(image, case.prompt), plain.applying(edit)
-                )
-                assert_allclose(reading.logits, logits[0, case.options], atol=1e-4)
-    first, second = (engine.read(screen, QUERIES[:1])[0].reading.logits for screen in screens)
+            for edit, reading in zip(batch, after_edits(lanes[1], batch), strict=True):
+                logits, _ = plain.forward(engine.model, inputs, plain.applying(edit))
+                assert_allclose(reading.logits, logits[0, options], atol=1e-4)
+    first, second = (lanes[0].reading.logits for lanes in by_image)
     assert np.abs(first - second).max() > 1e-3, "the image must matter, or the comparison above shows little"
 
 
@@ -79,9 +89,9 @@ def test_eager_attention_reads_the_packed_mask():
 
 def test_no_strength_changes_nothing_and_the_whole_last_state_gives_the_reference():
     engine = make_engine()
-    reference, noted = engine.read(engine.see(IMAGES[0]), QUERIES[::2])
+    reference, noted = lanes_on(engine, QUERIES[::2])
     whole = Edit((3,), vector=(noted.reading.vectors - reference.reading.vectors)[3:])
-    replaced, *idle = engine.replay(noted, [whole, *(replace(edit, strength=0) for edit in some_edits())])
+    replaced, *idle = after_edits(noted, [whole, *(replace(edit, strength=0) for edit in some_edits())])
     assert np.abs(reference.reading.logits - noted.reading.logits).max() > 0.01
     assert_allclose(replaced.logits, reference.reading.logits, atol=1e-5)
     assert_allclose([reading.logits for reading in idle], [noted.reading.logits] * len(idle), atol=1e-5)
@@ -90,10 +100,10 @@ def test_no_strength_changes_nothing_and_the_whole_last_state_gives_the_referenc
 @pytest.mark.parametrize("family", ["qwen3_vl", "gemma3"])
 def test_the_answer_axis_alone_decides_the_sign_of_the_margin(family):
     engine = make_engine(family)
-    [case] = engine.read(engine.see(IMAGES[0]), QUERIES[:1])
-    axis = engine.head.answer_axes(case.options)
+    [case] = lanes_on(engine, QUERIES[:1])
+    axis = engine.head.answer_axes(case.prompt.axis_tokens)
     along = axis * (axis @ case.reading.vectors[3]) / (axis**2).sum()
-    [reading] = engine.replay(case, [Edit((3,), along)])
+    [reading] = after_edits(case, [Edit((3,), along)])
     assert abs(np.ptp(reading.logits)) < 1e-5 < abs(np.ptp(case.reading.logits))
 
 
@@ -101,49 +111,44 @@ def test_the_answer_axis_alone_decides_the_sign_of_the_margin(family):
 @pytest.mark.parametrize("family", tiny.FAMILIES)
 def test_the_self_check_passes_a_sound_fast_path_and_stops_a_wrong_one(monkeypatch, family, dtype):
     engine = make_engine(family, dtype=dtype)
-    see, read = engine.see, engine.read
     self_check(engine, IMAGES[0], QUERIES)
+    position, finish = tree.next_position, Pass.finish
 
-    def shifted(image):
-        screen = see(image)
-        return replace(screen, position=screen.position + 3)
+    def stretched(forward, head):
+        finish(forward, head)
+        for output in {id(node): node.output for node in forward.nodes if node.output and not node.twin}.values():
+            output.vectors[0] *= 1.1
 
-    def stretched(screen, queries):
-        primed = read(screen, queries)
-        primed[0].reading.vectors[0] *= 1.1
-        return primed
-
-    for name, sabotage, said in (("see", shifted, "positions"), ("read", stretched, "states")):
+    sabotages = {
+        "positions": (tree, "next_position", lambda *given: position(*given) + 3),
+        "states": (Pass, "finish", stretched),
+    }
+    for said, sabotage in sabotages.items():
         with monkeypatch.context() as patch, pytest.raises(LockinError, match=f"differs from a plain forward.*{said}"):
-            patch.setattr(engine, name, sabotage)
+            patch.setattr(*sabotage)
             self_check(engine, IMAGES[0], QUERIES)
 
 
 def test_half_precision_passes_the_self_check_with_fp32_logits():
     engine = make_engine(dtype=torch.bfloat16)
     self_check(engine, IMAGES[0], QUERIES)
-    logits = torch.tensor(engine.read(engine.see(IMAGES[0]), QUERIES)[0].reading.logits)
+    logits = torch.tensor(lanes_on(engine)[0].reading.logits)
     assert not torch.equal(logits, logits.bfloat16().float())
 
 
-def test_running_out_of_memory_halves_the_batch_and_leaves_no_hook():
-    engine, room = make_engine("gemma3"), [1]
-    expected = [case.reading.logits for case in engine.read(engine.see(IMAGES[0]), QUERIES)]
+def test_running_out_of_memory_is_said_and_leaves_no_hook():
+    engine = make_engine("gemma3")
+    layers = engine.decoder.layers
 
-    def small_device(_module, args):
-        if len(args[0]) > room[0]:
-            raise torch.OutOfMemoryError("CUDA out of memory")
+    def small_device(_module, _args):
+        raise torch.OutOfMemoryError("CUDA out of memory")
 
-    engine.layers[2].mlp.register_forward_pre_hook(small_device)
-    screen = engine.see(IMAGES[0])
-    assert_allclose([case.reading.logits for case in engine.read(screen, QUERIES)], expected, atol=1e-5)
-    assert engine.budget < 100
-    room[0] = 0
+    layers[2].mlp.register_forward_pre_hook(small_device)
     with pytest.raises(LockinError, match="ran out of memory"):
-        engine.read(screen, QUERIES)
-    assert not any(layer._forward_hooks for layer in engine.layers)
+        read(lanes_on(engine))
+    assert not any(layer._forward_hooks for layer in layers)
     assert not any("forward" in vars(module) for module in engine.model.modules())
-    assert len(engine.layers[2].mlp._forward_pre_hooks) == 1
+    assert len(layers[2].mlp._forward_pre_hooks) == 1
 
 
 def test_a_users_text_never_becomes_a_command():
@@ -153,10 +158,10 @@ def test_a_users_text_never_becomes_a_command():
     assert '"<|image_pad|> {x} <s>"' in prompt.replace("\u200b", "")
 
 
-@pytest.mark.parametrize("options", [("top", "bottom left"), ("top", "zzz"), ("top", "top")])
-def test_an_option_must_be_one_distinct_token(options):
-    with pytest.raises(LockinError, match=r"prompts\.options: .* not one distinct token"):
-        make_engine().prompter.option_ids(Query("Where?", "at the", options))
+@pytest.mark.parametrize("options", [("top", "zzz"), ("top", "top")])
+def test_an_option_must_have_tokens_of_its_own(options):
+    with pytest.raises(LockinError, match="has no tokens of its own"):
+        make_engine().prompter.encode(Query("Where?", "at the", options))
 
 
 def test_an_open_think_block_is_refused_unless_the_template_can_close_it():
@@ -194,10 +199,10 @@ def test_a_borrowed_model_is_left_as_it_was_found():
 @pytest.mark.parametrize("wrap", [lambda values: values.bfloat16(), torch.nn.Parameter, torch.Tensor.tolist])
 def test_an_edit_takes_tensors_and_lists(wrap):
     engine = make_engine()
-    primed = engine.read(engine.see(IMAGES[0]), QUERIES)[0]
+    lane = lanes_on(engine)[0]
     arrays = some_edits()[3]
     given = replace(arrays, **{name: wrap(torch.tensor(getattr(arrays, name))) for name in ("basis", "reference")})
-    expected, found = engine.replay(primed, [arrays, given])
+    expected, found = after_edits(lane, [arrays, given])
     assert_allclose(found.logits, expected.logits, atol=0.02)
 
 
@@ -220,16 +225,13 @@ def test_a_templates_marker_is_a_command_and_the_same_in_a_label_is_not():
 def test_an_option_gets_a_space_only_where_one_belongs(monkeypatch, prefill, follows):
     prompter, seen = make_engine().prompter, []
 
-    def encode(text):
-        seen.append(text)
-        return [9] * len(seen)
-
-    monkeypatch.setattr(prompter, "_encode", encode)
-    prompter.option_ids(Query("Where?", prefill, ("B",), commands=(prefill,)))
-    assert seen[-1].endswith(prefill + follows)
+    encode = prompter._encode
+    monkeypatch.setattr(prompter, "_encode", lambda text: seen.append(text) or [*encode(text[:-1]), ord(text[-1])])
+    prompter.encode(Query("Where?", prefill, ("B",), commands=(prefill,)))
+    assert [text for text in seen if text.endswith("B")][-1].endswith(prefill + follows)
 
 
 def test_a_prompt_that_is_too_long_is_not_blamed_on_the_image():
     engine = make_engine()
     with pytest.raises(LockinError, match="Shorten its note or its label"):
-        engine.read(engine.see(IMAGES[0]), [Query("Save " * 20_000, "at the", ("top", "bottom"))])
+        lanes_on(engine, [Query("Save " * 20_000, "at the", ("top", "bottom"))])

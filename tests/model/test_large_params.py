@@ -7,7 +7,7 @@ from PIL import Image
 
 from lockin_kit.clicks import resize_of, resized
 from lockin_utils.model.engine import Engine
-from lockin_utils.model.prompting import Prompter
+from lockin_utils.model.prompts import Prompter
 from lockin_utils.model.self_check import self_check
 from lockin_utils.params import load_params
 
@@ -85,4 +85,4 @@ def test_the_engine_equals_the_plain_forward_behind_the_real_processor(name):
     )
     engine = Engine(model, Prompter(real_processor(name), params), params)
     assert self_check(engine, FULL_HD, QUERIES) < 1e-3
-    assert engine.see(FULL_HD).length > (2000 if name in PATCHED else 4 * 8)
+    assert len(engine.lanes(QUERIES, {"": FULL_HD})[0].opening.ids) > (2000 if name in PATCHED else 4 * 8)

@@ -1,5 +1,7 @@
 """Spans, edits at a span or head, and blocks, against plain hooks on tiny random-weight models."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -7,12 +9,15 @@ from numpy.testing import assert_allclose
 
 from lockin_utils import Block, Edit, LockinError
 from lockin_utils.chat import CURRENT, Message
-from lockin_utils.model.prompting import Query
-from lockin_utils.model.tracing import Traceable
+from lockin_utils.model.lanes import read
+from lockin_utils.model.prompts import Query
+from lockin_utils.model.self_check import check_tracing
+from lockin_utils.study.evaluator import Evaluate
+from lockin_utils.study.tracing import DescribeSpans, traced_lanes
 
 from .. import plain, tiny
 from .test_answers import CLICKS, plain_inputs
-from .test_engine import IMAGES, make_engine
+from .test_engine import IMAGES, lanes_on, make_engine
 
 RNG = np.random.default_rng(0)
 BASIS = np.linalg.qr(RNG.normal(size=(2, 64, 20)))[0].swapaxes(1, 2)
@@ -48,8 +53,15 @@ def after_a_step(reply):
     return query, (("note", "Click Save"), ("place", reply), ("question", "Click Save"))
 
 
-def traceable(engine, query):
-    return Traceable(engine, engine.view_of(IMAGES[0], query), query)
+def traced(engine, *sides, image=IMAGES[0]):
+    return lanes_on(engine, [replace(query, marks=marks) for query, marks in sides], image)
+
+
+def logits_under(lane, interventions, toward=None):
+    """With the unedited run's first."""
+    [rows] = traced_lanes(list(map(tuple, interventions)), lane, toward)
+    read(list(filter(None, rows)))
+    return Evaluate(traced_lanes).record(rows, [lane])["logits"]
 
 
 def plain_logits(engine, inputs, spans, parts, other_states, other_writes):
@@ -96,22 +108,21 @@ def plain_logits(engine, inputs, spans, parts, other_states, other_writes):
 def test_every_intervention_and_state_equals_plain_hooks(family, is_click):
     engine = make_engine(family, budget=4096 if is_click else 70, attn_implementation="eager")
     sides = [after_a_step("1 2 3"), after_a_step("7 8 9")] if is_click else [noted("top"), noted("bottom")]
-    (query, marks), (other_query, other_marks) = sides
+    (query, _), (other_query, _) = sides
     fed = engine.prompter.tokenizer.encode("(35,", add_special_tokens=False) if is_click else ()
-    own = traceable(engine, query)
-    recording = own.recording(marks)
-    found = own.logits(marks, [(), *map(tuple, INTERVENTIONS)], traceable(engine, other_query).recording(other_marks))
+    own, other = traced(engine, *sides)
+    found = logits_under(own, INTERVENTIONS, other)
 
     inputs = plain_inputs(engine, query, fed)
     _, *others = plain.forward_with(engine.model, plain_inputs(engine, other_query, fed))
-    expected = [plain_logits(engine, inputs, recording.spans, parts, *others) for parts in ([], *INTERVENTIONS)]
-    assert recording.ids == inputs["input_ids"][0].tolist()
-    assert_allclose(found, np.array(expected)[:, recording.options], atol=1e-4)
+    expected = [plain_logits(engine, inputs, own.spans, parts, *others) for parts in ([], *INTERVENTIONS)]
+    assert own.opening.ids + own.prompt.ids == inputs["input_ids"][0].tolist()
+    assert_allclose(found, np.array(expected)[:, own.prompt.axis_tokens], atol=1e-4)
     assert (np.abs(found[-10:] - found[0]).max(axis=1) > 1e-3).all(), "or the comparison shows little"
 
     _, states, writes = plain.forward_with(engine.model, inputs)
-    assert_allclose(own.states(marks, [2], "place", None)[0], states[2][recording.spans["place"]], atol=1e-4)
-    assert_allclose(own.states(marks, [3], None, 1)[0], writes[3][1, -1:], atol=1e-4)
+    assert_allclose(own.states([2], "place")[0], states[2][own.spans["place"]], atol=1e-4)
+    assert_allclose(own.states([3], None, 1)[0], writes[3][1, -1:], atol=1e-4)
 
 
 @pytest.mark.parametrize("family", ["qwen3_vl", "llava_next"])
@@ -121,7 +132,7 @@ def test_the_spans_hold_their_own_words(family):
         (noted("top"), ["Earlier , Save was in the top . That is certain .", "in the top", "Where is Save ?"]),
         (after_a_step("1 2"), ["Click Save assistant : 1 2", "1 2", "user : … Click Save"]),
     ):
-        image, *texts, answer = traceable(engine, query).describe(marks)["spans"]
+        image, *texts, answer = DescribeSpans().record([], traced(engine, (query, marks)))["spans"]
         assert image["tokens"] == engine.prompter.inputs(IMAGES[0], "<|image_pad|>")["input_ids"].shape[1] + 2
         assert [span["text"] for span in texts] == words
         assert answer["text"] == ("assistant : ( 3 5 ," if query.answers else "assistant : Save is in the")
@@ -132,8 +143,7 @@ def test_nothing_of_a_source_gets_past_a_block_of_all_the_other_spans(family):
     engine, layers = make_engine(family), range(4)
 
     def logits(image, reply, *block):
-        query, marks = after_a_step(reply)
-        return Traceable(engine, engine.view_of(image, query), query).logits(marks, [(), (Block(layers, *block),)])
+        return logits_under(*traced(engine, after_a_step(reply), image=image), [[Block(layers, *block)]])
 
     by_note = [logits(IMAGES[0], reply, ("image", *LATER), "note") for reply in ("1 2", "8 9")]
     by_image = [logits(image, "1 2", ("note", *LATER), "image") for image in (IMAGES[0], IMAGES[0].rotate(180))]
@@ -144,24 +154,34 @@ def test_nothing_of_a_source_gets_past_a_block_of_all_the_other_spans(family):
 
 def test_a_replay_begins_at_the_first_layer_and_token_that_change():
     engine = make_engine()
-    (query, marks), (other_query, other_marks) = noted("top"), noted("bottom")
-    own, other = traceable(engine, query), traceable(engine, other_query).recording(other_marks)
-    length, place = len(own.recording(marks).ids), own.recording(marks).spans["place"]
+    own, other = traced(engine, noted("top"), noted("bottom"))
+    read([own, other])
     calls = []
-    for index, layer in enumerate(engine.layers):
-        layer.register_forward_pre_hook(lambda _, args, index=index: calls.append((index, *args[0].shape[:2])))
-    own.logits(marks, [(Edit([1], span="note"),), (Edit([2], span="note"),), (Edit([0], span="image"),)], other)
-    assert calls == [(2, 1, length - place[-1]), (3, 2, length - place[-1])]  # “in the” is the same in both runs
+    for index, layer in enumerate(engine.decoder.layers):
+        layer.self_attn.register_forward_hook(
+            lambda _m, _a, output, index=index: calls.append((index, output[0].shape[1]))
+        )
+    logits_under(own, [[Edit([1], span="note")], [Edit([2], span="note")], [Edit([0], span="image")]], other)
+    changed = len(own.stem) + 1 - own.spans["place"][-1]  # “in the” is the same in both runs
+    assert calls == [(2, changed), (3, changed), (3, changed)]
 
 
 def test_a_patch_of_another_length_is_left_out_and_a_later_span_is_not():
-    engine = make_engine()
-    (query, marks), (other_query, other_marks) = noted("top"), noted("bottom left")
-    other = traceable(engine, other_query)
-    patches = [(Edit([0], span="place"),), (Edit([3], span="answer"),)]
-    uneven, even = traceable(engine, query).logits(marks, patches, other.recording(other_marks))
+    own, other = traced(make_engine(), noted("top"), noted("bottom left"))
+    _, uneven, even = logits_under(own, [[Edit([0], span="place")], [Edit([3], span="answer")]], other)
     assert np.isnan(uneven).all()
-    assert_allclose(even, other.logits(other_marks, [()])[0], atol=1e-5)
+    assert_allclose(even, other.reading.logits, atol=1e-5)
+
+
+@pytest.mark.parametrize("family", ["qwen3_vl", "gemma3"])
+def test_a_patch_of_the_answer_gives_the_other_run_on_options_of_several_tokens(family):
+    options = ("top left", "bottom", "top right", "left", "right", "A", "B", "C", "D Save Open")
+    own, other = traced(
+        make_engine(family), *((replace(q, options=options), m) for q, m in map(noted, ["top", "left"]))
+    )
+    unedited, patched = logits_under(own, [[Edit([3], span="answer")]], other)
+    assert_allclose(patched, other.reading.logits, atol=1e-4)
+    assert np.abs(patched - unedited).min() > 1e-3
 
 
 @pytest.mark.parametrize(
@@ -174,14 +194,15 @@ def test_a_patch_of_another_length_is_left_out_and_a_later_span_is_not():
     ],
 )
 def test_what_cannot_be_done_is_said(family, part, said):
-    engine, (query, marks) = make_engine(family), noted("top")
+    engine = make_engine(family)
     with pytest.raises(LockinError, match=said):
-        traceable(engine, query).logits(marks, [(part,)])
-    assert engine.decoder.config._attn_implementation == "sdpa"
+        logits_under(*traced(engine, noted("top")), [[part]])
+    assert engine.decoder.module.config._attn_implementation == "sdpa"
 
 
 def test_a_model_whose_replay_would_be_wrong_is_refused():
-    engine, (query, marks) = make_engine(), noted("top")
-    engine.layers[2].mlp.register_forward_hook(lambda _m, _a, output: output + output.shape[1])
-    with pytest.raises(LockinError, match="cannot be run from the middle"):
-        traceable(engine, query).recording(marks)
+    engine = make_engine()
+    check_tracing(engine, *traced(engine, noted("top")))
+    engine.decoder.layers[2].mlp.register_forward_hook(lambda _m, _a, output: output + output.shape[1])
+    with pytest.raises(LockinError, match="run again from its middle"):
+        check_tracing(engine, *traced(engine, noted("top")))

@@ -1,9 +1,11 @@
-"""The two promises. `project/` is what release 0.1.0 (commit 9905d33) laid out and stored, for the planted model.
+"""The two promises. Each folder here is what a release, named by its commit, laid out and stored.
 
-Nothing in that folder may be edited. Its figures, executed notebooks and reports are left out, for their size.
+The models are the planted one, and for clicks a tiny random-weight one. Nothing in those folders may be edited. Their
+figures, executed notebooks and reports are left out, for their size.
 """
 
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,31 +14,44 @@ import pytest
 
 from lockin_utils import Edit, Inspector, LockinError, contrast, estimate, load_guard, open_run
 from lockin_utils.commands import cli
+from lockin_utils.model.lanes import Reading
+from lockin_utils.study import plan
+from lockin_utils.study.interventions import edit_jobs
 
-from ..planted import HEAD
+from ..planted import HEAD, plant
+from ..support import ROOT
 
-RELEASED = Path(__file__).parent / "project"
-STABLE_TABLES = "trials grounding lock_in sweep displacement recurrence intervention cases edits controls guard".split()
+FIRST, SECOND = (Path(__file__).parent / commit for commit in ("9905d33", "b26aeed"))
+STABLE_TABLES = "trials grounding lock_in sweep displacement recurrence intervention cases edits".split()
+both_releases = pytest.mark.parametrize("release", [FIRST, SECOND], ids=lambda path: path.name)
 
 
 @pytest.fixture
-def project(tmp_path, monkeypatch):
+def release():
+    return FIRST
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch, release):
     monkeypatch.setenv("LOCKIN_NO_MEASURING", "1")
-    return shutil.copytree(RELEASED, tmp_path / "project")
+    return shutil.copytree(release, tmp_path / "project")
+
+
+def assert_tables_as_stored(project, release, study, names):
+    for name in names:
+        old, new = (pd.read_csv(home / f"outputs/{study}/tables/{name}.csv") for home in (release, project))
+        pd.testing.assert_frame_equal(new[old.columns], old, atol=1e-4, obj=name)
 
 
 def test_golden_keys(project):
     """If these change, every user's stored measurements are orphaned."""
-    from lockin_utils.interventions import edit_jobs
-
-    from lockin_utils import plan
-
     run = open_run(project / "outputs/drawn")
     assert run.meter.keys(run.design.head(2)) == ["724f2b43f3c05276", "e3469861939d579c"]
     edit_keys = edit_jobs(run, plan.restoration(run))[0].keys[:3]
     assert edit_keys == ("7d0e7828fad02c66", "d93bf211b6989b18", "1fc339e0a7015c66")
 
 
+@both_releases
 @pytest.mark.parametrize("source", ["params/drawn.yaml", "outputs/drawn"])
 def test_a_program_on_the_documented_api_runs_on_a_stored_study(project, source):
     run = open_run(project / source, refresh=True)
@@ -81,12 +96,50 @@ def test_a_stored_guard_gives_its_stored_scores(project):
     assert guard.question("Save") == 'Where is the "Save" button in the screenshot?'
 
 
-def test_the_released_notebooks_give_the_released_tables(project, in_process, monkeypatch):
-    folder = project / "outputs/drawn"
-    shutil.rmtree(folder / "tables")
-    assert cli.main(["run", str(project / "params/drawn.yaml")]) == 0
-    for name in STABLE_TABLES:
-        old, new = (pd.read_csv(home / f"outputs/drawn/tables/{name}.csv") for home in (RELEASED, project))
-        pd.testing.assert_frame_equal(new[old.columns], old, atol=1e-4, obj=name)
+@both_releases
+def test_a_stored_guard_flags_no_true_note_about_another_control_and_trusts_no_doubtful_one(project):
+    guard, options = load_guard(project / "outputs/drawn"), ("top", "bottom")
+    run = open_run(project / "outputs/drawn")
+    readouts = guard.readouts(run.states(run.select("stale", "behavior")))  # as if the place were the target's
+    assert not guard.judge(readouts, [""] * len(readouts), options)["flagged"].any()
+    assert guard.judge(readouts, run.select("stale", "behavior").outdated, options)["flagged"].all()
+
+    unsure = replace(guard, weights=0 * guard.weights, bias=np.array([[0.05, -0.05], [0, 0]]), offsets=np.zeros(2))
+    reading = Reading(np.array([0.0, 1.0]), 1.0, np.zeros((6, 48)))
+    decision = unsure._decision(reading, "bottom", options, None)
+    assert (decision.cannot_tell, decision.unguarded, decision.answer) == (True, "bottom", "top")
+
+
+@pytest.mark.parametrize("release", [SECOND], ids=["b26aeed"])
+@pytest.mark.parametrize(
+    ("study", "more"),
+    [
+        ("drawn", ["controls", "guard_flags"]),
+        ("clicks", ["route_map", "route_heads", "route_carried", "route_remedies"]),
+    ],
+)
+def test_the_released_notebooks_give_the_released_tables(project, release, in_process, monkeypatch, study, more):
+    shutil.rmtree(project / f"outputs/{study}/tables")
+    assert cli.main(["run", str(project / f"params/{study}.yaml")]) == 0
+    assert_tables_as_stored(project, release, study, STABLE_TABLES + more)
     monkeypatch.chdir(project)
-    assert cli.main(["compare", str(folder)]) == 0
+    assert cli.main(["compare", f"outputs/{study}"]) == 0
+
+
+def test_the_notebooks_of_today_give_the_first_releases_tables(project, in_process, monkeypatch):
+    monkeypatch.delenv("LOCKIN_NO_MEASURING")  # its guard is fitted anew
+    plant(monkeypatch, project / "outputs/drawn")
+    assert cli.main(["run", str(project / "params/drawn.yaml")]) == 0
+    assert_tables_as_stored(project, FIRST, "drawn", ["trials", "lock_in", "sweep", "displacement", "intervention"])
+
+
+@pytest.mark.parametrize("release", [SECOND], ids=["b26aeed"])
+def test_init_brings_the_notebooks_up_to_date_and_keeps_the_old_ones_aside(project):
+    name = "notebooks/08_route.ipynb"
+    assert cli.main(["init", str(project)]) == 0
+    assert (project / name).read_bytes() == (SECOND / name).read_bytes()
+    assert cli.main(["init", "--update", str(project)]) == 0
+    assert (project / name).read_bytes() == (ROOT / name).read_bytes()
+    [old] = project.glob(f"leftovers/*/{name}")
+    assert old.read_bytes() == (SECOND / name).read_bytes()
+    assert (project / "params/drawn.yaml").read_bytes() == (SECOND / "params/drawn.yaml").read_bytes()

@@ -1,7 +1,6 @@
 """Screenshots in batches, on tiny random-weight models: the same results, from fewer calls and fewer copies."""
 
 from dataclasses import replace
-from itertools import chain
 
 import numpy as np
 import pytest
@@ -10,19 +9,19 @@ from numpy.testing import assert_allclose
 from PIL import ImageOps
 
 from benchmarks import gpu
-from lockin_utils import open_run
-from lockin_utils.model import answers
-from lockin_utils.model.engine import Engine
+from lockin_utils import LockinError, open_run
+from lockin_utils.model.forward import Pass
+from lockin_utils.model.lanes import read
 from lockin_utils.model.memory import Memory, cheapest_blocks
-from lockin_utils.model.seeing import Eyes
+from lockin_utils.model.vision import Vision
 from lockin_utils.study import phases, plan
 from lockin_utils.study.arms import MODES
-from lockin_utils.study.interventions import ApplyArms, Experiment, edit_jobs, intervene
-from lockin_utils.study.performing import EDIT_TOKENS
+from lockin_utils.study.interventions import Experiment, edit_jobs, intervene
+from lockin_utils.study.local import EDIT_TOKENS, Local
 
 from .. import tiny
 from ..model.test_answers import AFTER
-from ..model.test_engine import IMAGES, QUERIES, make_engine, some_edits
+from ..model.test_engine import IMAGES, QUERIES, after_edits, lanes_on, make_engine, some_edits
 from ..support import write_params
 
 SCREENSHOTS = [IMAGES[0], ImageOps.flip(IMAGES[0]), IMAGES[0].resize((256, 256)), ImageOps.mirror(IMAGES[0])]
@@ -40,8 +39,14 @@ class Copies(torch.overrides.TorchFunctionMode):
 
 
 def as_on_a_gpu(engine):
-    engine.longest_pass = engine.budget
+    engine.decoder.most_in_a_pass = engine.decoder.budget
     return engine
+
+
+def on_every_screenshot(engine, queries):
+    screenshots = {str(number): image for number, image in enumerate(SCREENSHOTS)}
+    named = [replace(query, image=name) for name in screenshots for query in queries]
+    return engine.lanes(named, screenshots | {"old": IMAGES[1]})
 
 
 @pytest.mark.parametrize("family", tiny.FAMILIES)
@@ -49,51 +54,48 @@ def test_screenshots_that_are_seen_and_read_together_give_what_each_does_alone(f
     engine, alone = as_on_a_gpu(make_engine(family)), make_engine(family)
     calls = []
     engine.model.base_model.register_forward_pre_hook(lambda *_: calls.append(1))
-    screens = engine.eyes.see_all([engine.view_of(image) for image in SCREENSHOTS])
+    together = on_every_screenshot(engine, QUERIES)
+    each = [lane for image in SCREENSHOTS for lane in lanes_on(alone, image=image)]
+    assert_allclose([one.vectors for one in read(together)], [one.reading.vectors for one in each], atol=1e-4)
     assert len(calls) <= 2 * 2  # an encoding and a prefill for each shape
-    together = engine.read_all([screen for screen in screens for _ in QUERIES], QUERIES * len(screens))
-    each = [primed for image in SCREENSHOTS for primed in alone.read(alone.see(image), QUERIES)]
-    assert_allclose([one.reading.vectors for one in together], [one.reading.vectors for one in each], atol=1e-4)
-    edits = [some_edits()[index % 3 :] for index in range(len(each))]
-    at_once = chain(*engine.replay_all(list(zip(together, edits, strict=True))))
-    in_turn = chain(*map(alone.replay, each, edits))
-    for found, expected in zip(at_once, in_turn, strict=True):
-        assert_allclose(found.logits, expected.logits, atol=1e-4)
-        assert_allclose(found.vectors, expected.vectors, atol=1e-4)
+    edits = [some_edits()[1 + index % 3 :] for index in range(len(each))]
+    at_once, in_turn = (
+        [lane.edited((edit,)) for lane, own in zip(lanes, edits, strict=True) for edit in own]
+        for lanes in (together, each)
+    )
+    for found, expected in zip(read(at_once), in_turn, strict=True):
+        assert_allclose(found.logits, expected.reading.logits, atol=1e-4)
+        assert_allclose(found.vectors, expected.reading.vectors, atol=1e-4)
 
 
 @pytest.mark.parametrize("family", ["qwen3_vl", "gemma3"])
 def test_a_batch_is_copied_to_the_host_once(family):
-    engine = as_on_a_gpu(make_engine(family))
-    screens = [engine.see(image) for image in SCREENSHOTS]
+    lanes = on_every_screenshot(as_on_a_gpu(make_engine(family)), QUERIES)
     with Copies() as reading:
-        primed = engine.read_all([screen for screen in screens for _ in QUERIES], QUERIES * len(screens))
+        read(lanes)
     with Copies() as editing:
-        engine.replay_all([(each, some_edits()) for each in primed])
-    replays = 1 if screens[0].packable else len(primed)  # a sliding layer's cache is of one prompt
-    assert (reading.count, editing.count) == (1, replays)
+        read([lane.edited((edit,), entry=1) for lane in lanes for edit in some_edits()])
+    expected = (1, 1) if lanes[0].tree.is_packed else (len(SCREENSHOTS), len(lanes))  # a sliding cache is of one prompt
+    assert (reading.count, editing.count) == expected
 
 
 def test_clicks_are_copied_once_for_each_token_however_many_screenshots_there_are():
-    engine = as_on_a_gpu(make_engine())
-    screens = [engine.see(image, AFTER[0], {"old": IMAGES[1]}) for image in SCREENSHOTS]
-    asked = answers.ask(engine, [screen for screen in screens for _ in AFTER], AFTER * len(screens))
+    lanes = on_every_screenshot(as_on_a_gpu(make_engine()), AFTER)
     with Copies() as copies:
-        replies = {each.reading.reply for each in asked}
+        replies = {reading.reply for reading in read(lanes)}
     assert len(replies) > 1
     assert 2 <= copies.count <= AFTER[0].longest_reply + 1
 
 
-def test_a_lower_budget_holds_no_more_keys():
+def test_a_lower_budget_holds_no_more_keys_and_edits_hold_none():
     held = []
     for budget in (4096, 5):
-        engine = make_engine(budget=budget)
-        screen = engine.see(IMAGES[0])
-        primed = engine.read(screen, QUERIES)
-        [memory] = {each.stem[0] for each in primed}
-        held.append(memory.used)
-    prefixes = {tuple(each.ids[: end + 1]) for each in primed for end in range(len(each.ids))}
-    assert held == [screen.length + len(prefixes)] * 2
+        lanes = lanes_on(make_engine(budget=budget))
+        read(lanes)
+        after_edits(lanes[0], some_edits())
+        held.append(lanes[0].tree.memory.used)
+    prefixes = {tuple(lane.prompt.ids[: end + 1]) for lane in lanes for end in range(len(lane.prompt.ids))}
+    assert held == [len(lanes[0].opening.ids) + len(prefixes)] * 2
 
 
 def test_attention_leaves_out_the_keys_that_no_token_of_a_block_sees():
@@ -107,8 +109,8 @@ def test_attention_leaves_out_the_keys_that_no_token_of_a_block_sees():
 def test_no_screenshot_is_encoded_twice_in_a_study_or_for_another_rank(tmp_path, monkeypatch):
     tiny.save_llava(tmp_path / "model")
     params = write_params(tmp_path, model={"name": "../model"}, analysis={"edit_anyway": True})
-    encode, batches = Eyes._encode, []
-    monkeypatch.setattr(Eyes, "_encode", lambda eyes, batch: batches.append(batch) or encode(eyes, batch))
+    encode, batches = Vision._encode, []
+    monkeypatch.setattr(Vision, "_encode", lambda eyes, batch: batches.append(batch) or encode(eyes, batch))
     assert phases.measure(run := open_run(params))
     assert sum(map(len, batches)) == run.items.image.nunique() + 1  # and the blank one
     assert max(map(len, batches)) > 1
@@ -122,20 +124,20 @@ def test_no_screenshot_is_encoded_twice_in_a_study_or_for_another_rank(tmp_path,
 def test_the_edits_of_several_screenshots_share_their_replays_and_give_what_each_does_alone(tmp_path, monkeypatch):
     tiny.save_llava(tmp_path / "model")
     params = write_params(tmp_path, model={"name": "../model"}, cohorts={"behavior": 4, "geometry": 20})
-    replay, screens = Engine._replay, []
+    finish, screens = Pass.finish, []
 
-    def counted(engine, first, rows):
-        screens.append(len({row.primed.screen for row in rows}))
-        return replay(engine, first, rows)
+    def counted(forward, head):
+        screens.append(len({node.opening for node in forward.nodes if node.twin}))
+        return finish(forward, head)
 
-    monkeypatch.setattr(Engine, "_replay", counted)
+    monkeypatch.setattr(Pass, "finish", counted)
     tables = []
     for is_alone in (True, False):
         run = open_run(params, tmp_path / str(is_alone))
         arms = plan.arms(run, plan.PAPER_ARMS, MODES)
         experiment = Experiment(run.select("stale"), run.select("irrelevant"), arms, kl=True)
         for job in edit_jobs(run, experiment) if is_alone else ():
-            run.meter.measure([job], run=run)
+            run.meter.measure([job])
         tables.append(intervene(run, experiment)[["margin", "kl"]])
         assert (max(screens) == 1) == is_alone
     assert_allclose(*tables, atol=1e-3)
@@ -149,12 +151,12 @@ def test_a_batchs_edits_count_toward_the_budget(tmp_path, monkeypatch):
     run = open_run(write_params(tmp_path, model=model, cohorts={"behavior": 4, "geometry": 40}))
     stale, irrelevant = run.select("stale"), run.select("irrelevant")
     [whole_state] = plan.arms(run, ["whole_state"])
-    arms = [replace(whole_state, strength=step / 10) for step in range(10)]
-    perform, batches = run.meter.perform, []
-    monkeypatch.setattr(run.meter, "perform", lambda jobs, run: batches.append(jobs) or perform(jobs, run))
-    run.meter.measure(edit_jobs(run, Experiment(stale, irrelevant, arms)), run=run)
+    arms = [replace(whole_state, strength=step / 10) for step in range(100)]
+    perform, batches = Local._perform_together, []
+    monkeypatch.setattr(Local, "_perform_together", lambda local, jobs: batches.append(jobs) or perform(local, jobs))
+    run.meter.measure(edit_jobs(run, Experiment(stale, irrelevant, arms)))
     assert max(len({job.image for job in jobs}) for jobs in batches) > 1
-    most_edits = max(sum(len(job.keys) for job in jobs if isinstance(job.work, ApplyArms)) for jobs in batches)
+    most_edits = max(sum(job.edits for job in jobs) for jobs in batches)
     assert most_edits * EDIT_TOKENS < budget
 
 
@@ -162,7 +164,7 @@ def test_screens_that_do_not_fit_together_are_run_in_smaller_groups(tmp_path, mo
     tiny.save_llava(tmp_path / "model")
     params = write_params(tmp_path, model={"name": "../model"}, cohorts={"behavior": 4, "geometry": 20})
     expected = open_run(params, tmp_path / "roomy").trials.margin
-    add_screen, refused = Memory.add_screen, []
+    add_screen, refused = Memory.add_opening, []
 
     def room_for_one(memory, *screen):
         if memory.used:
@@ -170,9 +172,14 @@ def test_screens_that_do_not_fit_together_are_run_in_smaller_groups(tmp_path, mo
             raise torch.OutOfMemoryError("CUDA out of memory")
         return add_screen(memory, *screen)
 
-    monkeypatch.setattr(Memory, "add_screen", room_for_one)
+    monkeypatch.setattr(Memory, "add_opening", room_for_one)
     assert_allclose(open_run(params).trials.margin, expected, atol=1e-4)
     assert refused
+    halved = open_run(params, tmp_path / "half", changes={"model": {"dtype": "bfloat16"}})
+    with pytest.raises(LockinError, match="In bfloat16, smaller batches would round differently"):
+        _ = halved.trials
+    lowered = open_run(params, tmp_path / "half", changes={"model": {"dtype": "bfloat16", "token_budget": 64}})
+    assert lowered.meter.local.engine.decoder.budget == 4096
 
 
 def test_the_gpu_benchmark_runs_on_a_tiny_shape():

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import random
 import re
 import time
 
@@ -12,6 +13,7 @@ from lockin_utils.commands import cli
 from lockin_utils.model import endpoint
 from lockin_utils.stimuli.images import open_image
 from lockin_utils.storage.tables import Tables
+from lockin_utils.study.served import FEW_PROBES
 
 from ..endpoint import serving
 from ..support import write_dataset, write_params
@@ -37,9 +39,9 @@ def server(tmp_path, monkeypatch, in_process):
     """`server.params(...)` writes the params of a study that asks it."""
     monkeypatch.setenv(endpoint.KEY, KEY)
 
-    def params(scenes=12, timeout=30, **changes):
+    def params(scenes=12, model=(), timeout=30, **changes):
         changes = changes or {"task": "click", "agent": "uground"}
-        model = {"name": "planted", "endpoint": mock.address, "concurrency": 3, "timeout": timeout}
+        model = {"name": "planted", "endpoint": mock.address, "concurrency": 3, "timeout": timeout, **dict(model)}
         settings = {"model": model, "cohorts": {"behavior": 100}}
         return str(write_params(tmp_path, dataset=write_dataset(tmp_path, scenes), **settings, **changes))
 
@@ -75,7 +77,7 @@ def test_a_study_of_clicks_finds_what_was_planted(server, capsys):
 
     count = len(server.requests)
     assert cli.main(["run", server.params()]) == 0
-    assert len(server.requests) == count
+    assert len(server.requests) == count + FEW_PROBES
     with pytest.raises(LockinError, match="need the model's weights"):
         open_run(server.folder).states("stale")
 
@@ -119,6 +121,9 @@ def test_a_passing_fault_is_asked_again(server):
         ((413, "big", ""), "status 413"),
         ((200, None, "stop"), "empty reply"),
         ((200, "(75, 7)", "length"), "cut-off reply"),
+        ((200, "(75, 7)", "abort"), "unfinished reply: abort"),
+        ((200, {"content": None, "refusal": "Not that."}, "stop"), "refusal: Not that."),
+        ((200, {"content": "", "reasoning_content": "Let me see"}, "length"), "only a thought"),
     ],
 )
 def test_a_lasting_fault_is_recorded_and_is_no_wrong_click(server, capsys, answer, name):
@@ -138,7 +143,11 @@ def test_a_lasting_fault_is_recorded_and_is_no_wrong_click(server, capsys, answe
 
     server.fault, count = lambda *_: None, len(server.requests)
     assert cli.main(["run", server.params(3)]) == 0
-    assert (len(server.requests) - count, len(tables["faults"]), tables["trials"].item.nunique()) == (1, 0, 6)
+    assert (len(server.requests) - count - FEW_PROBES, len(tables["faults"]), tables["trials"].item.nunique()) == (
+        1,
+        0,
+        6,
+    )
 
 
 @pytest.mark.parametrize(
@@ -158,3 +167,61 @@ def test_many_lasting_faults_do_not_stop_a_second_run(server, monkeypatch):
     server.fault = lambda _, request: (500, "", "") if len(request["messages"]) == 1 else None  # those with no history
     assert [cli.main(["measure", server.params(14)]) for _ in range(2)] == [0, 0]
     assert len(open_run(server.folder).faults) == 28
+
+
+def test_only_the_user_can_name_the_endpoint(server, capsys):
+    server.fault = lambda number, _: (413, "big", "") if number == 8 else None
+    assert cli.main(["run", server.params(3)]) == 0
+    count = len(server.requests)
+    assert cli.main(["run", str(server.folder)]) == 0
+    with pytest.raises(LockinError, match="nothing was sent"):
+        open_run(server.folder).ask("It was at {outdated}.")
+    for path in server.folder.glob("measurements/b*"):
+        path.unlink()
+    for command in ("check", "measure", "run"):
+        assert cli.main([command, str(server.folder)]) == 1
+        assert "nothing was sent" in capsys.readouterr().err
+    assert len(server.requests) == count
+    assert len(open_run(server.folder, changes={"model": {"endpoint": server.address}}).trials)
+
+
+def test_another_model_under_the_same_name_is_refused_until_it_has_a_label(server, capsys):
+    assert cli.main(["run", server.params(6)]) == 0
+    server.reply = lambda messages: planted_reply(messages).replace("(250, 250)", "(260, 240)")
+    assert cli.main(["run", server.params(6)]) == 1
+    assert "is not the model that gave the stored replies" in capsys.readouterr().err
+    assert cli.main(["run", server.params(6, {"revision": "second"})]) == 0
+    assert "(260, 240)" in set(Tables(server.folder / "tables")["trials"].reply)
+
+
+def test_a_server_that_refuses_a_temperature_is_used_and_its_samples_are_one_model(server, capsys):
+    rng = random.Random(0)
+    server.reply = lambda _: f"({rng.randint(240, 260)}, {rng.randint(240, 260)})"
+    refusals = {
+        "temperature": "Unsupported value: 'temperature' does not support 0 with this model.",
+        "max_tokens": "Unsupported parameter: 'max_tokens'. Use 'max_completion_tokens' instead.",
+        "chat_template_kwargs": "Unrecognized request argument supplied: chat_template_kwargs",
+    }
+    server.fault = lambda _, request: next(((400, refusals[name], "") for name in refusals if name in request), None)
+    assert [cli.main(["measure", server.params(3)]) for _ in range(2)] == [0, 0]
+    said = capsys.readouterr().err
+    assert "each reply is one sample" in said
+    assert "does not show that its model has changed" in said
+    assert open_run(server.folder).faults.empty
+    assert cli.main(["measure", server.params(3, {"chat_template": {"thinking": False}})]) == 1
+    assert "takes no arguments for its template" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        {"content": [{"type": "thinking", "text": "(1, 1)"}, {"type": "text", "text": '{"x": 250, "y": 250}'}]},
+        {"content": None, "tool_calls": [{"function": {"name": "click", "arguments": {"x": 250, "y": 250}}}]},
+    ],
+)
+def test_a_reply_in_parts_or_in_a_tool_call_is_read_and_the_template_is_sent(server, message):
+    server.reply = lambda _: message
+    run = open_run(server.params(3, {"chat_template": {"thinking": False}}, task="click", agent="holo2"))
+    assert set(run.select("irrelevant").query("target == 'Save'").outcome) == {"target"}
+    assert not run.trials.filter(like="logit").shape[1]
+    assert server.requests[0]["chat_template_kwargs"] == {"enable_thinking": False, "thinking": False}

@@ -9,7 +9,7 @@ from lockin_utils.params import parse_params
 from lockin_utils.stimuli import design
 from lockin_utils.stimuli.spans import marks_of
 from lockin_utils.study import phases, route
-from lockin_utils.study.measuring import FORBID
+from lockin_utils.study.meter import FORBID
 
 from .. import tiny
 from ..support import ROOT, run_notebook, write_params

@@ -89,8 +89,8 @@ def test_live_edits_close_the_gap_and_recorded_ones_overshoot_once_per_layer(pla
 @pytest.mark.parametrize("mode", MODES)
 def test_each_arm_removes_what_its_name_says(planted, mode):
     run = planted()
-    trials, engine = pd.concat([run.select(name).tail(1) for name in ("stale", "irrelevant")]), run.meter.engine
-    cases = engine.read(engine.see(open_image(run.folder / trials.image.iloc[0])), [query_of(trials.iloc[0])])
+    trials, engine = pd.concat([run.select(name).tail(1) for name in ("stale", "irrelevant")]), run.meter.local
+    cases = engine.lanes([query_of(trials.iloc[0])])
     pair = pair_for(run, trials.fold.iloc[0], run.meter.keys(trials), cases)
     names = [*plan.PAPER_ARMS, "complement", "without_answer_axis"]
     [readings] = run_arms(engine, [Treatment(cases[0], pair, plan.arms(run, names, [mode]))])

@@ -16,11 +16,11 @@ from lockin_utils.commands import batch, cli
 from lockin_utils.storage.manifest import stored_settings
 from lockin_utils.storage.tables import Tables
 from lockin_utils.study import comparing
-from lockin_utils.study.measuring import FORBID
+from lockin_utils.study.meter import FORBID
 
 from ..support import ROOT, run_notebook, snapshot, write_dataset, write_params
 
-RELEASED = ROOT / "tests/released/project"
+RELEASED = ROOT / "tests/released/9905d33"
 BEHAVIOR_ALONE = {"cohorts": {"geometry": 0}}
 
 

@@ -1,0 +1,157 @@
+"""The back end for a model behind an endpoint. It gives replies, and sees to it that they all come from one model.
+
+A name says nothing of the weights behind it. So before stored replies are used, some of them are asked for again.
+"""
+
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import closing
+from difflib import SequenceMatcher
+from functools import cached_property, lru_cache
+from importlib.metadata import version
+from pathlib import Path
+
+import scipy
+from tqdm.auto import tqdm
+
+from lockin_kit.errors import LockinError, tell
+from lockin_utils.chat import transcript
+from lockin_utils.model import endpoint
+from lockin_utils.model.endpoint import Endpoint, Response
+from lockin_utils.model.prompts import Query
+from lockin_utils.params import ModelParams
+from lockin_utils.stimuli.images import open_screenshot, png_bytes
+from lockin_utils.storage.store import Record, Store
+from lockin_utils.study.jobs import Job
+
+STORE_EVERY = 16  # replies
+# The server is given up after this many new failures in a row, if they are on this many screenshots.
+MOST_FAILURES, MOST_FAILING_SCREENSHOTS = 24, 3
+REMEDIES = {
+    "status 429": "Lower model.concurrency, or check your quota.",
+    endpoint.TIMEOUT: "Lower model.concurrency, or raise model.timeout.",
+    endpoint.UNREACHABLE: "Check model.endpoint, and that the server is running.",
+}
+# Stored prompts that are asked again: the first number once, and if any reply differs, the second number twice.
+FEW_PROBES, MANY_PROBES = 24, 72
+FALSE_ALARMS = 0.002  # how often a server whose replies merely vary is taken for another model
+
+
+class Silent(LockinError):
+    """The server does not answer."""
+
+
+def _likeness(one: str, other: str) -> float:
+    return SequenceMatcher(None, min(one, other), max(one, other)).ratio()
+
+
+def chance_of_one_model(triples: Iterable[tuple[str, str, str]]) -> float:
+    """The p-value of triples of replies to one prompt: a stored one, and two new ones.
+
+    Where two of the three are more alike than the rest, the third is the odd one out. If one model gave them all, that
+    is the stored one a third of the time, however much the model's replies vary.
+    """
+    with_an_odd_one = stored_is_odd = 0
+    for stored, first, second in triples:
+        pairs = [_likeness(first, second), _likeness(stored, first), _likeness(stored, second)]
+        if pairs.count(max(pairs)) == 1:
+            with_an_odd_one += 1
+            stored_is_odd += pairs[0] == max(pairs)
+    return float(scipy.stats.binom.sf(stored_is_odd - 1, with_an_odd_one, 1 / 3))
+
+
+class Served:
+    """A trial's record has its `prompt`, and a `reply` or else a `fault`. `folder` holds the screenshots."""
+
+    fields = ("prompt",)  # of a trial that is done
+
+    def __init__(self, params: ModelParams, folder: Path, store: Store) -> None:
+        self.params, self._store = params, store
+        self._png = lru_cache(32)(lambda image: png_bytes(open_screenshot(folder, image)))
+
+    @cached_property
+    def _endpoint(self) -> Endpoint:
+        return Endpoint(self.params)
+
+    def card(self) -> Record:
+        _ = self._endpoint  # which needs the library
+        shape = {"depth": 0, "width": 0, "self_check": 0.0, "device": "endpoint", "token_budget": 0}
+        return shape | {"revision": self.params.revision, "dtype": "served", "libraries": {"openai": version("openai")}}
+
+    def release(self) -> None:
+        """Nothing of the model is here."""
+
+    def _ask(self, query: Query) -> Response:
+        return self._endpoint.ask(query.messages, query.longest_reply, lambda shot: self._png(shot.path or query.image))
+
+    def _responses(self, queries: Sequence[Query]) -> Generator[tuple[Query, Response], None, None]:
+        """As they come in."""
+        _ = self._endpoint  # one for all threads
+        pool = ThreadPoolExecutor(self.params.concurrency)
+        try:
+            futures = {pool.submit(self._ask, query): query for query in queries}
+            for future in as_completed(futures):
+                response = future.result()
+                if response.fault == endpoint.UNREACHABLE:  # it may come back with another model
+                    raise self._silent(response.fault)
+                yield futures[future], response
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+
+    def _silent(self, fault: str) -> Silent:
+        remedy = REMEDIES.get(fault.partition(":")[0], "Mend what the server names, or look at its log.")
+        return Silent(f"{self.params.endpoint} does not answer ({fault}). What is finished is kept. {remedy}")
+
+    def replies(self, queries: Sequence[Query], most_faults: int = 0) -> dict[Query, str]:
+        """Nothing is stored."""
+        responses = dict(self._responses(queries))
+        faults = [response.fault for response in responses.values() if response.fault]
+        if len(faults) > most_faults:
+            raise self._silent(faults[-1])
+        return {query: response.reply for query, response in responses.items() if response.reply}
+
+    def require_same_model(self, stored: Mapping[Query, str]) -> None:
+        """`stored` has replies that this endpoint gave, in a random order."""
+        probes = list(stored)[:MANY_PROBES]
+        first = self.replies(probes[:FEW_PROBES], most_faults=len(probes[:FEW_PROBES]) // 2)
+        if first.items() <= stored.items():
+            return
+        first |= self.replies(probes[FEW_PROBES:], most_faults=len(probes))
+        second = self.replies(list(first), most_faults=len(first) // 2)
+        changed = sum(reply != stored[query] for query, reply in first.items())
+        evidence = f"of {len(first)} prompts that were asked again, {changed} got another reply"
+        is_steady = second.items() <= first.items() and changed > len(first) / 2  # too few for the test, but plain
+        triples = [(stored[query], first[query], second[query]) for query in second]
+        if chance_of_one_model(triples) < FALSE_ALARMS or is_steady:
+            raise LockinError(
+                f"`{self.params.name}` at {self.params.endpoint} is not the model that gave the stored replies: "
+                f"{evidence}. They are kept. To study the model that is served now, set model.revision to a new label."
+            )
+        tell(f"The replies of {self.params.endpoint} vary: {evidence}. That does not show that its model has changed.")
+
+    def _has_given_out(self, failed: Iterable[Job]) -> bool:
+        new = [job for job in failed if job.keys[0] not in self._store.records]
+        return len(new) >= MOST_FAILURES and len({job.image for job in new}) >= MOST_FAILING_SCREENSHOTS
+
+    def measure(self, jobs: Sequence[Job], label: str) -> Iterator[dict[Job, Sequence[Record]]]:
+        by_query = {job.queries[0]: job for job in {job.keys: job for job in jobs}.values()}
+        pace = f"at most {self.params.concurrency} at a time"
+        tell(f"Sending {len(by_query):,} requests to {self.params.endpoint}, {pace}.")
+        finished: dict[Job, Sequence[Record]] = {}
+        failed: dict[Job, Sequence[Record]] = {}  # kept only once the server has answered after them
+        try:
+            with closing(self._responses(list(by_query))) as responses:
+                for query, response in tqdm(responses, label, len(by_query), unit="request"):
+                    result = {"fault": response.fault} if response.fault else {"reply": response.reply}
+                    failed[by_query[query]] = [{"prompt": transcript(query.messages), **result}]
+                    if response.is_from_the_model:
+                        finished, failed = finished | failed, {}
+                    elif self._has_given_out(failed):
+                        raise self._silent(response.fault)
+                    if len(finished) >= STORE_EVERY:
+                        yield finished
+                        finished = {}
+        except (LockinError, KeyboardInterrupt):
+            yield finished
+            raise
+        yield finished | failed

@@ -1,0 +1,55 @@
+"""Where a person waits, long work is announced before it starts."""
+
+import os
+
+import pytest
+from jupyter_client.manager import run_kernel
+
+from lockin_utils import Inspector, LockinError, open_run
+from lockin_utils.model import loading
+from lockin_utils.study import plan, progress, route
+
+from ..support import PAGES, copy_of
+
+
+@pytest.fixture
+def unmeasured(tmp_path, monkeypatch):
+    """A committed study of a 500M model, which keeps no measurements."""
+    monkeypatch.setattr(loading, "load_engine", lambda *_: pytest.fail("the model was loaded"))
+    return copy_of(PAGES[1], tmp_path)
+
+
+def test_a_cell_is_stopped_with_the_amount_the_step_and_the_stored_results(unmeasured, monkeypatch):
+    monkeypatch.setattr(progress, "is_interactive", lambda: True)
+    run = open_run(unmeasured)
+    with pytest.raises(
+        LockinError, match=r"\d prompts on \d+ screenshots.*minutes.*%env LOCKIN_MEASURE=1.*report.html"
+    ):
+        _ = run.trials
+    for ask, lack in ((plan.require_follow_ups, "no controls"), (route.for_maps, "does not trace the route")):
+        with pytest.raises(LockinError, match=lack):
+            ask(run)
+    monkeypatch.setenv(progress.CONSENT, "1")
+    with pytest.raises(pytest.fail.Exception, match="the model was loaded"):
+        _ = run.trials
+
+
+def test_short_work_goes_ahead(planted, monkeypatch):
+    monkeypatch.setattr(progress, "is_interactive", lambda: True)
+    assert len(planted().trials)
+
+
+def test_the_inspector_says_the_cost_on_its_page(unmeasured):
+    inspector = Inspector(unmeasured)
+    inspector.load.click()
+    assert "Nothing has been started" in inspector.result.value
+
+
+def test_a_kernel_is_interactive_unless_it_may_not_ask_for_input():
+    code = "from lockin_utils.study.progress import is_interactive"
+    with run_kernel(env=dict(os.environ)) as kernel:
+        for allowed in (True, False):
+            asked = {"allow_stdin": allowed, "user_expressions": {"answer": "is_interactive()"}}
+            reply = kernel.execute_interactive(code, timeout=60, **asked)
+            assert reply["content"]["user_expressions"]["answer"]["data"]["text/plain"] == str(allowed)
+    assert not progress.is_interactive()
