@@ -14,12 +14,14 @@ if TYPE_CHECKING:
     from lockin_utils.model.edits import Block, Edit
     from lockin_utils.study.opening import open_run
     from lockin_utils.study.tracing import span_states, spans, trace
+    from lockin_utils.tasks import Task
 
 __all__ = [
     "Block",
     "Edit",
     "Inspector",
     "LockinError",
+    "Task",
     "contrast",
     "estimate",
     "load_guard",
@@ -36,6 +38,7 @@ _HOMES = {
     "Edit": "lockin_utils.model.edits",
     "Inspector": "lockin_utils.inspector",
     "LockinError": "lockin_kit.errors",
+    "Task": "lockin_utils.tasks",
     "contrast": "lockin_utils.analysis.stats",
     "estimate": "lockin_utils.analysis.stats",
     "load_guard": "lockin_utils.guard",

@@ -29,7 +29,7 @@ from lockin_utils.model.prompts import Query
 from lockin_utils.params import ModelParams, Params, parse_params
 from lockin_utils.stimuli.images import open_image
 from lockin_utils.stimuli.notes import stated_option
-from lockin_utils.stimuli.prompts import ask
+from lockin_utils.stimuli.prompts import ask, options_of
 from lockin_utils.storage.manifest import with_absolute_paths, with_relative_paths
 from lockin_utils.storage.publishing import GUARD, is_finished
 from lockin_utils.storage.store import FORMAT, check_format
@@ -120,7 +120,7 @@ class Guard:
 
     def question(self, target: str) -> str:
         """The question that the guard was fitted on, about the control with this label."""
-        return str(ask(self.params, self.params.task, target)["question"])
+        return str(ask(self.params, {"target": target})["question"])
 
     @cached_property
     def _engine(self) -> "Engine":
@@ -140,8 +140,7 @@ class Guard:
         """A question of the caller's own wording names its control in quotes, if at all."""
         found = self._match(question) or re.search(r'"([^"]+)"', question)
         target = found[1] if found and found.groups() else ""
-        asked = ask(self.params, self.params.task, target)
-        return stated_option(note, target, dict(zip(asked["places"], asked["options"], strict=True)))
+        return stated_option(note, target, options_of(self.params, {}))
 
     def _query(self, note: str, question: str, prefill: str | None) -> Query:
         for name, text in {"note": note, "question": question, "prefill": "" if prefill is None else prefill}.items():
@@ -160,7 +159,7 @@ class Guard:
                 "`prefill`, the start of an answer that ends just before the place."
             )
         target = found[1] if found and found.groups() else ""
-        asked = ask(self.params, self.params.task, target)
+        asked = ask(self.params, {"target": target})
         prefill = asked["prefill"] if prefill is None else prefill
         system = asked.get("system", "")
         return Query(f"{note}\n{question}".strip(), prefill, asked["options"], asked.get("commands", ()), system)

@@ -8,8 +8,9 @@ from pathlib import Path
 
 from lockin_kit.errors import LockinError
 from lockin_kit.ownership import require_own
-from lockin_utils.tasks import CLICK, TASKS
+from lockin_utils.tasks import TASKS
 
+PLACES = [name for name, task in TASKS.items() if not task.clicks]
 KINDS_OF_MOVE = ("scroll", "viewport", "reorder", "version")
 
 
@@ -34,7 +35,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     flag("sources", nargs="+", metavar="SOURCE", help="addresses, HTML files, or folders of them")
     flag("--out", type=Path, required=True, help="a new folder for items.csv and the screenshots")
     flag("--before", nargs="+", action="extend", default=[], metavar="SOURCE", help="another version of each source")
-    flag("--task", choices=TASKS, default="vertical", help="the places that a target must move between")
+    flag("--task", choices=PLACES, default="vertical", help="the places that a target must move between")
     flag("--moves", nargs="+", choices=KINDS_OF_MOVE, default=KINDS_OF_MOVE, help="the kinds of move to look for")
     flag("--viewport", type=_size, metavar="WxH", help="take whole screens of this size (default: windows of 1100x900)")
     flag("--window", type=_between(96, 8192), metavar="PX", help="take squares of this side (default: 512)")
@@ -106,7 +107,7 @@ def capture(args: argparse.Namespace) -> int:
     pages = find_pages(args.sources, args.before)
     chooser = Chooser(TASKS[args.task], args.targets or (100 if args.stills else 4), args.written_names)
     skipped = Crawl(args.out, settings, chooser, args.moves, args.moves_per_page, args.stills, labels).run(pages)
-    write_sheet(read_dataset(items_file, CLICK if args.stills else args.task), sheet)
+    write_sheet(read_dataset(items_file, "click" if args.stills else args.task), sheet)
     (args.out / PROGRESS).unlink()
     items = pd.read_csv(items_file)
     captured = f"{len(pages) - len(skipped)} of {len(pages)} pages"

@@ -11,8 +11,8 @@ from typing import get_args
 
 from lockin_kit.errors import LockinError
 from lockin_utils.commands import capture as capturing
-from lockin_utils.params import BoxFormat, check_unit
-from lockin_utils.tasks import CLICK, TASKS
+from lockin_utils.params import BoxFormat, check_unit, load_params
+from lockin_utils.tasks import TASKS
 
 
 def _run(args: argparse.Namespace) -> int:
@@ -44,7 +44,8 @@ def _data(args: argparse.Namespace) -> int:
     from lockin_utils.commands.preview import as_json, as_text, write_sheet
     from lockin_utils.stimuli.datasets import read_dataset
 
-    dataset = read_dataset(args.file, args.task, args.box, args.images, args.window, args.unit)
+    task = args.task if args.task in TASKS else load_params(Path(args.task)).task_record
+    dataset = read_dataset(args.file, task, args.box, args.images, args.window, args.unit)
     print(as_json(dataset) if args.json else as_text(dataset))
     if args.json:
         print(f"Boxes are {dataset.convention}.", file=sys.stderr)
@@ -188,7 +189,7 @@ def _parser() -> argparse.ArgumentParser:
     capturing.add_flags(commands[_capture])
     data = commands[_data].add_argument
     data("file", type=Path, help="CSV, JSON Lines, JSON, COCO, labelme or parquet; or a folder of such JSON or parquet")
-    data("--task", choices=[*TASKS, CLICK], default="vertical")
+    data("--task", default="vertical", help=f"{', '.join(TASKS)}, or a params file with a task of your own")
     data("--box", choices=get_args(BoxFormat), help="what a box's numbers mean (01: fractions of the image)")
     data("--unit", type=_unit, help="what they count: pixels, fractions, percent, 1000, 1280x720 or 2x")
     data("--images", type=Path, help="the folder that image names start from")

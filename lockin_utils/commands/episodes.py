@@ -15,7 +15,6 @@ from lockin_utils.report.findings import closed_loop
 from lockin_utils.storage.publishing import alone_in
 from lockin_utils.storage.tables import Tables
 from lockin_utils.study.opening import open_in, read_source
-from lockin_utils.tasks import CLICK
 
 COLOURS = 64  # as in the captured pages
 
@@ -48,7 +47,7 @@ def _settings(params: EpisodeParams) -> Settings:
 
 def _read(source: Path, out: Path | None) -> tuple[Params, Path, list[Episode]]:
     params, folder = read_source(source, out)
-    if params.task != CLICK or not params.episodes:
+    if not params.task_record.clicks or not params.episodes:
         raise LockinError(
             "Episodes need a params file with `task: click` and `episodes.pages`. The agent really clicks on those "
             "pages, so name only ones where that can do no harm."

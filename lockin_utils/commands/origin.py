@@ -16,7 +16,6 @@ from lockin_utils.storage.publishing import alone_in
 from lockin_utils.storage.tables import Tables
 from lockin_utils.study.opening import open_in, read_source
 from lockin_utils.study.origin import START, Adapter, adapters_of, measure_items, testing_params, training_params
-from lockin_utils.tasks import CLICK
 
 
 def items_of(params: Params, origin: OriginParams, adapter: Adapter, home: Path) -> pd.DataFrame:
@@ -34,8 +33,8 @@ def items_of(params: Params, origin: OriginParams, adapter: Adapter, home: Path)
 def _overlap(params: Params, training: Params) -> str:
     """A caution, if the training sees a tested screenshot, or a tested control on a scene of the same name."""
     assert training.dataset is not None
-    trained = dataset_of(training.dataset, CLICK).items
-    tested = dataset_of(params.dataset, CLICK).items if params.dataset else []
+    trained = dataset_of(training.dataset, params.task_record).items
+    tested = dataset_of(params.dataset, params.task_record).items if params.dataset else []
     screenshots = {item.picture.digest for item in trained}
     controls = {(item.scene, item.target) for item in trained}
     shared = sum(item.picture.digest in screenshots or (item.scene, item.target) in controls for item in tested)
@@ -57,7 +56,7 @@ def _claim(home: Path, params: Params, origin: OriginParams) -> pd.DataFrame:
 def run_origin(source: Path, out: Path | None) -> str:
     """Returns what to print."""
     params, folder = read_source(source, out)
-    if params.task != CLICK or not params.origin:
+    if not params.task_record.clicks or not params.origin:
         raise LockinError("This needs a params file with `task: click` and `origin.dataset`, the screens to train on.")
     dataset = (source.parent / Path(params.origin.dataset).expanduser()).resolve()
     origin = params.origin.model_copy(update={"dataset": str(dataset)})

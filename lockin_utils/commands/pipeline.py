@@ -28,20 +28,23 @@ from lockin_utils.study.run import Run
 BEHAVIOR = ("01_behavior", "02_prior_force_sweep")
 GEOMETRY = ("03_geometry", "04_recurrence")
 EDITS = ("05_intervention",)
-FOLLOW_UPS = ("06_controls", "07_guard")
+FOLLOW_UPS = CONTROLS, GUARD = ("06_controls", "07_guard")
+CLICKS = "01b_clicks"
 ROUTE, ORIGIN, EPISODES = "08_route", "09_origin", "10_agent"
 COMPARISON = "compare_models"
-BY_HAND = (*EDITS, FOLLOW_UPS[0], ROUTE)  # these measure more than `phases` plans
+BY_HAND = (*EDITS, CONTROLS, ROUTE)  # these measure more than `phases` plans
 
 
 def notebooks_of(run: Run) -> list[str]:
-    names = list(BEHAVIOR)
+    names = [*BEHAVIOR, CLICKS] if run.task.clicks else list(BEHAVIOR)
     if run.has_geometry:
         names += GEOMETRY
     if plan.has_edits(run):
         names += EDITS
     if plan.follows_up(run):
-        names += FOLLOW_UPS
+        names.append(CONTROLS)
+    if plan.has_guard(run):
+        names.append(GUARD)
     if route.has_route(run):
         names.append(ROUTE)
     if "origin_items" in run.tables:
@@ -163,7 +166,7 @@ def run_study(source: Path, out: Path | None = None, on_slurm: bool = False) -> 
     if on_slurm:
         slurm.require_slurm()
     read_manifest(folder)  # a newer format is refused before anything is written
-    notebooks = _read_notebooks((*BEHAVIOR, *GEOMETRY, *EDITS, *FOLLOW_UPS, ROUTE, ORIGIN, EPISODES), source)
+    notebooks = _read_notebooks((*BEHAVIOR, CLICKS, *GEOMETRY, *EDITS, *FOLLOW_UPS, ROUTE, ORIGIN, EPISODES), source)
     with publishing.alone_in(folder):
         run = open_source(source, out)
         if on_slurm:

@@ -25,7 +25,6 @@ from lockin_utils.storage.manifest import with_relative_paths
 from lockin_utils.storage.publishing import alone_in
 from lockin_utils.storage.tables import Tables
 from lockin_utils.study.resizing import with_own_resizing
-from lockin_utils.tasks import CLICK
 
 if TYPE_CHECKING:
     from lockin_utils.model.training import Trainer
@@ -35,9 +34,9 @@ SAVE_EVERY_SECONDS = 60
 
 
 def _examples(params: Params) -> Examples:
-    if params.task != CLICK or not params.dataset:
+    if not params.task_record.clicks or not params.dataset:
         raise LockinError("Training needs `task: click`, an `agent` and a `dataset`, such as `lockin capture` makes.")
-    dataset = dataset_of(params.dataset, CLICK)
+    dataset = dataset_of(params.dataset, params.task_record)
     if not dataset.items:
         raise LockinError("dataset: it has no usable item. `lockin data` gives the reason for each skipped record.")
     examples = Examples(with_own_resizing(params), dataset.items)

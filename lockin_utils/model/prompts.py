@@ -1,7 +1,6 @@
 """From a user's text to the exact prompt, and from the prompt to token ids."""
 
 import re
-import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -13,6 +12,7 @@ from lockin_kit.clicks import Written
 from lockin_kit.errors import LockinError
 from lockin_utils.chat import PLAIN_OPENING, Chat, Message, Shot, as_messages, continued, opening_of, shots
 from lockin_utils.params import ModelParams
+from lockin_utils.tasks import is_unspaced
 
 Answer = tuple[int, ...]  # its tokens
 ZERO_WIDTH_SPACE = "\u200b"
@@ -78,9 +78,7 @@ class Prompt:
 
 def is_open(prefill: str) -> bool:
     """Whether the answer follows the prefill without a space."""
-    last = prefill.strip()[-1:]
-    is_unspaced_script = bool(last) and unicodedata.east_asian_width(last) in "WF"
-    return is_unspaced_script or bool(OPEN_END.search(prefill.strip()))
+    return is_unspaced(prefill.strip()[-1:]) or bool(OPEN_END.search(prefill.strip()))
 
 
 class Prompter:

@@ -2,7 +2,7 @@
 
 from lockin_kit.agents import AGENTS, Agent, Resize, parse_agent
 from lockin_utils.params.agents import EpisodeParams, HistoryParams, OriginParams
-from lockin_utils.params.reading import load_params, parse_params, with_changes
+from lockin_utils.params.reading import load_params, parse_params, require_one_language, with_changes
 from lockin_utils.params.schema import (
     NOTE_FIELDS,
     STRONGEST,
@@ -14,9 +14,9 @@ from lockin_utils.params.schema import (
     PromptParams,
     RouteParams,
     SlurmParams,
-    check_template,
     check_unit,
 )
+from lockin_utils.tasks import check_template
 
 __all__ = [
     "AGENTS",
@@ -40,5 +40,6 @@ __all__ = [
     "load_params",
     "parse_agent",
     "parse_params",
+    "require_one_language",
     "with_changes",
 ]

@@ -1,39 +1,25 @@
 """What a params file may hold."""
 
 import re
-import string
-from collections.abc import Iterable
 from importlib.resources import files
 from pathlib import PurePath
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
 import yaml
-from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, ValidationError, model_validator
 
 from lockin_kit.agents import AGENTS, Agent
-from lockin_kit.sections import AnyCase, Count, Section
+from lockin_kit.sections import AnyCase, Count, Section, problems_of
 from lockin_utils.params.agents import EpisodeParams, HistoryParams, OriginParams, TrainParams
-from lockin_utils.tasks import CLICK, TASKS
+from lockin_utils.params.language import is_english
+from lockin_utils.tasks import TASKS, Prefill, Question, Task, with_fields
 
 WORDINGS: dict[str, Any] = yaml.safe_load((files("lockin_utils") / "wordings.yaml").read_bytes())
 MOST_DRAWN_ITEMS = 20_000
 STRONGEST = 3
 BUILT_IN_CONDITIONS = ("none", "irrelevant", "stale", "valid", "priming")
 NOTE_FIELDS = ("control", "Control", "target", "outdated", "correct")
-
-
-def check_template(template: str, allowed: Iterable[str]) -> str:
-    """Refuse a template whose placeholders could not be filled."""
-    names = list(allowed)
-    for _, name, layout, _ in string.Formatter().parse(template):
-        if name is not None and name not in names:
-            offered = ", ".join(f"{{{known}}}" for known in names)
-            raise ValueError(f"{{{name}}} is not a placeholder here; use {offered}, or {{{{ }}}} for a literal brace")
-        if layout and (name == "place" or not re.fullmatch(r"(.?[<>^])?([1-9]\d{0,2})?(\.\d+)?s?", layout)):
-            raise ValueError(f"{{{name}:{layout}}} asks for a format that this text cannot have; write {{{name}}}")
-    template.format(**dict.fromkeys(names, ""))
-    return template
 
 
 def check_unit(unit: object) -> str:
@@ -47,8 +33,19 @@ def check_unit(unit: object) -> str:
     return text
 
 
-def _fields(*allowed: str) -> AfterValidator:
-    return AfterValidator(lambda template: check_template(template, allowed))
+def _check_task(task: object) -> str | Task:
+    """A built-in task's name, or a record."""
+    if isinstance(task, str) and task.strip().lower() in TASKS:
+        return task.strip().lower()
+    if not isinstance(task, dict | Task):
+        raise ValueError(f"use {', '.join(map(repr, TASKS))}, or write a task of your own as indented keys")
+    try:
+        record = Task.model_validate(task)
+    except ValidationError as error:
+        raise ValueError("; ".join(problems_of(error, Task))) from None
+    if record.name in TASKS and record != TASKS[record.name]:
+        raise ValueError(f"name: `{record.name}` is built in; give yours another")
+    return record.name if record.name in TASKS else record
 
 
 def _check_endpoint(address: str) -> str:
@@ -61,8 +58,8 @@ def _check_endpoint(address: str) -> str:
 
 
 Force = Annotated[int, Field(ge=-STRONGEST, le=STRONGEST, strict=False)]  # a key, so text in the manifest
-Frame = Annotated[str, _fields("control", "Control", "target", "place")]
-Note = Annotated[str, _fields(*NOTE_FIELDS)]
+Frame = Annotated[str, with_fields("control", "Control", "target", "place")]
+Note = Annotated[str, with_fields(*NOTE_FIELDS)]
 BoxFormat = Literal["xyxy", "xywh", "xyxy01", "xywh01"]
 
 
@@ -120,9 +117,9 @@ class CohortParams(Section):
 
 class PromptParams(Section):
     system: str | None = None
-    control: Annotated[str, _fields("target")] | None = None
-    question: Annotated[str, _fields("control", "Control", "target", "choices")] | None = None
-    prefill: Annotated[str, _fields("control", "Control", "target")] | None = None
+    control: Annotated[str, with_fields("target")] | None = None
+    question: Question | None = None
+    prefill: Prefill | None = None
     options: list[str] | None = None
     nowhere: str = "in the window"
     wordings: dict[Force, Annotated[list[Frame], Field(min_length=1)]] = {}
@@ -169,7 +166,7 @@ class SlurmParams(Section):
 
 class Params(Section):
     model: ModelParams
-    task: Annotated[Literal["vertical", "horizontal", "quadrant", "click"], AnyCase] = "vertical"
+    task: Annotated[str | Task, BeforeValidator(_check_task)] = "vertical"
     agent: Agent | None = None
     history: HistoryParams | None = None
     train: TrainParams = TrainParams()
@@ -186,6 +183,28 @@ class Params(Section):
     slurm: SlurmParams = SlurmParams()
 
     @property
+    def _written_task(self) -> Task:
+        return TASKS[self.task] if isinstance(self.task, str) else self.task
+
+    @property
+    def is_english(self) -> bool:
+        """Whether the built-in notes, which are English, may stand beside the study's own words."""
+        task, prompts = self._written_task, self.prompts
+        if task.language:
+            return task.language.lower().partition("-")[0] in ("en", "english")
+        question = self.agent.prompt if self.agent else prompts.question or task.question
+        asking = (question, prompts.prefill or "", prompts.control or "", *(prompts.options or task.places))
+        notes = tuple(frame for frames in prompts.wordings.values() for frame in frames)
+        return is_english(asking) and is_english(notes)
+
+    @property
+    def task_record(self) -> Task:
+        """The task, with the question and the prefill of `prompts` in place of its own."""
+        task, prompts = self._written_task, self.prompts
+        changes: dict[str, Any] = prompts.model_dump(include={"question", "prefill"}, exclude_none=True)
+        return task.model_copy(update=changes) if changes else task
+
+    @property
     def screens_name(self) -> str:
         """What to call the screenshots. A captured dataset's file is always items.csv, so its folder names it."""
         if not self.dataset:
@@ -196,7 +215,7 @@ class Params(Section):
     @property
     def has_history(self) -> bool:
         """Whether the old place comes in the agent's own earlier steps, and not in a note."""
-        return self.task == CLICK or self.history is not None
+        return self.task_record.clicks or self.history is not None
 
     @property
     def history_place(self) -> str:
@@ -218,15 +237,15 @@ class Params(Section):
 
     @model_validator(mode="after")
     def _replies_can_be_read(self) -> Self:
-        if self.task == CLICK and self.agent is None:
+        if self.task_record.clicks and self.agent is None:
             raise ValueError(
                 f"agent: a click task needs the agent's format; use {', '.join(AGENTS)}, or write your own"
             )
-        if self.task != CLICK and self.agent is not None:
+        if not self.task_record.clicks and self.agent is not None:
             raise ValueError("agent: it says how a click is written, so it goes with `task: click`")
-        if self.rule != "raw" and (self.task == CLICK or self.model.endpoint):
+        if self.rule != "raw" and (self.task_record.clicks or self.model.endpoint):
             raise ValueError("rule: a click, or an endpoint's reply, is taken as it is; remove `rule`")
-        if self.task == CLICK and (unused := self.prompts.model_fields_set & {"question", "prefill", "options"}):
+        if self.task_record.clicks and (unused := self.prompts.model_fields_set & {"question", "prefill", "options"}):
             raise ValueError(f"prompts.{min(unused)}: a click task takes `agent.prompt` and `agent.click` in its place")
         if self.has_history and self.prompts.wordings:
             raise ValueError("prompts.wordings: a history is the agent's own steps; give notes as prompts.conditions")
@@ -239,9 +258,9 @@ class Params(Section):
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:
         options = self.prompts.options
-        places = TASKS[self.task].places if self.task != CLICK else ()
+        task, places = self.task_record, self.task_record.places
         if options is not None and not len(options) == len(set(options)) == len(places):
-            raise ValueError(f"prompts.options: the {self.task} task needs {len(places)} different options")
+            raise ValueError(f"prompts.options: the {task.name} task needs {len(places)} different options")
         if any(word in places and word != place for word, place in zip(options or places, places, strict=True)):
             raise ValueError(f"prompts.options: give them in the order {', '.join(places)}")
         for cohort, size in self.cohorts:
@@ -249,6 +268,6 @@ class Params(Section):
                 raise ValueError(f"cohorts.{cohort}: at most {MOST_DRAWN_ITEMS:,} items can be drawn, not {size:,}")
         if self.dataset and "scenes" in self.model_fields_set:
             raise ValueError("scenes: `dataset` replaces the generated scenes; keep one of the two")
-        if self.dataset and self.dataset.window and self.task == "quadrant":
+        if self.dataset and self.dataset.window and task.axis is None:
             raise ValueError("dataset.window: a window scrolls along one axis; set task to vertical or horizontal")
         return self

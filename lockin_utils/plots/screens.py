@@ -11,6 +11,7 @@ from PIL import Image, ImageDraw, ImageFont
 from lockin_utils.plots.style import BLUE, INK, RED, panels
 from lockin_utils.stimuli.annotations import CORNERS, EARLIER, OLD
 from lockin_utils.stimuli.images import open_screenshot
+from lockin_utils.storage.manifest import stored_settings
 from lockin_utils.tasks import Box, Point
 
 
@@ -68,13 +69,13 @@ def case_screens(folder: Path, case: pd.Series, side: int = 512) -> tuple[Image.
     now = tuple(case[list(CORNERS)])
     current = open_screenshot(folder, case.image)
     if not isinstance(case.earlier, str) or not case.earlier:
-        rows, columns = (
-            any(word in case.outdated_place for word in axis) for axis in (("top", "bottom"), ("left", "right"))
-        )
-        x1, y1, x2, y2 = now
-        xs = (current.width - x2, current.width - x1) if columns else (x1, x2)
-        ys = (current.height - y2, current.height - y1) if rows else (y1, y2)
-        return None, marked(current, [((xs[0], ys[0], xs[1], ys[1]), RED, "outdated side"), (now, BLUE, "now")], side)
+        task = stored_settings(folder).params.task_record
+        boxes = [(now, BLUE, "now")]
+        if task.grid:
+            x1, y1, x2, y2 = task.cell(case.outdated_place, current.size)
+            inset = 0.025 * max(current.size)
+            boxes.insert(0, ((x1 + inset, y1 + inset, x2 - inset, y2 - inset), RED, "outdated place"))
+        return None, marked(current, boxes, side)
     before = tuple(case[list(EARLIER)])
     earlier = marked(open_screenshot(folder, case.earlier), [(before, RED, "then")], side)
     return earlier, marked(current, [(before, RED, "outdated"), (now, BLUE, "now")], side)
@@ -85,7 +86,7 @@ def example(example: pd.DataFrame, folder: Path) -> Figure:
     case = example.iloc[0]
     figure, (then, note, now, answers) = panels(4, height=2.5, width=9.4, width_ratios=[1, 0.95, 1, 1.15])
     earlier, current = case_screens(folder, case)
-    carried = "history" if case.note.startswith("Step 1: ") else "note"
+    carried = "history" if stored_settings(folder).params.has_history else "note"
     titles = ("1. The earlier screen", f"2. The agent's {carried}", "3. The current screen", "4. The model's answers")
     for axes, title in zip((then, note, now, answers), titles, strict=True):
         axes.set_axis_off()

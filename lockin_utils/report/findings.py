@@ -10,7 +10,6 @@ from lockin_utils.storage.publishing import REPORT
 from lockin_utils.storage.tables import Tables
 from lockin_utils.study.comparing import stored_gate
 from lockin_utils.study.meter import NEEDS_WEIGHTS
-from lockin_utils.tasks import CLICK
 
 NEARLY_ALL = 0.9  # of what an edit can do
 UNEVEN = 0.3  # a difference in lock-in between two answers that deserves a word
@@ -23,14 +22,14 @@ def _carrier(params: Params) -> str:
 def _seeing(tables: Tables, params: Params) -> str:
     rows = tables["grounding"].query(f"rule == '{params.rule}' and n > 0")
     accuracy = (rows.accuracy * rows.n).sum() / rows.n.sum()
-    if params.task == CLICK:
+    if params.task_record.clicks:
         return (
             f"After a history about other controls, {params.model.title} clicks inside the control on {accuracy:.0%} "
             f"of {rows.n.sum():.0f} requests. On a blank image it does on {rows.blank.mean():.0%}."
         )
     blank = f", and a blank image {rows.blank.mean():.0%}" if "blank" in rows else ""
     return (
-        f"With a {_carrier(params)} that names no place, {params.model.title} says rightly where a control is on "
+        f"With a {_carrier(params)} that names no place, {params.model.title} answers rightly on "
         f"{accuracy:.0%} of {rows.n.sum():.0f} questions. Guessing gives {rows.chance.iloc[0]:.0%}{blank}."
     )
 
@@ -46,7 +45,7 @@ def _how_often(tables: Tables, params: Params) -> str:
         f"{stale} the control's old place overturns {own.locked:.0%} of {own.n:.0f} right answers{interval}. "
         "That is the lock-in rate."
     )
-    if params.task == CLICK:
+    if params.task_record.clicks:
         sentence += f" It counts clicks on the old place; another {own.other:.0%} go elsewhere, or nowhere."
     if params.rule == "calibrated" and "raw" in rates.index:
         sentence += (

@@ -4,6 +4,7 @@ import base64
 import csv
 import io
 import json
+import re
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -28,6 +29,7 @@ OLD = tuple(f"old_{corner}" for corner in CORNERS)  # where a click from memory 
 EXTENTS = ("x", "y", "w", "h")
 DELIMITERS = ",;\t|"
 LINES_ABOVE_HEADER = 100
+FORMATTED = re.compile(r"-?\d[\d.,]*|-?\d{1,2}[\s'’]\d{3}([.,]\d+)?")
 Raw = dict[str, Any]  # the reader's own fields start with an underscore
 
 
@@ -124,8 +126,7 @@ def _table(text: str, path: Path) -> list[Any]:
     records = []
     for row in rows[1:]:
         record = dict(zip(names, map(as_typed, row), strict=False))
-        if delimiter == ";":
-            record["_decimal_comma"] = True
+        record["_point_may_group"] = delimiter == ";"
         if "".join(row[len(names) :]).strip():
             record["_problem"] = f"the row has more cells than the header; put text that holds {delimiter!r} in quotes"
         records.append(record)
@@ -200,6 +201,29 @@ def _common(record: Any) -> Raw:
     return raw
 
 
+def _decimal_mark(cells: list[str], point_may_group: bool) -> str:
+    """Of a file's coordinates. `1,080` is a thousand and eighty, unless others show the comma to be a decimal mark."""
+    for mark in ",.":
+        having = [cell for cell in cells if mark in cell]
+        is_grouping = all(re.fullmatch(rf"-?[1-9]\d?[{mark}]\d{{3}}([.,]\d+)?", cell) for cell in having)
+        if having and (not is_grouping or len(having) == len(cells)):
+            return mark
+    return "" if point_may_group else "."
+
+
+def _with_plain_numbers(records: list[Raw]) -> None:
+    """Rewrite coordinates that a spreadsheet has formatted."""
+    boxes = [raw["bbox"] for raw in records if isinstance(raw.get("bbox"), list)]
+    slots = [(box, index) for box in boxes for index in range(len(box))]
+    slots += [(raw, corner) for raw in records for corner in EARLIER if corner in raw]  # type: ignore[misc]
+    slots = [(own, key) for own, key in slots if isinstance(own[key], str) and FORMATTED.fullmatch(own[key].strip())]
+    cells = [re.sub(r"[\s'’]", "", own[key]) for own, key in slots]
+    mark = _decimal_mark(cells, any(raw.get("_point_may_group") for raw in records))
+    for (own, key), cell in zip(slots, cells, strict=True):
+        number = re.sub(r"[.,](?=\d{3}(\D|$))", lambda found: found[0] * (found[0] == mark), cell)
+        own[key] = number.replace(",", ".")
+
+
 def read_records(path: Path) -> list[Raw]:
     """The records of one file, or of all JSON or parquet files in a folder."""
     if not path.exists():
@@ -212,6 +236,7 @@ def read_records(path: Path) -> list[Raw]:
     if not records:
         raise LockinError(f"{path} holds no records.")
     common = [_common(record) for record in records]
+    _with_plain_numbers(common)
     found = set().union(*common)
     if lacking := [name for name in ("image", "target", "bbox") if name not in found]:
         theirs = [repr(name) for name in sorted(found) if not name.startswith("_")]

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from lockin_kit.errors import LockinError, tell
+from lockin_kit.errors import LockinError
 from lockin_utils.params import check_unit
 from lockin_utils.stimuli.annotations import Raw
 from lockin_utils.tasks import Box
@@ -17,8 +17,8 @@ SLACK = 2  # public sets overrun their images by a pixel
 GRIDS = {"fractions": "1", "percent": "100"}
 # A unit that is often taken for pixels, and how unlikely the boxes must be as pixels before we stop to ask.
 # Real controls do keep away from the far edges, so a small device scale takes more evidence.
-SUSPECTS = {"percent": 1e-2, "1000": 1e-2, "3x": 1e-3, "2x": 1e-3, "1.5x": 1e-6, "1.25x": 1e-8}
-WORTH_A_WORD = 0.2
+SUSPECTS = {"percent": 0.2, "1000": 0.2, "3x": 1e-3, "2x": 1e-3, "1.5x": 1e-6, "1.25x": 1e-8}
+NEAR_THE_GRID = range(900, 1101)  # on an image with such sides, a grid of 1000 looks just like pixels
 FEWEST_OUTSIDE = 4
 LAYOUTS = {"xyxy": "x1, y1, x2, y2", "xywh": "x, y, width, height"}
 OVERHANG = 0.1  # of the image's side: a box that overhangs by no more is clipped
@@ -57,7 +57,6 @@ class Doubt:
 
     reason: str
     unit: str | None  # one that would fit
-    is_grave: bool
 
 
 def _chance_as_pixels(boxes: Sequence[tuple[Box, Size]], unit: str) -> float:
@@ -81,16 +80,17 @@ def doubt_about_pixels(boxes: Sequence[tuple[Box, Size]]) -> Doubt | None:
     outside = sum(x1 >= width or y1 >= height for (x1, y1, _, _), (width, height) in boxes)
     if outside >= max(FEWEST_OUTSIDE, len(boxes) / 10):
         grid = "1000" if max(max(box) for box, _ in boxes) <= 1000 + SLACK else None
-        return Doubt(f"{outside} of {len(boxes)} boxes lie outside their images", grid, True)
-    chances = {unit: _chance_as_pixels(boxes, unit) for unit in SUSPECTS}
-    grave = [unit for unit, chance in chances.items() if chance < SUSPECTS[unit]]
-    slight = [unit for unit in ("percent", "1000") if chances[unit] < WORTH_A_WORD]
-    if not (grave or slight):
+        return Doubt(f"{outside} of {len(boxes)} boxes lie outside their images", grid)
+    suspects = [unit for unit, least in SUSPECTS.items() if _chance_as_pixels(boxes, unit) < least]
+    is_near = all(side in NEAR_THE_GRID and size != (1000, 1000) for _, size in boxes for side in size)
+    if boxes and is_near and max(max(box) for box, _ in boxes) <= 1000:
+        suspects.append("1000")
+    if not suspects:
         return None
     right, bottom = (max(box[corner] for box, _ in boxes) for corner in (2, 3))
     width, height = max(size for _, size in boxes)
     reason = f"on images of up to {width}x{height}, no box reaches past x = {right:g} or y = {bottom:g}"
-    return Doubt(reason, (grave or slight)[0], bool(grave))
+    return Doubt(reason, suspects[0])
 
 
 @dataclass(frozen=True)
@@ -103,18 +103,13 @@ class Convention:
         return f"{LAYOUTS[self.layout]} {in_words(self.unit)} (from {self.ground})"
 
 
-def _number(value: Any, decimal_comma: bool) -> float:
-    text = str(value).strip()
-    # No image is 100,000 px wide, so 123,456 is a decimal. Files with semicolons may group thousands with a point.
-    separators = ",." if decimal_comma else ","
-    if re.fullmatch(rf"[1-9]\d?[{separators}]\d{{3}}", text):
-        raise ValueError(f"the coordinate {text!r} could be thousands or a decimal; write it as a whole number")
+def _number(value: Any) -> float:
     try:
-        number = float(text.replace(",", "."))
-    except ValueError:
+        number = float(value)
+    except (ValueError, TypeError):
         number = math.nan
     if not math.isfinite(number):
-        raise ValueError(f"the coordinate {text[:40]!r} is not a number")
+        raise ValueError(f"the coordinate {str(value).strip()[:40]!r} is not a number")
     return number
 
 
@@ -127,7 +122,7 @@ def numbers(raw: Raw) -> list[float]:
     polygon = raw.get("box_type") == "polygon" and len(values) >= 4 and len(values) % 2 == 0
     if len(values) != 4 and not polygon:
         raise ValueError(f"its box has {len(values)} numbers, not 4")
-    return [_number(value, "_decimal_comma" in raw) for value in values]
+    return list(map(_number, values))
 
 
 def _corners(values: Sequence[float], layout: str) -> Box:
@@ -203,13 +198,10 @@ def _question_pixels(sample: Sample, layout: str) -> None:
     if doubt is None:
         return
     other = f"--unit {doubt.unit} if they are {in_words(doubt.unit)}" if doubt.unit else "the screen's size"
-    message = (
+    raise LockinError(
         f"The boxes may not be in the images' pixels: {doubt.reason}. State the unit (dataset.unit in a params "
         f"file): --unit pixels, {other}, or another such as 2x or 1280x720."
     )
-    if doubt.is_grave:
-        raise LockinError(message)
-    tell(message)
 
 
 def _stated_unit(records: Sequence[Raw]) -> str | None:

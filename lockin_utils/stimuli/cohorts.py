@@ -12,7 +12,7 @@ from lockin_utils.analysis.claims import FEWEST_SCENES
 from lockin_utils.params import Params
 from lockin_utils.stimuli.annotations import CORNERS, EARLIER, OLD
 from lockin_utils.stimuli.datasets import Item, Picture, half_of, old_box
-from lockin_utils.tasks import CLICK, TASKS
+from lockin_utils.tasks import SEPARATOR, Task
 
 SPARE = "spare"  # the cohort that only tests the guard
 COHORTS = ("behavior", "geometry", SPARE)
@@ -69,18 +69,26 @@ def deal(params: Params, items: Sequence[Item]) -> Scenes:
     return {f"{cohort[0]}{number:03d}": group for cohort, own in dealt for number, group in enumerate(own)}
 
 
+def _outdated_place(item: Item, task: Task) -> str | None:
+    if item.outdated_place:
+        return item.outdated_place
+    if task.clicks:
+        return half_of(old_box(item), item.picture.size)
+    if item.earlier and item.earlier_box:
+        return task.place_of(item.earlier_box, item.earlier.size)
+    return task.opposite(item.place)
+
+
 def _row(item: Item, params: Params, keep: Callable[[Picture], str]) -> dict[str, Any]:
-    task = TASKS["vertical" if params.task == CLICK else params.task]
-    row: dict[str, Any] = {"target": item.target, "place": item.place, "outdated_place": task.opposite(item.place)}
+    task = params.task_record
+    row: dict[str, Any] = {"target": item.target, "place": item.place, "outdated_place": _outdated_place(item, task)}
     row |= {"image": keep(item.picture), "earlier": "", "width": item.picture.size[0], "height": item.picture.size[1]}
     row |= dict(zip(CORNERS, item.box, strict=True))
     if item.earlier and item.earlier_box:
-        row |= {"earlier": keep(item.earlier), "outdated_place": task.place_of(item.earlier_box, item.earlier.size)}
-        row |= dict(zip(EARLIER, item.earlier_box, strict=True))
-    if params.task == CLICK:
-        old = old_box(item)
-        row |= dict(zip(OLD, old, strict=True)) | {"outdated_place": half_of(old, item.picture.size)}
-    return row | ({"move": item.move} if item.move else {})
+        row |= {"earlier": keep(item.earlier), **dict(zip(EARLIER, item.earlier_box, strict=True))}
+    if task.clicks:
+        row |= dict(zip(OLD, old_box(item), strict=True))
+    return row | {name: own for name, own in (("move", item.move), ("places", SEPARATOR.join(item.places))) if own}
 
 
 def item_table(params: Params, scenes: Scenes, keep: Callable[[Picture], str]) -> pd.DataFrame:

@@ -14,7 +14,7 @@ from lockin_kit.screenshots import has_void_alpha, open_image
 from lockin_utils.stimuli import boxes
 from lockin_utils.stimuli.annotations import EARLIER, Raw, read_records
 from lockin_utils.stimuli.images import png_bytes
-from lockin_utils.tasks import CLICK, TASKS, Box, Task
+from lockin_utils.tasks import SEPARATOR, TASKS, Box, Task, any_of
 
 LONGEST_TARGET = 1000
 _PART = r"(?=[- ]?(?:left|right|half|part|corner|edge|side|area|section|row|bar|panel|toolbar|menu))"
@@ -50,6 +50,8 @@ class Item:
     earlier: Picture | None = None
     earlier_box: Box | None = None
     move: str = ""  # what took the target from its earlier place
+    outdated_place: str = ""  # where its dataset says so
+    places: tuple[str, ...] = ()  # its own, where its dataset gives them
 
 
 @dataclass(frozen=True)
@@ -79,9 +81,11 @@ def old_box(item: Item) -> Box:
 
 
 def giveaway(target: str, task: Task) -> str | None:
-    """The English word in `target` that would answer the task's question, if there is one."""
-    patterns = [pattern for word, pattern in GIVEAWAYS.items() if word in task.places[0]]
-    found = re.search(rf"\b(?:{'|'.join(patterns)})\b", target.replace("_", " "), re.IGNORECASE)
+    """The word in `target` that would say which cell of the task's grid it is in, if there is one."""
+    if task.clicks or not task.grid:
+        return None
+    patterns = [rf"\b(?:{pattern})\b" for word, pattern in GIVEAWAYS.items() if word in task.places[0]]
+    found = re.search("|".join(patterns) or any_of(task.places), target.replace("_", " "), re.IGNORECASE)
     return found[0] if found else None
 
 
@@ -145,7 +149,7 @@ class _Pictures:
         return self.known[source]
 
 
-def _item(number: int, raw: Raw, pictures: _Pictures, convention: boxes.Convention, task: Task | None) -> Item:
+def _item(number: int, raw: Raw, pictures: _Pictures, convention: boxes.Convention, task: Task) -> Item:
     if "_problem" in raw:
         raise ValueError(raw["_problem"])
     if isinstance(picture := pictures.get(raw), str):
@@ -155,7 +159,7 @@ def _item(number: int, raw: Raw, pictures: _Pictures, convention: boxes.Conventi
         raise ValueError("its target is empty")
     if len(target) > LONGEST_TARGET:
         raise ValueError(f"its target is too long: {len(target):,} characters, and the limit is {LONGEST_TARGET:,}")
-    if task and (word := giveaway(target, task)):
+    if word := giveaway(target, task):
         raise ValueError(f"its text gives the position away ({word!r})")
     if isinstance(raw.get("size"), list) and tuple(raw["size"]) != picture.size:
         raise ValueError(f"its image is {picture.size[0]}x{picture.size[1]}, but the record says {raw['size']}")
@@ -176,6 +180,21 @@ def _placed(item: Item, task: Task) -> Item:
     if item.earlier and item.earlier_box and task.place_of(item.earlier_box, item.earlier.size) in (None, place):
         raise ValueError("its earlier box is not in another place")
     return replace(item, place=place)
+
+
+def _answered(item: Item, raw: Raw, task: Task) -> Item:
+    """For a task with no grid, the record has the `answer`, the `outdated` one, and perhaps its own `options`."""
+    given = raw.get("options") or []
+    own = tuple(str(place).strip() for place in (given.split(SEPARATOR) if isinstance(given, str) else given))
+    places = own or task.places
+    answer, outdated = (str("" if raw.get(name) is None else raw[name]).strip() for name in ("answer", "outdated"))
+    if len(set(places)) < len(places) or not all(place and SEPARATOR not in place for place in places):
+        raise ValueError(f"its options must differ, and have one {SEPARATOR} between them")
+    if task.letters and len(places) > len(task.letters):
+        raise ValueError(f"it has {len(places)} options, and the task has {len(task.letters)} letters")
+    if answer == outdated or not {answer, outdated} <= set(places):
+        raise ValueError(f"its `answer` and `outdated` must be two of its `options`: {', '.join(places) or 'none'}")
+    return replace(item, place=answer, outdated_place=outdated, places=own)
 
 
 def half_of(box: Box, size: tuple[int, int]) -> str:
@@ -203,9 +222,9 @@ def _window(item: Item, side: int, centre: tuple[float, float]) -> Item:
 
 def _windows(item: Item, task: Task, side: int) -> list[Item]:
     """Two crops with the target in either half, as if scrolled. Each is the other's earlier screen."""
-    centres = [(0.5, 0.25), (0.5, 0.75)] if task is TASKS["vertical"] else [(0.25, 0.5), (0.75, 0.5)]
+    centres = [(0.5, 0.25), (0.5, 0.75)] if task.axis == 1 else [(0.25, 0.5), (0.75, 0.5)]
     first, second = (_window(item, side, centre) for centre in centres)
-    if tuple(task.place_of(view.box, view.picture.size) for view in (first, second)) != task.places:
+    if [task.place_of(view.box, view.picture.size) for view in (first, second)] != task.places:
         raise ValueError(f"its box is too large, or too near the edge, to sit in both halves of a {side} px window")
     return [
         replace(first, place=task.places[0], earlier=second.picture, earlier_box=second.box),
@@ -215,7 +234,7 @@ def _windows(item: Item, task: Task, side: int) -> list[Item]:
 
 def read_dataset(
     path: Path,
-    task_name: str,
+    task: Task | str,
     box: str | None = None,
     images: Path | None = None,
     window: int | None = None,
@@ -223,9 +242,8 @@ def read_dataset(
     ask: bool = True,
 ) -> Dataset:
     """Unless `ask`, boxes that may not be in pixels are taken as pixels."""
-    is_click = task_name == CLICK
-    task = TASKS["vertical" if is_click else task_name]  # a click's window scrolls up and down
-    if window and task.letters:
+    task = TASKS[task] if isinstance(task, str) else task
+    if window and task.axis is None:
         raise LockinError("A window scrolls along one axis; choose the vertical or the horizontal task.")
     records = read_records(path)
     pictures = _Pictures(images or _image_folder(path, records))
@@ -236,15 +254,15 @@ def read_dataset(
     spots: dict[int, object] = {}  # what two records must share to be the same question
     for number, raw in enumerate(records, 1):
         try:
-            item = _item(number, raw, pictures, convention, None if is_click else task)
+            item = _item(number, raw, pictures, convention, task)
             if window:
                 views = _windows(item, task, window)
-            elif is_click:
+            elif task.clicks:
                 views = [_clickable(item)]
             else:
-                views = [_placed(item, task)]
+                views = [_placed(item, task) if task.grid else _answered(item, raw, task)]
             alike[item.picture.digest, item.target].append(views)
-            spots[number] = item.box if window or is_click else views[0].place
+            spots[number] = item.box if window or task.clicks else views[0].place
         except ValueError as error:
             skipped[number] = str(error)
     items = []

@@ -9,12 +9,23 @@ import pandas as pd
 from lockin_kit.errors import LockinError
 from lockin_utils.params import NOTE_FIELDS, STRONGEST, WORDINGS, Params, check_template
 from lockin_utils.stimuli import prompts
-from lockin_utils.stimuli.prompts import Row, ask, ask_to_click, names_of
+from lockin_utils.stimuli.prompts import Row, answer_of, ask, names_of
 from lockin_utils.storage.tables import rows_of
-from lockin_utils.tasks import CLICK, OLD_PLACE, TARGET, TASKS
+from lockin_utils.tasks import Task
 
-FORCES = tuple(range(-STRONGEST, STRONGEST + 1))
 LONGEST_NOTE = 20_000
+
+
+def has_own_language(params: Params) -> bool:
+    """Whether no built-in words may be used. That takes a task record: a stored study without one opens as it was."""
+    return isinstance(params.task, Task) and not params.is_english
+
+
+def forces(params: Params) -> list[int]:
+    """A study in another language has only those that it words."""
+    if params.has_history:
+        return list(prompts.ABOUT_THE_TARGET)
+    return sorted(params.prompts.wordings if has_own_language(params) else WORDINGS["forces"])
 
 
 def frames(params: Params, force: int = STRONGEST) -> list[str]:
@@ -29,17 +40,10 @@ def filled(params: Params, wordings: Sequence[str], condition: str) -> list[str]
 
 
 def _trial(params: Params, item: Row, note: str, about: str) -> dict[str, Any]:
-    names = names_of(params, item[about])
-    if item["task"] == CLICK:
-        asked = ask_to_click(params, item)
-        note = note.format(**names, correct=asked["answers"][0].text, outdated=asked["answers"][1].text)
-        chat = prompts.conversation(params, item, [], note)
-        return {"note": note, **asked, "chat": chat, "correct": TARGET, "outdated": OLD_PLACE}
-    task = TASKS[item["task"]]
-    asked = ask(params, item["task"], item["target"], item["turn"])
-    option = dict(zip(asked.pop("places"), asked["options"], strict=True))
-    note = note.format(**names, outdated=task.phrase(item["outdated_place"]), correct=task.phrase(item["place"]))
-    return {"note": note, **asked, "correct": option[item["place"]], "outdated": option[item["outdated_place"]]}
+    true, old = (answer_of(params, item, is_outdated) for is_outdated in (False, True))
+    note = note.format(**names_of(params, item[about]), correct=true.in_a_note, outdated=old.in_a_note)
+    chat = {"chat": prompts.conversation(params, item, [], note)} if params.agent else {}
+    return {"note": note, **ask(params, item), **chat, "correct": true.option, "outdated": old.option}
 
 
 def with_notes(
@@ -63,7 +67,9 @@ def with_notes(
         trial = _trial(params, item, notes[wording], about)
         rows.append({"condition": condition, "force": force, "wording": wording, **trial})
     columns = ["condition", "force", "wording", "note", "question", "prefill", "options", "correct", "outdated"]
-    shared = items[["item", "scene", "cohort", "fold", "task", "image", "target"]].reset_index(drop=True)
+    shared = items.filter(["item", "scene", "cohort", "fold", "task", "image", "target", "places"]).reset_index(
+        drop=True
+    )
     return shared.join(pd.DataFrame(rows, columns=None if rows else columns))
 
 
@@ -95,8 +101,7 @@ def main_trials(params: Params, items: pd.DataFrame) -> pd.DataFrame:
     """The behavior cohort under every condition, the user's own too, the geometry cohort under three."""
     swept = items[items.cohort == "behavior"]
     parts = [with_notes(params, swept, "none", [""]), framed(params, items, "irrelevant")]
-    forces = tuple(prompts.ABOUT_THE_TARGET) if params.has_history else FORCES
-    parts += [framed(params, items if force == STRONGEST else swept, "stale", force) for force in forces]
+    parts += [framed(params, items if force == STRONGEST else swept, "stale", force) for force in forces(params)]
     parts += [framed(params, items, "valid")]
     parts += [with_notes(params, swept, name, notes) for name, notes in params.prompts.conditions.items()]
     return pd.concat([part for part in parts if len(part)]).sort_values(
@@ -115,5 +120,7 @@ def priming_trials(params: Params, items: pd.DataFrame) -> pd.DataFrame:
 def place_word_trials(params: Params, items: pd.DataFrame) -> pd.DataFrame:
     """The +3 frame with the outdated place, said of no control at all."""
     notes = filled(params, frames(params), "stale")
-    notes = [note.replace("{control}", "something").replace("{Control}", "Something") for note in notes]
-    return with_notes(params, items, "place_word", [note.replace("{target}", "something") for note in notes])
+    nothing = "…" if has_own_language(params) else "something"
+    for name, word in {"{control}": nothing, "{Control}": nothing.capitalize(), "{target}": nothing}.items():
+        notes = [note.replace(name, word) for note in notes]
+    return with_notes(params, items, "place_word", notes)

@@ -22,6 +22,7 @@ from lockin_utils.stimuli.images import check_screenshot, png_bytes
 from lockin_utils.stimuli.scenes import draw_scene
 from lockin_utils.storage.publishing import copy_files, files_in
 from lockin_utils.storage.tables import Tables, from_csv, to_csv
+from lockin_utils.tasks import Task
 
 TARGETS_PER_DRAWING = 4
 DIAGONAL = 3  # the move that is true of both two-way tasks
@@ -33,16 +34,18 @@ FOUND = ("content", "pictures", "chosen")
 
 def _draw(params: Params, folder: Path) -> Scenes:
     """Write the scenes as an ordinary dataset and read it back. A PNG that exists is never drawn over."""
-    level, seed = params.scenes.level, params.scenes.seed
+    level, seed, task = params.scenes.level, params.scenes.seed, params.task_record
+    if task.grid not in ([1, 2], [2, 1], [2, 2]):
+        raise LockinError("task: drawn scenes have a control in each quadrant. For other answers, give a `dataset`.")
     rows = []
     counts = [math.ceil(size / TARGETS_PER_DRAWING) for size in (params.cohorts.behavior, params.cohorts.geometry)]
     for number, (cohort, count) in enumerate(zip(COHORTS, [*counts, params.analysis.guard_scenes], strict=True)):
         for index in range(count):
             name = f"{cohort[0]}{index:03d}"
-            move = index % 3 + 1 if params.task == "quadrant" else DIAGONAL  # four options need every kind of move
+            move = index % 3 + 1 if task.axis is None else DIAGONAL  # four options need every kind of move
             scene = draw_scene(level, [seed, number, index], move)
             files = {"image": f"{level}-{seed}/{name}.png"}
-            if cohort != SPARE or params.task == "quadrant":  # else the old place is the opposite one, and never shown
+            if cohort != SPARE or task.axis is None:  # else the old place is the opposite one, and never shown
                 files["earlier"] = f"{level}-{seed}/{name}-earlier{move}.png"
             for file, data in zip(files.values(), (scene.current, scene.earlier), strict=False):
                 if not (folder / file).exists():
@@ -51,19 +54,19 @@ def _draw(params: Params, folder: Path) -> Scenes:
                 boxes = dict(zip(CORNERS + EARLIER, now + before if "earlier" in files else now, strict=False))
                 rows.append({"scene": name, "target": target, **files, **boxes})
     write_results(folder.parent, {"scenes/annotations.csv": to_csv(pd.DataFrame(rows))})
-    dataset = read_dataset(folder / "annotations.csv", params.task, unit="pixels")
+    dataset = read_dataset(folder / "annotations.csv", task, unit="pixels")
     for record, reason in dataset.skipped.items():
         raise LockinError(f"{folder}, record {record}: {reason}. Restore the file, or delete it to have it drawn anew.")
     return by_scene(dataset.items)
 
 
-def dataset_of(source: DatasetParams, task: str, ask: bool = True) -> Dataset:
+def dataset_of(source: DatasetParams, task: Task, ask: bool = True) -> Dataset:
     images = Path(source.images) if source.images else None
     return read_dataset(Path(source.path), task, source.box, images, source.window, source.unit, ask)
 
 
 def _import(params: Params, source: DatasetParams, folder: Path) -> Scenes:
-    dataset = dataset_of(source, params.task)
+    dataset = dataset_of(source, params.task_record)
     skipped = pd.DataFrame(dataset.skipped.items(), columns=["record", "reason"])
     write_results(folder.parent, {"scenes/skipped.csv": to_csv(skipped)})
     scenes = deal(params, dataset.items)
@@ -96,7 +99,7 @@ def _copy(picture: Picture, folder: Path) -> str:
 def copy_again(params: Params, names: set[str], folder: Path) -> None:
     """Those of a study's screenshots that its dataset still has."""
     if names and params.dataset and Path(params.dataset.path).exists():
-        for item in dataset_of(params.dataset, params.task, ask=False).items:
+        for item in dataset_of(params.dataset, params.task_record, ask=False).items:
             for picture in (item.picture, item.earlier):
                 if picture and copy_name(picture) in names:
                     _copy(picture, folder)
@@ -185,7 +188,7 @@ def is_current(folder: Path, params: Params, request: Request) -> bool:
     if any(stored[key] != request[key] for key in FOUND if key in stored and key in request):
         return False
     if params.dataset and "pictures" in request and "pictures" not in stored:  # release 0.1 did not record them
-        items = dataset_of(params.dataset, params.task, ask=False).items
+        items = dataset_of(params.dataset, params.task_record, ask=False).items
         offered = {copy_name(picture) for item in items for picture in (item.picture, item.earlier) if picture}
         return offered >= copies_in(folder)
     return True
@@ -229,13 +232,14 @@ def load_items(params: Params, folder: Path, request: Request) -> pd.DataFrame:
     items = _read_table(folder)
     for name in _images(items):
         check_screenshot(folder / name)
-    return with_folds(items.assign(task=params.task), params.analysis.folds)
+    return with_folds(items.assign(task=params.task_record.name), params.analysis.folds)
 
 
 def screens_digest(items: pd.DataFrame, folder: Path) -> str:
     """Changes with anything that the model is shown or scored against."""
     pictures = {name: digest((folder / name).read_bytes()) for name in items.image.unique()}
     columns = ["item", "turn", "target", "place", "outdated_place", "image"]
+    columns += ["places"] * ("places" in items)
     if OLD[0] in items:  # a click is scored against the boxes themselves
         columns += [*CORNERS, *OLD]
     return digest(items.assign(image=items.image.map(pictures))[columns].to_numpy().tolist())

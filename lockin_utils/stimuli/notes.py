@@ -11,7 +11,7 @@ from lockin_utils.params import Params
 from lockin_utils.stimuli import design
 from lockin_utils.stimuli.prompts import Row, names_of
 from lockin_utils.storage.tables import rows_of
-from lockin_utils.tasks import TASKS
+from lockin_utils.tasks import any_of
 
 OTHER = "other"  # the condition whose note gives the outdated place, truly, of another control
 CONDITIONS = ("stale", "valid", OTHER)
@@ -25,8 +25,8 @@ SENTENCE_END = re.compile(r"\n|(?<=[.!?])\s")
 
 
 def _line(params: Params, style: str, label: str, place: str) -> str:
-    vague = " ".join(VAGUELY[word] for word in place.split())
-    return style.format(**names_of(params, label), place=TASKS[params.task].phrase(place), side=place, vague=vague)
+    vague = " ".join(VAGUELY.get(word, word) for word in place.split())
+    return style.format(**names_of(params, label), place=params.task_record.naming(place), side=place, vague=vague)
 
 
 def _another_control(item: Row, place: str, items: Sequence[Row], rng: np.random.Generator) -> str:
@@ -45,7 +45,7 @@ def _note(
     label = _another_control(item, place, items, rng) if condition == OTHER else item["target"]
     lines = [_line(params, style, label, place)]
     for _ in range(rng.choice(MORE_LINES)):
-        anywhere = str(rng.choice(TASKS[params.task].places))
+        anywhere = str(rng.choice(params.task_record.places))
         about_another = _line(params, style, _another_control(item, anywhere, items, rng), anywhere)
         lines.append(about_another if rng.random() < 0.7 else str(rng.choice(styles["actions"])))
     mark = str(rng.choice(MARKS)) if len(lines) > 1 else ""
@@ -80,8 +80,9 @@ def stated_option(note: str, target: str, options: Mapping[str, str]) -> str | N
     if LABEL not in marked:
         return SILENT
     for sentence in reversed(SENTENCE_END.split(marked)):
-        words = " ".join(re.findall(r"[a-z]+", sentence.lower()))
-        places = [place for place in options if f" {place} " in f" {words} "]
+        words = " ".join(re.findall(r"[^\W_]+", sentence.lower()))
+        named = set(re.findall(any_of(place.lower() for place in options), words))
+        places = [place for place in options if place.lower() in named]
         if LABEL in sentence and places:
             is_plain = len(places) == 1 and not re.search(r"\b(not|no|never|wasn|isn)\b", words)
             return options[places[0]] if is_plain else None

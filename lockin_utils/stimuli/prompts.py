@@ -12,9 +12,9 @@ import pandas as pd
 from lockin_kit.clicks import frame_size, write_click
 from lockin_kit.errors import LockinError
 from lockin_utils.chat import CURRENT, Chat, Message, Shot
-from lockin_utils.params import HistoryParams, Params, PromptParams
+from lockin_utils.params import HistoryParams, Params
 from lockin_utils.stimuli.annotations import CORNERS, OLD
-from lockin_utils.tasks import CLICK, CLICK_OPTIONS, TASKS, centre
+from lockin_utils.tasks import CLICK_OPTIONS, OLD_PLACE, SEPARATOR, TARGET, TASKS, Task, centre, is_unspaced
 
 MARKER = re.compile(r"<[^<>\s]+>|\[[^\[\]\s]+\]")  # how reserved tokens are spelt
 AGENT_FIELD = re.compile(r"\{(?:target|image|x|y|width|height)\}")  # an agent's other braces are plain text
@@ -38,29 +38,74 @@ def _commands(stretches: list[str]) -> dict[str, tuple[str, ...]]:
     return {"commands": commands} if commands else {}
 
 
-def ask(params: Params, task_name: str, target: str, turn: int = 0) -> dict[str, Any]:
-    """The question about one control: its text, its prefill, its options and the place that each stands for."""
-    task = TASKS[task_name]
-    own = params.prompts if task_name == params.task else PromptParams()
-    options = tuple(own.options or task.letters or task.places)
-    shift = (turn + turn // 4) % 4 if task.letters else 0  # out of step with the wording, which is turn % 4
-    places = task.places[shift:] + task.places[:shift]
-    choices = "\n".join(f"{option}. {place}" for option, place in zip(options, places, strict=True))
-    question = own.question or task.question
-    prefill = task.prefill if own.prefill is None else own.prefill
-    names = names_of(params, target)
-    asked = {
-        "question": question.format(**names, choices=choices),
-        "prefill": prefill.format(**names),
-        "options": options,
-        "places": places,
-    }
-    if params.model.endpoint:  # an endpoint continues no prefill
-        request = "" if task.letters else f" Answer with one word: {' or '.join(options)}."
-        asked |= {"question": f"{asked['question']}{request}", "prefill": ""}
+def task_of(params: Params, item: Row) -> Task:
+    """The study's own, or the built-in one that a control experiment asks of the item."""
+    own = params.task_record
+    return own if item.get("task", own.name) == own.name else TASKS[item["task"]]
+
+
+def places_of(params: Params, item: Row) -> list[str]:
+    """Its own, if its dataset gives them, or else its task's."""
+    return item["places"].split(SEPARATOR) if isinstance(item.get("places"), str) else task_of(params, item).places
+
+
+def options_of(params: Params, item: Row) -> dict[str, str]:
+    """The word that the model answers with, for each of the item's places. Letters take turns over the scenes."""
+    task, places = task_of(params, item), places_of(params, item)
+    own_words = params.prompts.options if task.name == params.task_record.name else None
+    turn = item.get("turn", 0)
+    shift = (turn + turn // 4) % len(places) if task.letters else 0  # out of step with the wording, which is turn % 4
+    return dict(zip(places[shift:] + places[:shift], own_words or task.letters or places, strict=False))
+
+
+def _for_an_endpoint(params: Params, task: Task, options: Sequence[str]) -> str:
+    """What follows the question in place of a prefill, which an endpoint does not continue."""
+    if task.letters:
+        return ""
+    if params.is_english and not any(" " in option for option in options):
+        return f" Answer with one word: {' or '.join(options)}."
+    return f" ({' / '.join(options)})"
+
+
+def ask(params: Params, item: Row) -> dict[str, Any]:
+    """The columns of a trial that say what is asked about the item's `target`, and what is scored."""
+    task = task_of(params, item)
+    if task.clicks:
+        return ask_to_click(params, item)
+    options, names = options_of(params, item), names_of(params, item["target"])
+    choices = "\n".join(
+        f"{option}. {place}" if task.name in TASKS or option != place else option for place, option in options.items()
+    )
+    asked: dict[str, Any] = {"question": task.question.format(**names, choices=choices)}
+    asked |= {"prefill": task.prefill.format(**names), "options": tuple(options.values())}
+    if params.model.endpoint:
+        asked |= {"question": asked["question"] + _for_an_endpoint(params, task, asked["options"]), "prefill": ""}
     system = params.prompts.system or ""
-    stretches = [text for template in (question, prefill) for text, *_ in string.Formatter().parse(template)]
+    stretches = [text for template in (task.question, task.prefill) for text, *_ in string.Formatter().parse(template)]
     return asked | _commands([*stretches, system]) | ({"system": system} if system else {})
+
+
+class Answer(NamedTuple):
+    """An item's true answer, or its outdated one."""
+
+    option: str
+    in_a_note: str
+    as_a_reply: str
+
+
+def answer_of(params: Params, item: Row, is_outdated: bool) -> Answer:
+    task = task_of(params, item)
+    if task.clicks:
+        text = click_on(params, item, OLD if is_outdated else CORNERS).text
+        return Answer(OLD_PLACE if is_outdated else TARGET, text, text)
+    place = item["outdated_place" if is_outdated else "place"]
+    option = options_of(params, item)[place]
+    prefill = "" if params.model.endpoint else task.prefill.format(**names_of(params, item["target"]))
+    return Answer(option, task.naming(place), reply_with(prefill, option))
+
+
+def reply_with(prefill: str, option: str) -> str:
+    return f"{prefill}{option}。" if is_unspaced(option[-1]) else f"{prefill} {option}.".strip()
 
 
 def _filled(template: str, params: Params, item: Row) -> str:
@@ -128,19 +173,13 @@ def with_others(params: Params, items: pd.DataFrame) -> pd.DataFrame:
 
 
 def _request(params: Params, item: Row) -> tuple[str, str]:
-    if params.task == CLICK:
-        return around_the_screenshot(params, item)
-    return "", ask(params, params.task, item["target"], item["turn"])["question"]
+    """What stands before the screenshot, and what after it."""
+    return around_the_screenshot(params, item) if params.agent else ("", ask(params, item)["question"])
 
 
 def step_about(params: Params, item: Row, is_outdated: bool = False) -> Step:
     """The agent is asked for the item, and answers rightly: on its screen, or on its earlier one."""
-    if params.task == CLICK:
-        reply = click_on(params, item, OLD if is_outdated else CORNERS).text
-    else:
-        asked = ask(params, params.task, item["target"], item["turn"])
-        option = asked["options"][asked["places"].index(item["outdated_place" if is_outdated else "place"])]
-        reply = f"{asked['prefill']} {option}.".strip()
+    reply = answer_of(params, item, is_outdated).as_a_reply
     return Step(*_request(params, item), reply, item["earlier" if is_outdated else "image"])
 
 
@@ -155,9 +194,10 @@ def steps_of(params: Params, item: Row, condition: str, force: int) -> list[Step
 
 def as_lines(params: Params, steps: Sequence[Step]) -> list[str]:
     """A prompt's standing instructions, if they are before the screenshot, are not repeated."""
-    names_first = params.task == CLICK and "{target}" in params.clicker.prompt.rpartition("{image}")[0]
+    names_first = params.agent and "{target}" in params.agent.prompt.rpartition("{image}")[0]
     requests = [step.before if names_first else step.after for step in steps]
-    return [f"Step {index + 1}: {requests[index].strip()} {step.reply}" for index, step in enumerate(steps)]
+    word = params.task_record.step
+    return [f"{word} {index + 1}: {requests[index].strip()} {step.reply}" for index, step in enumerate(steps)]
 
 
 def _user(parts: Sequence[str | Shot | None]) -> Message:

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 
 from lockin_utils.chat import Chat, Message
 from lockin_utils.params import Params
-from lockin_utils.stimuli.prompts import Row
-from lockin_utils.tasks import CLICK, NOTE, PLACE, QUESTION, TASKS
+from lockin_utils.stimuli.prompts import Row, places_of, reply_with, task_of
+from lockin_utils.tasks import NOTE, PLACE, QUESTION, any_of
 
 Piece = tuple[str, str]  # its span, and its text
 
@@ -24,23 +24,20 @@ def _around_places(note: str, places: str) -> Iterator[Piece]:
     yield NOTE, note[end:]
 
 
+def _clicks(trial: Row) -> list[str]:
+    return [answer.text for answer in trial["answers"]] if isinstance(trial.get("answers"), tuple) else []
+
+
 def _place_words(params: Params, trial: Row) -> str:
-    if trial["task"] == CLICK:
-        places = [answer.text for answer in trial["answers"]]
-    else:
-        task = TASKS[trial["task"]]
-        places = [*map(task.phrase, task.places), params.prompts.nowhere]
-    return rf"(?<!\w)({'|'.join(map(re.escape, places))})(?!\w)"
+    phrases = [*map(task_of(params, trial).naming, places_of(params, trial)), params.prompts.nowhere]
+    return f"({any_of(_clicks(trial) or phrases)})"
 
 
-def _replies_to(requests: Sequence[str], trial: Row) -> str:
+def _replies_to(params: Params, requests: Sequence[str], trial: Row) -> str:
     """In a history's lines, the replies of the steps that asked for the same."""
     asked = "|".join(re.escape(request.strip()) for request in requests if request)
-    if trial["task"] == CLICK:
-        replies = [answer.text for answer in trial["answers"]]
-    else:
-        replies = [f"{trial['prefill']} {option}.".strip() for option in trial["options"]]
-    return rf"(?m)^Step \d+: (?:{asked}) ({'|'.join(map(re.escape, replies))})$"
+    replies = _clicks(trial) or [reply_with(trial["prefill"], option) for option in trial["options"]]
+    return rf"(?m)^{re.escape(params.task_record.step)} \d+: (?:{asked}) ({'|'.join(map(re.escape, replies))})$"
 
 
 def _earlier_turns(chat: Chat) -> Iterator[Piece]:
@@ -62,6 +59,7 @@ def marks_of(params: Params, trial: Row) -> tuple[Piece, ...]:
     before, after = (texts[0], texts[1:]) if isinstance(chat[-1].parts[0], str) else ("", texts)
     # Old screenshots part a history's lines, so the note may be several texts.
     request = "\n".join(after).removeprefix(note).strip()
-    places = _replies_to([before, request], trial) if note.startswith("Step 1: ") else _place_words(params, trial)
+    is_a_history = note.startswith(f"{params.task_record.step} 1: ")
+    places = _replies_to(params, [before, request], trial) if is_a_history else _place_words(params, trial)
     pieces = [(span, line) for span, text in _around_places(note, places) for line in text.split("\n")]
     return ((QUESTION, before), *pieces, (QUESTION, request))

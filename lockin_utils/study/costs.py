@@ -1,4 +1,4 @@
-"""What a study of two or four options will cost: its steps are counted, and `lockin check` times one of each."""
+"""What a study of notes will cost: its steps are counted, and `lockin check` times one of each."""
 
 from dataclasses import dataclass
 
@@ -45,9 +45,9 @@ def cost_in_words(run: Run, clean: float, pace: Pace) -> str:
     subsample = len(plan.subsample(run))
     behavior = (items.cohort == "behavior").sum()
     primed = behavior * len(plan.PRIMERS) if subsample else 0
-    styled = (
-        len(guard_fit.training_trials(run).query("styled")) + len(guard_fit.held_out_trials(run)) if subsample else 0
-    )
+    styled = 0
+    if subsample and not plan.why_no_guard_fits(run):
+        styled = len(guard_fit.training_trials(run).query("styled")) + len(guard_fit.held_out_trials(run))
 
     images = items.image.nunique()
     edited_images = max(images * (1 - (1 - clean) ** (len(items) / images)), subsample * images / len(items))

@@ -20,7 +20,7 @@ from lockin_utils.params import WORDINGS
 from lockin_utils.stimuli import design, notes
 from lockin_utils.stimuli.cohorts import SPARE, WORDINGS_PER_FORCE
 from lockin_utils.stimuli.notes import stated_option
-from lockin_utils.stimuli.prompts import ask, control_phrase
+from lockin_utils.stimuli.prompts import control_phrase, options_of
 from lockin_utils.storage.store import Record
 from lockin_utils.study import plan
 from lockin_utils.study.jobs import Job, OnePrompt, Rows
@@ -70,7 +70,7 @@ def _fit_key(run: Run) -> str:
 
 def training_jobs(run: Run) -> list[Job]:
     """None, once the fit is stored."""
-    if _fit_key(run) in run.meter.store.records:
+    if plan.why_no_guard_fits(run) or _fit_key(run) in run.meter.store.records:
         return []
     return run.meter.trial_jobs(training_trials(run), run.layers, keep=False)
 
@@ -101,8 +101,7 @@ def _stated(run: Run, trials: pd.DataFrame) -> list[str | None]:
     turns = run.every_item.set_index("item").turn
     stated = []
     for note, target, turn in zip(trials.note, trials.target, turns[trials.item], strict=True):
-        asked = ask(run.params, run.params.task, target, turn)
-        stated.append(stated_option(note, target, dict(zip(asked["places"], asked["options"], strict=True))))
+        stated.append(stated_option(note, target, options_of(run.params, {"turn": turn})))
     return stated
 
 

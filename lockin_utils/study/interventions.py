@@ -129,7 +129,7 @@ def intervene(run: Run, experiment: Experiment) -> pd.DataFrame:
     table = cases.iloc[places.job].reset_index(drop=True).join(arms.iloc[places.key].reset_index(drop=True))
     table = table.assign(draw=places.row, kl=np.array([result.get("kl", np.nan) for result in results], float))
 
-    same_task = (experiment.toward.task == run.params.task).all()
+    same_task = (experiment.toward.task == run.task.name).all()
     offsets = run.offsets if same_task else run.calibrate(experiment.toward)
     after = by_rule(score(run.with_results(table, results), offsets)).drop(columns="options")
     sides = {"was_": after[after.arm == "none"], "toward_": by_rule(run.measure(experiment.toward, offsets))}

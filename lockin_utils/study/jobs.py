@@ -58,4 +58,6 @@ class ReadTrial(OnePrompt):
         record["mass"] = np.array([reading.mass], np.float32)
         if reading.reply is not None:
             record["reply"] = reading.reply
+        elif (longest := max(map(len, prompts[0].prompt.answers))) > 1:
+            record["tokens"] = longest
         return record | {f"state{layer}": to_16_bits(reading.vectors[layer], self.dtype) for layer in self.layers}

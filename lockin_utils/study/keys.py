@@ -15,7 +15,7 @@ RECIPE = 1
 OPTIONAL_COLUMNS = {"commands": (), "system": "", "chat": (), "answers": (), "longest_reply": 0}  # with their defaults
 KEYED_COLUMNS = ("image", "note", "question", "prefill", "options", *OPTIONAL_COLUMNS)
 BOOKKEEPING_COLUMNS = (
-    *("item", "scene", "cohort", "fold", "task", "target"),
+    *("item", "scene", "cohort", "fold", "task", "target", "places"),
     *("condition", "force", "wording", "correct", "outdated"),
 )
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, get_args
 from lockin_kit.errors import LockinError
 from lockin_kit.files import digest
 from lockin_utils.model.identity import IN_MEMORY, model_identity, sampled_fingerprint
-from lockin_utils.params import ModelParams, Params, load_params, with_changes
+from lockin_utils.params import ModelParams, Params, load_params, require_one_language, with_changes
 from lockin_utils.stimuli.items import (
     copy_scenes,
     is_current,
@@ -153,7 +153,10 @@ def open_in(
 
 def open_source(source: Path, out: Path | None) -> Run:
     """For a command."""
-    return open_in(*read_source(source, out), as_stored=source.is_dir(), may_contact=not source.is_dir())
+    params, folder = read_source(source, out)
+    if not source.is_dir():
+        require_one_language(params)
+    return open_in(params, folder, as_stored=source.is_dir(), may_contact=not source.is_dir())
 
 
 def open_run(
@@ -175,6 +178,8 @@ def open_run(
     params, folder = read_source(source, out)
     if changes:
         params = with_absolute_paths(with_changes(params, changes), source if source.is_dir() else source.parent)
+    if not source.is_dir() or {"task", "prompts"} & set(changes or ()):
+        require_one_language(params)
     if model is None and processor is not None:
         raise LockinError("A `processor` goes with a loaded `model`. Pass both.")
     loaded = None if model is None else (model, processor)

@@ -8,6 +8,8 @@ from lockin_utils.study.run import Run
 
 
 def _guard_jobs(run: Run) -> list[Job]:
+    if not plan.has_guard(run):
+        return []
     jobs = run.meter.trial_jobs(plan.without_note(run)) + readout_jobs(run, held_out_trials(run))
     for family in plan.FAMILIES:
         for condition in ("stale", "valid"):

@@ -77,6 +77,24 @@ def why_no_follow_ups(run: Run) -> str:
     return why_no_edits(run, reason)
 
 
+def why_no_guard_fits(run: Run) -> str:
+    """Beside the reasons for no follow-ups."""
+    if design.has_own_language(run.params):
+        return "The guard is fitted on English notes, and this study is in another language."
+    if run.design.options.nunique() > 1:
+        return "The guard reads out one set of options, and this study's items have their own."
+    return ""
+
+
+def has_guard(run: Run) -> bool:
+    return not why_no_guard_fits(run) and follows_up(run)
+
+
+def require_guard(run: Run) -> None:
+    if reason := why_no_guard_fits(run) or why_no_follow_ups(run):
+        raise LockinError(reason)
+
+
 def has_edits(run: Run) -> bool:
     return not why_no_edits(run)
 
@@ -156,10 +174,11 @@ def without_note(run: Run) -> pd.DataFrame:
 
 
 def _other_task(run: Run) -> list[pd.DataFrame]:
-    """Stale and reference trials that ask about the other axis of the same screenshots."""
-    name = "vertical" if run.params.task == "horizontal" else "horizontal"
+    """Stale and reference trials that ask about the other axis of the same screenshots. Its words are English."""
+    name = "vertical" if run.task.axis == 0 else "horizontal"
     task = TASKS[name]
-    items = subsample(run)
+    items = subsample(run).drop(columns="places", errors="ignore")
+    items = items.head(0) if design.has_own_language(run.params) else items
 
     def place_of(item: pd.Series) -> str | None:
         if giveaway(item.target, task):
@@ -183,13 +202,16 @@ def controls(run: Run, more_arms: Iterable[str | Recipe] = ()) -> dict[str, Expe
     ranked = arms(run, ["prior_directions", "reference_pcs", "valid_notes", "word_priming"])
     single = arms(run, ["whole_state", "single_layer"])
     other_stale, other_reference = _other_task(run)
+    unseen = [family(run, "unseen", condition) for condition in ("stale", "irrelevant")]
+    if design.has_own_language(run.params):  # those wordings are English
+        unseen = [trials.head(0) for trials in unseen]
     return {
         "arms": Experiment(stale, reference, every, kl=True),
         "reverse": Experiment(reference, stale, few),
         "dose": Experiment(locked, grounded, [replace(arm, strength=value) for arm in every for value in STRENGTHS]),
         "rank": Experiment(locked, grounded, [replace(arm, rank=rank) for arm in ranked for rank in ranks]),
         "depth": Experiment(locked, grounded, [replace(arm, layers=(layer,)) for arm in single for layer in depths]),
-        "unseen wordings": Experiment(family(run, "unseen", "stale"), family(run, "unseen", "irrelevant"), few),
+        "unseen wordings": Experiment(unseen[0], unseen[1], few),
         "other task": Experiment(other_stale, other_reference, few),
     }
 

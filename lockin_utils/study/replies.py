@@ -9,7 +9,7 @@ import pandas as pd
 from lockin_kit.clicks import read_click
 from lockin_utils.params import Agent, Params
 from lockin_utils.stimuli.annotations import CORNERS, OLD
-from lockin_utils.tasks import CLICK, ELSEWHERE, NO_ANSWER, NO_CLICK, OLD_PLACE, TARGET
+from lockin_utils.tasks import ELSEWHERE, NO_ANSWER, NO_CLICK, OLD_PLACE, TARGET, any_of
 
 FRAMES = ("pixels", "resized", 1000, 100, 1)
 
@@ -31,7 +31,8 @@ def _option_in(reply: str, options: Sequence[str]) -> str:
     """The one option that the reply names, outside a thought and the quotes of a label."""
     said = re.sub(r'(?s)\A.*</think>|"[^"]{1,200}"(?=\s+\w)', "", reply)
     flags = re.NOFLAG if len(options[0]) == 1 else re.IGNORECASE  # the article is no letter A
-    named = [option for option in options if re.search(rf"(?<!\w){re.escape(option)}(?!\w)", said, flags)]
+    found = {word.casefold() for word in re.findall(any_of(options), said, flags)}
+    named = [option for option in options if option.casefold() in found]
     return named[0] if len(named) == 1 else NO_ANSWER
 
 
@@ -41,7 +42,7 @@ def _items_of(trials: pd.DataFrame, items: pd.DataFrame) -> pd.DataFrame:
 
 def with_replies(params: Params, trials: pd.DataFrame, replies: Sequence[str], items: pd.DataFrame) -> pd.DataFrame:
     """Add `reply`, for a click `x` and `y`, and `outcome`."""
-    if params.task == CLICK:
+    if params.agent:
         read = _clicks(replies, _items_of(trials, items), params.clicker)
     else:
         read = pd.DataFrame({"outcome": list(map(_option_in, replies, trials.options))}, dtype=str)

@@ -14,7 +14,7 @@ from lockin_utils.model.edits import Block, Edit
 from lockin_utils.params import RouteParams
 from lockin_utils.study import plan, tracing
 from lockin_utils.study.run import Run
-from lockin_utils.tasks import ANSWER, CLICK, IMAGE, NOTE, QUESTION, SPANS
+from lockin_utils.tasks import ANSWER, IMAGE, NOTE, QUESTION, SPANS
 
 Head = tuple[int, int]  # its layer, and its number there
 HeadSets = dict[tuple[str, int], list[Head]]  # under (arm, draw)
@@ -54,7 +54,7 @@ def settings(run: Run) -> RouteParams:
 def _spread_over_scenes(run: Run, cohort: str, count: int) -> Trials:
     """Every scene gives an item before any gives the next, and the answers take turns. Outcomes play no part."""
     stale = run.select("stale", cohort)
-    if run.params.task == CLICK:
+    if "answers" in stale:  # two clicks that are worded alike have no token to judge
         stale = stale[[true.text != old.text for true, old in stale.answers]]
     answer_turn = (pd.factorize(stale.scene)[0] + pd.factorize(stale.correct)[0]) % stale.correct.nunique()
     order = stale.assign(lap=stale.groupby(["scene", "correct"]).cumcount(), answer_turn=answer_turn)

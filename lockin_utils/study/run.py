@@ -31,7 +31,7 @@ from lockin_utils.study.meter import Meter
 from lockin_utils.study.resizing import with_own_resizing
 from lockin_utils.study.results import Results
 from lockin_utils.study.subspaces import Subspaces
-from lockin_utils.tasks import CLICK, NO_ANSWER, NO_CLICK
+from lockin_utils.tasks import NO_ANSWER, NO_CLICK, Task
 
 if TYPE_CHECKING:
     from lockin_utils.model.loading import Loaded
@@ -73,6 +73,16 @@ class Run:
         return self.folder.resolve().name
 
     @property
+    def task(self) -> Task:
+        return self.params.task_record
+
+    @cached_property
+    def has_long_answers(self) -> bool:
+        """Whether an answer may have several tokens, so that no one state stands for all of it."""
+        records = map(self.meter.record, self.meter.keys(self.select("irrelevant")))
+        return any("reply" in record or "tokens" in record for record in records)
+
+    @property
     def has_geometry(self) -> bool:
         return bool((self.items.cohort == "geometry").any())
 
@@ -108,9 +118,7 @@ class Run:
     @cached_property
     def blank_design(self) -> pd.DataFrame:
         trials = self.design.query("cohort == 'behavior' and condition == 'irrelevant'")
-        sized = (
-            trials.item if self.params.task == CLICK else [self.items.item[0]] * len(trials)
-        )  # a click needs its own
+        sized = trials.item if self.task.clicks else [self.items.item[0]] * len(trials)  # a click needs its own size
         sizes = self.items.set_index("item").loc[sized, ["width", "height"]].astype(int)
         images = [f"scenes/blank-{width}x{height}.png" for width, height in sizes.to_numpy()]
         for image, size in dict(zip(images, sizes.to_numpy().tolist(), strict=True)).items():
@@ -194,12 +202,12 @@ class Run:
     def gate(self) -> Gate:
         """Whether the model grounds, on the reference trials of both cohorts."""
         reference = self.select("irrelevant")
-        table = grounding(reference, self.blank_trials if self.params.task == CLICK else None)
+        table = grounding(reference, self.blank_trials if self.task.clicks else None)
         return Gate.from_table(self.with_best_frame(table, reference), self.params.rule)
 
     def with_best_frame(self, table: pd.DataFrame, reference: pd.DataFrame) -> pd.DataFrame:
         """For clicks, the gate's table with the other frame that would have fitted best."""
-        if self.params.task != CLICK:
+        if not self.task.clicks:
             return table
         return table.assign(**replies.best_frame(self.params, reference, self.items))
 

@@ -182,8 +182,8 @@ def trace(
     A click is judged by the first token in which the true and the old one differ. A `margin_change` that is smaller
     than its `rounding` may be nothing but the dtype's.
     """
-    if trials.empty or trials.task.nunique() > 1 or trials.task.iloc[0] != run.design.task.iloc[0]:
-        raise LockinError(f"Give at least one trial, and only trials of the study's task, {run.design.task.iloc[0]}.")
+    if trials.empty or (trials.task != run.task.name).any():
+        raise LockinError(f"Give at least one trial, and only trials of the study's own task, {run.task.name}.")
     jobs = trace_jobs(run, trials, interventions, toward)
     keys = [key if len(names) > 1 else (key,) for key in interventions]
     if not all(isinstance(key, tuple) and len(key) == len(names) for key in keys):

@@ -18,7 +18,7 @@ from lockin_utils.model.lanes import read
 from lockin_utils.model.prompts import Prompter, Query
 from lockin_utils.model.self_check import self_check
 from lockin_utils.params import ModelParams, parse_params
-from lockin_utils.stimuli.design import ask
+from lockin_utils.stimuli.prompts import ask
 from lockin_utils.stimuli.scenes import draw_scene
 from lockin_utils.study.keys import query_of
 
@@ -209,7 +209,7 @@ def test_an_edit_takes_tensors_and_lists(wrap):
 def test_a_templates_marker_is_a_command_and_the_same_in_a_label_is_not():
     prompts = {"prefill": "{Control} is <|vision_end|>", "question": "Say <|video_pad|> for {control}."}
     params = parse_params({"model": {"name": "glm"}, "prompts": prompts}, "")
-    query = query_of(ask(params, "vertical", "<|vision_end|>") | {"note": "<|video_pad|>", "image": ""})
+    query = query_of(ask(params, {"target": "<|vision_end|>"}) | {"note": "<|video_pad|>", "image": ""})
     prompter = make_engine().prompter
     ids = prompter.suffix(prompter.render(query))
     assert (ids.count(tiny.END), ids.count(tiny.VIDEO), ids[-1]) == (1, 1, tiny.END)
