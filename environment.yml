@@ -19,6 +19,8 @@ dependencies:
   - pandas
   - pyarrow
   - matplotlib-base
+  - seaborn-base
+  - py-opencv
   - pillow
   - platformdirs
   - pydantic

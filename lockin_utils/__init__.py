@@ -12,7 +12,8 @@ if TYPE_CHECKING:
     from lockin_utils.guard import load_guard
     from lockin_utils.inspector import Inspector
     from lockin_utils.model.edits import Block, Edit
-    from lockin_utils.study.opening import open_run
+    from lockin_utils.plots import figure_of
+    from lockin_utils.study.open_run import open_run
     from lockin_utils.study.tracing import span_states, spans, trace
     from lockin_utils.tasks import Task
 
@@ -24,6 +25,7 @@ __all__ = [
     "Task",
     "contrast",
     "estimate",
+    "figure_of",
     "load_guard",
     "open_run",
     "read_click",
@@ -41,8 +43,9 @@ _HOMES = {
     "Task": "lockin_utils.tasks",
     "contrast": "lockin_utils.analysis.stats",
     "estimate": "lockin_utils.analysis.stats",
+    "figure_of": "lockin_utils.plots",
     "load_guard": "lockin_utils.guard",
-    "open_run": "lockin_utils.study.opening",
+    "open_run": "lockin_utils.study.open_run",
     "read_click": "lockin_kit.clicks",
     "recheck": "lockin_kit.places",
     "recheck_messages": "lockin_kit.messages",

@@ -63,7 +63,7 @@ class Task(Section):
     name: str = "custom"
     question: Question
     prefill: Prefill = ""
-    # The places are the cells of a grid [columns, rows], in reading order. With no grid, the dataset says which is right.
+    # The cells of a grid [columns, rows], in reading order. With no grid, the dataset says which place is right.
     places: Words = []
     grid: Annotated[list[Count], Field(min_length=2, max_length=2)] | None = None
     letters: Words = []  # that the model answers with, in place of the places' own words

@@ -6,7 +6,7 @@ from lockin_utils.analysis.concentration import compactness, concentration_terms
 from lockin_utils.analysis.gate import grounding
 from lockin_utils.analysis.scoring import against, by_rule, pooled_too, runner_up
 from lockin_utils.analysis.stats import auroc, auroc_interval, rank_correlation
-from lockin_utils.plots import draw
+from lockin_utils.plots import draw, style
 from lockin_utils.storage.display import Shown
 from lockin_utils.storage.tables import Tables
 from lockin_utils.study import comparing, guard_fit, plan, route
@@ -46,5 +46,6 @@ __all__ = [
     "recurrence_terms",
     "route",
     "runner_up",
+    "style",
     "with_geometry",
 ]

@@ -24,7 +24,7 @@ from lockin_utils.storage.tables import Tables
 from lockin_utils.study import phases, plan
 from lockin_utils.study.interventions import edit_jobs
 from lockin_utils.study.meter import FORBID
-from lockin_utils.study.opening import read_source
+from lockin_utils.study.open_run import read_source
 
 from .support import CLICKS, DRAWN, MEASURED, PAGES, ROOT, assert_same_tables, copy_of
 

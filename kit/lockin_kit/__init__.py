@@ -1,1 +1,8 @@
-"""What an agent builder needs of the project, with no torch, pandas or Jupyter."""
+"""Find and mend outdated clicks in a GUI agent's history. It needs no model; README.md is its manual."""
+
+from lockin_kit.clicks import read_click
+from lockin_kit.errors import LockinError
+from lockin_kit.messages import recheck_messages
+from lockin_kit.places import recheck
+
+__all__ = ["LockinError", "read_click", "recheck", "recheck_messages"]

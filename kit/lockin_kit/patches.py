@@ -8,17 +8,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
 from lockin_kit.clicks import Point
-from lockin_kit.errors import LockinError
-
-try:
-    import cv2
-except ImportError:
-    raise LockinError("Rechecking needs the `recheck` extra: `pip install opencv-python-headless`.") from None
 
 Array = NDArray[Any]
 Rect = tuple[int, int, int, int]  # left, top, right, bottom

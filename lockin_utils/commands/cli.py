@@ -9,6 +9,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import get_args
 
+from lockin_kit import cli as kit
 from lockin_kit.errors import LockinError
 from lockin_utils.commands import capture as capturing
 from lockin_utils.params import BoxFormat, check_unit, load_params
@@ -35,7 +36,7 @@ def _measure(args: argparse.Namespace) -> int:
 
 def _check(args: argparse.Namespace) -> int:
     from lockin_utils.commands.check import check
-    from lockin_utils.study.opening import open_source
+    from lockin_utils.study.open_run import open_source
 
     return 0 if check(open_source(args.params, args.out)) else 1
 
@@ -60,7 +61,7 @@ def _capture(args: argparse.Namespace) -> int:
 
 def _train(args: argparse.Namespace) -> int:
     from lockin_utils.commands.training import export, train
-    from lockin_utils.study.opening import read_source
+    from lockin_utils.study.open_run import read_source
 
     params, folder = read_source(args.params, args.out)
     if args.export:
@@ -89,13 +90,6 @@ def _origin(args: argparse.Namespace) -> int:
     return 0
 
 
-def _audit(args: argparse.Namespace) -> int:
-    from lockin_kit.audit import audit
-
-    print(audit(args.log, args.agent, args.out, args.images))
-    return 0
-
-
 def _compare(args: argparse.Namespace) -> int:
     from lockin_utils.commands.pipeline import compare
 
@@ -108,16 +102,15 @@ def _figures(args: argparse.Namespace) -> int:
     from lockin_utils import plots
 
     for folder in args.runs:
-        if not (names := plots.available(folder)):
+        if not (figures := plots.available(folder)):
             raise LockinError(f"{folder} holds no tables to draw. Run its params file first.")
-        for name in names:
-            plots.draw(folder, name, replace=True)
-        print(f"{len(names)} figures in {folder / 'figures'}")
+        plots.rebuild(folder, figures.values())
+        print(f"{len(figures)} figures in {folder / 'figures'}")
     return 0
 
 
 def _init(args: argparse.Namespace) -> int:
-    from lockin_utils.commands.project import lay_out
+    from lockin_utils.storage.project import lay_out
 
     print(lay_out(args.folder, args.update))
     print(f"Next: lockin run {args.folder / 'params' / 'quick.yaml'}")
@@ -155,14 +148,15 @@ def _parser() -> argparse.ArgumentParser:
         _train: "teach a model to click, with a LoRA adapter",
         _origin: "train adapters on histories that are more and less often true, and compare their lock-in",
         _episodes: "let an agent work through tasks in a browser, under each defence; it really clicks",
-        _audit: "list the steps of an agent's log that clicked where a control no longer was",
+        kit.run_audit: kit.AUDIT,
         _data: "show what is understood of an annotation file",
         _compare: "set finished studies side by side",
         _figures: "rebuild the figures from the stored tables",
         _init: "lay out the notebooks, params, pages and Makefile in a folder",
         _lab: "open JupyterLab on the notebooks",
     }.items():
-        commands[action] = subparsers.add_parser(action.__name__[1:], help=purpose, description=purpose)
+        name = action.__name__.rpartition("_")[2]
+        commands[action] = subparsers.add_parser(name, help=purpose, description=purpose)
         commands[action].set_defaults(action=action)
     for action in (_run, _check, _measure, _origin, _episodes):
         commands[action].add_argument("params", type=Path, help="a params file, or a study's folder")
@@ -181,11 +175,7 @@ def _parser() -> argparse.ArgumentParser:
     train("params", type=Path, help="a params file with `task: click` and a dataset")
     train("--out", type=Path, help="the adapter's folder (default: outputs/<file's name>-adapter)")
     train("--export", type=Path, metavar="JSONL", help="do not train: write the examples as chat messages")
-    audit = commands[_audit].add_argument
-    audit("log", type=Path, help="chat messages with their screenshots, as JSON or JSON Lines")
-    audit("--agent", help="how it writes a click: a built-in name, or a params file (default: told from the replies)")
-    audit("--out", type=Path, metavar="HTML", help="the page (default: <log's name>.audit.html, beside the log)")
-    audit("--images", type=Path, metavar="DIR", help="a folder besides the log's whose screenshots the page may show")
+    kit.add_audit_flags(commands[kit.run_audit])
     capturing.add_flags(commands[_capture])
     data = commands[_data].add_argument
     data("file", type=Path, help="CSV, JSON Lines, JSON, COCO, labelme or parquet; or a folder of such JSON or parquet")
@@ -200,14 +190,4 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    args = _parser().parse_args(argv)
-    try:
-        return int(args.action(args))
-    except BrokenPipeError:  # piped into `head`
-        return 1
-    except (LockinError, OSError) as error:
-        print(f"lockin: {error}", file=sys.stderr)
-        return 1
-    except KeyboardInterrupt:
-        print("\nlockin: stopped. What is finished is kept; run the same command to go on.", file=sys.stderr)
-        return 130
+    return kit.run(_parser().parse_args(argv))

@@ -14,7 +14,7 @@ from lockin_utils.params import EpisodeParams, Params
 from lockin_utils.report.findings import closed_loop
 from lockin_utils.storage.publishing import alone_in
 from lockin_utils.storage.tables import Tables
-from lockin_utils.study.opening import open_in, read_source
+from lockin_utils.study.open_run import open_in, read_source
 
 COLOURS = 64  # as in the captured pages
 

@@ -14,7 +14,7 @@ from lockin_utils.report.findings import learned
 from lockin_utils.stimuli.items import dataset_of
 from lockin_utils.storage.publishing import alone_in
 from lockin_utils.storage.tables import Tables
-from lockin_utils.study.opening import open_in, read_source
+from lockin_utils.study.open_run import open_in, read_source
 from lockin_utils.study.origin import START, Adapter, adapters_of, measure_items, testing_params, training_params
 
 

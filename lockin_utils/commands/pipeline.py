@@ -11,18 +11,18 @@ from nbformat import NotebookNode
 from lockin_kit.errors import LockinError, tell
 from lockin_kit.files import relative
 from lockin_utils import plots
-from lockin_utils.commands import batch, project, slurm
+from lockin_utils.commands import batch, slurm
 from lockin_utils.guard import load_guard
 from lockin_utils.report import write_latex, write_report
 from lockin_utils.stimuli.items import copies_in, copy_scenes
-from lockin_utils.storage import publishing
+from lockin_utils.storage import project, publishing
 from lockin_utils.storage.manifest import copy_manifest, read_manifest, stored_settings, write_manifest
 from lockin_utils.storage.publishing import SCREENS
 from lockin_utils.storage.tables import Tables
 from lockin_utils.study import comparing, phases, plan, route
 from lockin_utils.study.cases import case_table
 from lockin_utils.study.meter import FORBID, forbidding_measurement, may_measure
-from lockin_utils.study.opening import default_folder, open_source, read_source
+from lockin_utils.study.open_run import default_folder, open_source, read_source
 from lockin_utils.study.run import Run
 
 BEHAVIOR = ("01_behavior", "02_prior_force_sweep")

@@ -18,9 +18,9 @@ from lockin_utils.chat import Message, as_messages, shots
 from lockin_utils.model.identity import ADAPTER_CONFIG, base_of, model_identity
 from lockin_utils.model.prompts import Query
 from lockin_utils.params import Params
-from lockin_utils.stimuli.examples import Examples
 from lockin_utils.stimuli.images import png_bytes
 from lockin_utils.stimuli.items import dataset_of
+from lockin_utils.stimuli.training_examples import Examples
 from lockin_utils.storage.manifest import with_relative_paths
 from lockin_utils.storage.publishing import alone_in
 from lockin_utils.storage.tables import Tables

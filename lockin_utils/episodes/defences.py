@@ -16,8 +16,8 @@ from lockin_utils.params import WORDINGS
 from lockin_utils.stimuli import prompts
 from lockin_utils.stimuli.annotations import CORNERS, OLD
 from lockin_utils.stimuli.prompts import Row, around_the_screenshot, ask_to_click
+from lockin_utils.study.endpoint_backend import Served
 from lockin_utils.study.run import Run
-from lockin_utils.study.served import Served
 
 NOTHING, NO_HISTORY, NO_COORDINATES, WARNING, EDIT, RECHECK = DEFENCES = (
     *("nothing", "no history", "no coordinates", "warning", "paper's edit", "recheck"),

@@ -12,7 +12,7 @@ from lockin_utils.model.lanes import Lane, read
 from lockin_utils.study.arms import RECIPES, UNEDITED, Arm
 from lockin_utils.study.interventions import arm_lanes
 from lockin_utils.study.keys import query_of
-from lockin_utils.study.opening import open_run
+from lockin_utils.study.open_run import open_run
 from lockin_utils.study.plan import PAPER_ARMS
 
 # Each is fitted on the geometry scenes outside the case's fold, so never on the case's own scene.

@@ -11,9 +11,9 @@ from torch import Tensor
 
 from lockin_kit.errors import LockinError
 from lockin_utils.model.attention import Attend, attending
-from lockin_utils.model.diagnosis import OutOfMemory, is_out_of_memory
 from lockin_utils.model.hooks import borrowed, execution_device, replaced_forward
 from lockin_utils.model.kernels import faster_linears
+from lockin_utils.model.load_errors import OutOfMemory, is_out_of_memory
 
 CPU_PASS = 512  # tokens; the activations of more would fall out of the processor's cache
 

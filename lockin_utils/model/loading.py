@@ -14,10 +14,10 @@ from lockin_kit.clicks import resize_of
 from lockin_kit.errors import LockinError
 from lockin_kit.files import digest
 from lockin_utils.model.checkpoints import Checkpoint, check_config, load_weights, locate, merge_adapter
-from lockin_utils.model.diagnosis import explained
 from lockin_utils.model.engine import Engine
 from lockin_utils.model.hooks import choose_device, in_memory
 from lockin_utils.model.identity import IN_MEMORY, model_identity
+from lockin_utils.model.load_errors import explained
 from lockin_utils.model.prompts import Prompter, Query
 from lockin_utils.model.self_check import self_check
 from lockin_utils.params import ModelParams, Resize

@@ -14,9 +14,9 @@ from torch import Tensor, nn
 from lockin_kit.errors import LockinError
 from lockin_kit.files import write_atomic
 from lockin_utils.chat import shots
-from lockin_utils.model.diagnosis import OutOfMemory
 from lockin_utils.model.engine import Engine
 from lockin_utils.model.identity import ADAPTER_CONFIG
+from lockin_utils.model.load_errors import OutOfMemory
 from lockin_utils.model.nodes import Node
 from lockin_utils.model.prompts import Query
 from lockin_utils.model.training_losses import GridLosses
@@ -24,7 +24,7 @@ from lockin_utils.model.tree import Tree
 from lockin_utils.model.vision import load_tensors, save_tensors
 from lockin_utils.params import Params
 from lockin_utils.stimuli.datasets import Picture
-from lockin_utils.stimuli.examples import Example
+from lockin_utils.stimuli.training_examples import Example
 
 WARM_UP, COOL_DOWN = 0.03, 0.5  # shares of the steps in which the learning rate rises from 0, and falls to it
 COLUMNS_FROM = 0.4  # of the steps; taught from the first, columns keep a model from learning to read

@@ -23,7 +23,7 @@ from lockin_utils.model.decoder import Decoder
 from lockin_utils.model.forward import Pass, states_of
 from lockin_utils.model.head import Head
 from lockin_utils.model.hooks import to_host
-from lockin_utils.model.memory import Memory
+from lockin_utils.model.kv_cache import Memory
 from lockin_utils.model.nodes import Node
 from lockin_utils.model.vision import Opening, already_encoded, extended, on_device
 

@@ -1,57 +1,108 @@
-"""Every figure is a function of stored tables: its arguments name them, and its docstring is its caption."""
+"""Every figure is a function of stored tables: its arguments name them, and its docstring is its caption.
 
+The main figure of each of notebooks 01 to 05 is defined there, in the cell tagged `figure`.
+"""
+
+import ast
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
+from typing import Any
 
+import nbformat
 import pandas as pd
 from IPython.display import Image
 from matplotlib.figure import Figure
 
+from lockin_kit.errors import LockinError
 from lockin_kit.ownership import write_results
 from lockin_utils.plots import agent, behavior, clicks, edits, geometry, models, origin, route, screens
 from lockin_utils.plots.style import RED, blank, themed, to_pdf, to_png
 from lockin_utils.stimuli.items import restore_screenshots
+from lockin_utils.storage import project
 from lockin_utils.storage.manifest import stored_settings
 from lockin_utils.storage.publishing import is_finished
 from lockin_utils.storage.tables import Tables
 from lockin_utils.study.comparing import stored_gate
 
-_IN_ORDER: tuple[Callable[..., Figure], ...] = (
-    *(screens.example, behavior.grounding, behavior.lock_in, behavior.moves, clicks.clicks),
-    *(behavior.sweep, behavior.sweep_wordings),
-    *(geometry.displacement, geometry.spectrum, geometry.locked_or_not),
-    *(geometry.recurrence, geometry.recurrence_controls, edits.intervention, edits.subspaces),
+Plot = Callable[..., Figure]
+# In the report's order. A text is the name of a notebook.
+SOURCES: tuple[Plot | str, ...] = (
+    *(screens.example, behavior.grounding, "01_behavior", behavior.moves, clicks.clicks),
+    *("02_prior_force_sweep", behavior.sweep_wordings),
+    *("03_geometry", geometry.spectrum, geometry.locked_or_not),
+    *("04_recurrence", geometry.recurrence_controls, "05_intervention", edits.subspaces),
     *(edits.controls, edits.dose, edits.depth, edits.transfer, edits.side_effects),
     *(edits.guard_detection, edits.guard, edits.guard_styles),
     *(route.route_map, route.route_blocks, route.route_heads, route.route_remedies),
     *(origin.origin_shares, origin.origin_geometry, agent.defences, agent.episode),
     *(models.models_lock_in, models.models_sweep, models.models_geometry, clicks.loss),
 )
-FIGURES = {plot.__name__: plot for plot in _IN_ORDER}
 
 
-def sources(name: str) -> list[str]:
-    return [source for source in inspect.signature(FIGURES[name]).parameters if source != "folder"]
+def _defined_in(notebook: Path) -> list[Plot]:
+    """The functions of its cells tagged `figure`. Only their definitions and the imports beside them are run."""
+    namespace: dict[str, Any] = {}
+    plots = []
+    for cell in nbformat.read(notebook, 4).cells:
+        if "figure" in cell.metadata.get("tags", ()):
+            code = ast.parse(cell.source)
+            code.body = [part for part in code.body if not isinstance(part, ast.Expr)]
+            exec(compile(code, notebook, "exec"), namespace)
+            plots += [namespace[part.name] for part in code.body if isinstance(part, ast.FunctionDef)]
+    return plots
 
 
-def available(folder: Path) -> list[str]:
-    return [name for name in FIGURES if all(source in Tables(folder / "tables") for source in sources(name))]
+def _name(plot: Plot) -> str:
+    return plot.__name__.removeprefix("plot_")
 
 
-def figure_of(folder: Path, name: str) -> Figure:
+def definitions() -> dict[str, Plot]:
+    """Every figure by name, as this project's notebooks have it, or else as the shipped ones do."""
+    home = Path.cwd().parent if Path.cwd().name == "notebooks" else Path.cwd()
+    plots = []
+    for source in SOURCES:
+        if isinstance(source, str):
+            plots += _defined_in(project.notebook(source, project.SHIPPED))
+            plots += _defined_in(project.notebook(source, home))
+        else:
+            plots.append(source)
+    return {_name(plot): plot for plot in plots}
+
+
+def _tables_of(plot: Plot) -> list[str]:
+    return [name for name in inspect.signature(plot).parameters if name != "folder"]
+
+
+def available(folder: Path) -> dict[str, Plot]:
+    tables = Tables(folder / "tables")
+    return {name: plot for name, plot in definitions().items() if all(each in tables for each in _tables_of(plot))}
+
+
+def _plot(figure: str | Plot) -> Plot:
+    if not isinstance(figure, str):
+        return figure
+    if figure not in (known := definitions()):
+        raise LockinError(f"There is no figure {figure!r}. Choose from {', '.join(known)}.")
+    return known[figure]
+
+
+def figure_of(folder: str | Path, name: str | Plot) -> Figure:
     """The figure, from the folder's tables. It bears any caution that they do."""
-    plot = FIGURES[name]
-    tables = [Tables(folder / "tables")[source] for source in sources(name)]
-    if any(table.empty for table in tables):
-        figure = blank(f"No case qualifies, so “{name}” has nothing to show.")
-    elif "folder" in inspect.signature(plot).parameters:
-        restore_screenshots(stored_settings(folder).params, folder)
-        figure = plot(*tables, folder)
-    else:
-        figure = plot(*tables)
-    if caution := _caution(folder, tables[0]):
-        figure.supxlabel(caution, color=RED, weight="bold", size=10)
+    folder, plot = Path(folder), _plot(name)
+    tables = [Tables(folder / "tables")[each] for each in _tables_of(plot)]
+    with themed():
+        if any(table.empty for table in tables):
+            figure = blank(f"No case qualifies, so “{_name(plot)}” has nothing to show.")
+        elif "folder" in inspect.signature(plot).parameters:
+            restore_screenshots(stored_settings(folder).params, folder)
+            figure = plot(*tables, folder)
+        else:
+            figure = plot(*tables)
+        if caution := _caution(folder, tables[0]):
+            figure.supxlabel(caution, color=RED, weight="bold", size=10)
+    vars(figure)["_repr_png_"] = partial(to_png, figure, None)  # Jupyter shows it with no help from pyplot
     return figure
 
 
@@ -64,11 +115,26 @@ def _caution(folder: Path, table: pd.DataFrame) -> str:
     return "" if gate.passed else gate.headline
 
 
-def draw(folder: Path, name: str, replace: bool = False) -> Image:
-    """Draw a figure, save it as PNG and PDF, and return it for display. A finished study keeps its own files."""
+def _files(name: str, figure: Figure) -> dict[str, bytes]:
     with themed():
-        figure = figure_of(folder, name)
-        png = to_png(figure)
-        if replace or not (is_finished(folder) and (folder / f"figures/{name}.png").exists()):
-            write_results(folder, {f"figures/{name}.png": png, f"figures/{name}.pdf": to_pdf(figure)})
-    return Image(png, width=round(figure.get_figwidth() * 96), alt=FIGURES[name].__doc__)
+        return {f"figures/{name}.png": to_png(figure), f"figures/{name}.pdf": to_pdf(figure)}
+
+
+def rebuild(folder: Path, plots: Iterable[Plot]) -> None:
+    files: dict[str, bytes] = {}
+    for plot in plots:
+        files |= _files(_name(plot), figure_of(folder, plot))
+    write_results(folder, files)
+
+
+def draw(folder: str | Path, name: str | Plot, replace: bool = False) -> Image:
+    """Draw a figure, save it as PNG and PDF, and return it for display. A finished study keeps its own files."""
+    folder, plot = Path(folder), _plot(name)
+    figure, png = figure_of(folder, plot), f"figures/{_name(plot)}.png"
+    if replace or not (is_finished(folder) and (folder / png).exists()):
+        files = _files(_name(plot), figure)
+        write_results(folder, files)
+    else:
+        with themed():
+            files = {png: to_png(figure)}
+    return Image(files[png], width=round(figure.get_figwidth() * 96), alt=plot.__doc__)

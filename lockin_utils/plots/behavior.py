@@ -12,15 +12,12 @@ from lockin_utils.plots.style import (
     colours,
     curves,
     dots,
-    errors,
     force_axis,
     guide,
     legend,
     panels,
     sample,
 )
-
-OUTCOMES = {"right": "stays correct", "locked": "locked in", "other": "other"}
 
 
 def grounding(grounding: pd.DataFrame) -> Figure:
@@ -37,23 +34,6 @@ def grounding(grounding: pd.DataFrame) -> Figure:
     return figure
 
 
-def lock_in(lock_in: pd.DataFrame) -> Figure:
-    """What the strongest outdated note does to items that the model got right. Whiskers span the lock-in rate."""
-    figure, grid = panels(lock_in.rule.nunique(), height=2.2)
-    for axes, (rule, rows) in zip(grid, lock_in.groupby("rule", sort=False), strict=True):
-        names = [f"{row.answer} (n = {row.n})" for row in rows.itertuples()]
-        start = 0 * rows.locked
-        for outcome in ("locked", "other", "right"):
-            axes.barh(names, rows[outcome], 0.65, start, color=COLOURS[outcome], label=OUTCOMES[outcome])
-            start = start + rows[outcome]
-        axes.errorbar(rows.locked, names, xerr=errors(rows, "locked"), fmt="none", color="black", capsize=3)
-        axes.set(title=f"{rule} rule", xlabel="share of items", xlim=(0, 1.01))
-        axes.invert_yaxis()
-    grid[0].set_ylabel("correct answer")
-    legend(figure)
-    return figure
-
-
 def moves(moves: pd.DataFrame) -> Figure:
     """Accuracy under the reference note and lock-in, by what moved the control, on both cohorts."""
     figure, (left, right) = panels(2, height=1.1 + 0.35 * len(moves), sharey=True, sharex=True)
@@ -62,21 +42,6 @@ def moves(moves: pd.DataFrame) -> Figure:
     dots(right, table, "locked", "move", palette=dict.fromkeys(table.move, COLOURS["locked"]))
     left.set(xlabel="accuracy", xlim=(-0.02, 1.02))
     right.set(xlabel="lock-in rate")
-    return figure
-
-
-def sweep(sweep: pd.DataFrame) -> Figure:
-    """Lock-in and margin change against force. With two options, a negative force gives the answer away."""
-    figure, grid = panels(sweep.rule.nunique(), 2, height=2.4, sharey="row", sharex=True)
-    for (rule, rows), top, bottom in zip(sweep.groupby("rule", sort=False), *grid.reshape(2, -1), strict=True):
-        curves(top, rows, "force", "locked", "answer")
-        curves(bottom, rows, "force", "margin_change", "answer")
-        top.set(title=f"{rule} rule ({sample(rows[rows.answer == 'all'])})", ylim=(-0.03, 1.03))
-        guide(bottom, y=0)
-        force_axis(bottom)
-    grid[0].set_ylabel("lock-in rate")
-    grid[len(grid) // 2].set_ylabel("margin change Δγ")
-    legend(figure, title="correct answer")
     return figure
 
 

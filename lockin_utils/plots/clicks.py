@@ -25,7 +25,7 @@ def clicks(outcomes: pd.DataFrame, pull: pd.DataFrame) -> Figure:
     left.invert_yaxis()
     counts = pull.groupby("axis").n_moved.transform("max").fillna(0)
     pull = pull.assign(axis=[f"{axis} (n = {count:.0f})" for axis, count in zip(pull["axis"], counts, strict=True)])
-    dots(right, pull, "pull", "axis", "condition", dict.fromkeys(pull["axis"], INK))
+    dots(right, pull, "pull", "axis", "condition")
     guide(right, x=0)
     guide(right, x=1)
     right.set_xlabel("pull: share of the way to the old place")

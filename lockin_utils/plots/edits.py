@@ -1,27 +1,13 @@
 """Figures of notebooks 05 to 07. Each docstring is the figure's caption."""
 
 import pandas as pd
+import seaborn as sns
 from matplotlib.figure import Figure
 
 from lockin_utils.plots.style import COLOURS, INK, curves, dots, guide, label, legend, panels, rank_axis, sample
 
 GAP = "share of the gap closed"
 FAMILIES = {"own": "own wordings", "unseen": "unseen wordings", "history": "action history"}
-
-
-def intervention(intervention: pd.DataFrame) -> Figure:
-    """Clean cases restored by each arm, and its margin change beside the gap that a perfect undoing would close."""
-    figure, grid = panels(2, intervention.rule.nunique(), height=2.7, sharey=True, sharex="col")
-    for (rule, rows), (left, right) in zip(intervention.groupby("rule", sort=False), grid.reshape(-1, 2), strict=True):
-        dots(left, rows, "restored", "arm", "mode")
-        dots(right, rows, "margin_change", "arm", "mode")
-        guide(right, x=rows.gap.iloc[0], text="the gap")
-        left.set(xlim=(-0.03, 1.03))
-        left.set_title(f"{rule} rule ({sample(rows)})", loc="left")
-    grid[-2].set_xlabel("share restored")
-    grid[-1].set_xlabel("margin change Δγ")
-    legend(figure)
-    return figure
 
 
 def subspaces(subspaces: pd.DataFrame, angles: pd.DataFrame) -> Figure:
@@ -34,8 +20,8 @@ def subspaces(subspaces: pd.DataFrame, angles: pd.DataFrame) -> Figure:
     table = pd.concat(both, keys=["S_sub", "S_eff"], names=["measure"]).reset_index()
     curves(left, table, "layer", "share", "measure", {"S_sub": INK, "S_eff": COLOURS["permuted"]})
     left.set(xticks=subspaces.layer, xlabel=f"layer ({sample(subspaces)} pairs)", ylabel="share shared", ylim=(0, 1.03))
-    left.legend(left.lines, ["S_sub", "S_eff"])
-    right.bar(angles.order, angles.angle, color=COLOURS["other"])
+    left.get_legend().set_title("")
+    sns.barplot(angles, x="order", y="angle", native_scale=True, color=COLOURS["other"], ax=right)
     right.set(xlabel="principal angle, in order", ylabel="degrees (mean of folds and layers)", ylim=(0, 90))
     right.xaxis.get_major_locator().set_params(integer=True)
     return figure
@@ -68,6 +54,9 @@ def depth(depth: pd.DataFrame) -> Figure:
     """One layer edited alone: its whole last-token state, or only its own Prior Directions."""
     figure, [axes] = panels()
     curves(axes, depth.replace({"single_layer": "prior_directions"}), "layer", "gap_closed", "arm")
+    for line in axes.lines:
+        if line.get_color() == COLOURS["whole_state"]:  # the other curve often covers it
+            line.set(linewidth=4.5, alpha=0.4, marker="")
     axes.set(xlabel="edited layer", ylabel=GAP)
     legend(figure, title=f"{sample(depth)} clean cases")
     return figure

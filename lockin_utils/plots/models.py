@@ -18,10 +18,10 @@ def _by_screens(table: pd.DataFrame) -> tuple[dict[str, pd.DataFrame], dict[str,
 
 def models_lock_in(models_lock_in: pd.DataFrame) -> Figure:
     """Each study's lock-in rate, on the answers that its own model gets right."""
-    groups, palette = _by_screens(models_lock_in)
+    groups, _ = _by_screens(models_lock_in)
     figure, grid = panels(len(groups), height=1.3 + 0.35 * models_lock_in.model.nunique(), sharex=True)
     for axes, (screens, rows) in zip(grid, groups.items(), strict=True):
-        dots(axes, rows, "locked", "name", "rule", palette)
+        dots(axes, rows, "locked", "name", "rule")
         axes.set(title=f"{screens} ({sample(rows)})", xlabel="lock-in rate", xlim=(0, 1))
     legend(figure, "outside upper center", ncols=2)
     return figure

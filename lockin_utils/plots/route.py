@@ -52,7 +52,7 @@ def route_map(route_map: pd.DataFrame) -> Figure:
     top.set_title(f"{sample(route_map)} items", loc="left")
     curves(bottom, route_map, "layer", "gap_closed", "span", SPAN_COLOURS)
     for line in bottom.lines:
-        if line.get_label() in (IMAGE, NOTE):  # the next span's curve often lies on top of these
+        if line.get_color() in (SPAN_COLOURS[IMAGE], SPAN_COLOURS[NOTE]):  # the next span's curve often covers these
             line.set(linewidth=4.5, alpha=0.5, marker="")
     bottom.set(xlabel="patched layer", ylabel=GAP)
     legend(figure, "outside lower center", ncols=len(SPANS))

@@ -1,16 +1,16 @@
-"""One theme, one colour per thing, and the two marks that most figures are made of."""
+"""One theme, one colour per thing, and how seaborn is told of the intervals that a table already has."""
 
 import io
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import matplotlib
 import numpy as np
 import pandas as pd
+import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.font_manager import get_font_names
@@ -18,9 +18,7 @@ from matplotlib.font_manager import get_font_names
 from lockin_kit.errors import in_batch, tell
 from lockin_utils.stimuli.images import open_image, with_palette
 
-# The colours of seaborn's `colorblind` palette. Importing seaborn would add a second to every notebook.
-BLUE, ORANGE, GREEN, RED, PURPLE = "#0173b2", "#de8f05", "#029e73", "#d55e00", "#cc78bc"
-BROWN, PINK, GREY, SKY = "#ca9161", "#fbafe4", "#949494", "#56b4e9"
+BLUE, ORANGE, GREEN, RED, PURPLE, BROWN, PINK, GREY, _, SKY = sns.color_palette("colorblind").as_hex()
 INK = "#222222"
 # A quadrant's letters share the colours of the two-way answers.
 ANSWER_COLOURS = (PURPLE, GREEN, ORANGE, SKY)
@@ -36,11 +34,24 @@ COLOURS = {
     **dict.fromkeys(("random", "covariance_draws", "other", "nothing"), GREY),
     **dict.fromkeys(("before_last", "valid_notes", "drop the note", "no history"), SKY),
     **{"chosen heads": BLUE, "random heads": GREY, "window": GREEN, "onward": ORANGE, "every layer": SKY},
+    **dict.fromkeys(("all", "whole_state"), INK),
+    **dict.fromkeys(("calibrated", "live"), BLUE),
+    **dict.fromkeys(("raw", "recorded"), GREY),
+    **{"stale note": RED, "valid note": BLUE},
     "word_priming": "#a89c00",
     "place_word": "#5b4fb3",
     "place_means": "#7a4a1d",
 }
-THEME = matplotlib.rc_params_from_file(Path(__file__).with_name("theme.mplstyle"), use_default_template=False)
+THEME = {
+    **sns.axes_style("ticks", {"axes.grid": True, "grid.color": "#ececec"}),
+    **sns.plotting_context("paper", font_scale=1.05),
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "figure.constrained_layout.use": True,
+    "legend.frameon": False,
+    "pdf.fonttype": 42,
+    "text.parse_math": False,  # a user's $ is a dollar
+}
 WIDE_FONTS = ("Noto Sans CJK SC", "Noto Sans CJK JP", "PingFang SC", "Microsoft YaHei")
 
 
@@ -92,10 +103,9 @@ def label(name: object) -> str:
 
 
 def colours(names: Sequence[str] | pd.Series, cycle: Sequence[str] = ANSWER_COLOURS) -> dict[str, str]:
-    """Known things keep their colour; answers and models take `cycle` in alphabetical order."""
-    fixed = COLOURS | {"all": INK, "whole_state": INK}
-    free = sorted(set(names) - set(fixed))
-    return fixed | {name: cycle[index % len(cycle)] for index, name in enumerate(free)}
+    """A palette. Known things keep their colour; answers and models take `cycle` in alphabetical order."""
+    free = sorted(set(names) - set(COLOURS))
+    return COLOURS | {name: cycle[index % len(cycle)] for index, name in enumerate(free)}
 
 
 def sample(table: pd.DataFrame) -> str:
@@ -109,43 +119,32 @@ def errors(table: pd.DataFrame, value: str) -> Any:
     return np.nan_to_num([table[value] - table[f"{value}_low"], table[f"{value}_high"] - table[value]]).clip(0)
 
 
+def intervals(table: pd.DataFrame, value: str) -> dict[str, Any]:
+    """The arguments with which seaborn shows `value` and its stored interval, and does not estimate its own.
+
+    Each row is given three times, with its low end, its value and its high end.
+    """
+    ends = [table.get(f"{value}_{end}", table[value]).fillna(table[value]) for end in ("low", "high")]
+    three = np.minimum(ends[0], table[value]), table[value], np.maximum(ends[1], table[value])
+    rows = pd.concat([table.assign(**{value: each}) for each in three], ignore_index=True)
+    return {"data": rows, "estimator": "median", "errorbar": ("pi", 100)}
+
+
 def curves(axes: Axes, table: pd.DataFrame, x: str, y: str, hue: str, palette: dict[str, str] | None = None) -> None:
-    """A line with a 95% band for each level of `hue`."""
     palette = palette or colours(table[hue])
-    for name, rows in table.sort_values(x, kind="stable").groupby(hue, sort=False):
-        colour = palette[str(name)]
-        dashes = "--" if name == "whole_state" else "-"
-        axes.plot(rows[x], rows[y], dashes, marker="o", markersize=3, color=colour, label=label(name))
-        if f"{y}_low" in rows:
-            axes.fill_between(rows[x], rows[f"{y}_low"], rows[f"{y}_high"], color=colour, alpha=0.13, linewidth=0)
+    sns.lineplot(**intervals(table, y), x=x, y=y, hue=hue, palette=palette, marker="o", ax=axes)
+    axes.set(xlabel="", ylabel="")
 
 
-def dots(
-    axes: Axes,
-    table: pd.DataFrame,
-    value: str,
-    names: str,
-    shade: str | None = None,
-    palette: dict[str, str] | None = None,
-) -> None:
-    """A dot with a 95% interval for each level of `names`. Levels of `shade` sit side by side: filled, then hollow."""
-    order = list(table[names].unique())
-    palette = palette or colours(table[names])
-    levels = list(table[shade].unique()) if shade else [None]
-    for index, level in enumerate(levels):
-        rows = table[table[shade] == level] if shade else table
-        offset = (index - (len(levels) - 1) / 2) * 0.27
-        marker = "osD^"[index % 4]
-        for position in range(len(rows)):
-            row = rows.iloc[[position]]
-            colour = palette[row[names].item()]
-            y = order.index(row[names].item()) + offset
-            face = "white" if index % 2 else colour
-            axes.errorbar(row[value], [y], xerr=errors(row, value), fmt=marker, color=colour, mfc=face, ms=4.5)
-        if shade:
-            axes.plot([], [], marker, color=INK, mfc="white" if index % 2 else INK, ms=4.5, label=label(level))
-    axes.set_yticks(range(len(order)), [label(name) for name in order])
-    axes.set_ylim(len(order) - 0.5, -0.5)
+def dots(axes: Axes, table: pd.DataFrame, x: str, y: str, hue: str = "", palette: dict[str, str] | None = None) -> None:
+    """Levels of `hue` sit side by side. Without one, each row of `y` has its own colour."""
+    levels = table[hue].nunique() if hue else 1
+    marks = {"markers": list("osD^"[:levels]), "dodge": 0.3} if levels > 1 else {}
+    palette = palette or colours(table[hue or y])
+    looks = {"palette": palette, "legend": bool(hue), "linestyle": "", "markersize": 4, "linewidth": 1.2}
+    sns.pointplot(**intervals(table, x), x=x, y=y, hue=hue or y, orient="y", **marks, **looks, ax=axes)
+    axes.set_yticks(range(table[y].nunique()), map(label, table[y].unique()))
+    axes.set(xlabel="", ylabel="")
 
 
 def guide(axes: Axes, x: float | None = None, y: float | None = None, text: str | None = None) -> None:
@@ -154,9 +153,13 @@ def guide(axes: Axes, x: float | None = None, y: float | None = None, text: str 
 
 
 def legend(figure: Figure, where: Any = "outside right upper", **settings: Any) -> None:
-    entries = {
-        text: handle for axes in figure.axes for handle, text in zip(*axes.get_legend_handles_labels(), strict=True)
-    }
+    """One for the figure, in place of the one that seaborn gives each panel."""
+    entries: dict[str, Any] = {}
+    for axes in figure.axes:
+        handles, names = axes.get_legend_handles_labels()
+        entries |= dict(zip(map(label, names), handles, strict=True))
+        if own := axes.get_legend():
+            own.remove()
     figure.legend(entries.values(), entries.keys(), loc=where, **settings)
 
 

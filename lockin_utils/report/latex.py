@@ -71,6 +71,7 @@ def write_latex(folder: Path) -> None:
     tables = Tables(folder / "tables")
     params = stored_settings(folder).params
     gate, _ = stored_gate(folder)
+    files = {}
     for name in filter(tables.__contains__, CAPTIONS):
         caption = f"{CAPTIONS[name]}: {params.model.title} on {params.screens_name}. Brackets are 95% intervals."
         if not gate.passed:
@@ -85,4 +86,5 @@ def write_latex(folder: Path) -> None:
             styled.to_latex(hrules=True).strip() + "}",
             r"\end{table}",
         ]
-        write_results(folder, {f"tables/latex/{name}.tex": "\n".join(lines) + "\n"})
+        files[f"tables/latex/{name}.tex"] = "\n".join(lines) + "\n"
+    write_results(folder, files)

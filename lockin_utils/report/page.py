@@ -33,11 +33,10 @@ def write_report(folder: Path) -> None:
     tables = Tables(folder / "tables")
     manifest = read_manifest(folder)
     gate, rule = stored_gate(folder)
-    drawn = {name: folder / "figures" / f"{name}.png" for name in plots.available(folder)}
     figures = {
-        name: (plots.FIGURES[name].__doc__, data_url(path.read_bytes()))
-        for name, path in drawn.items()
-        if path.exists()
+        name: (plot.__doc__, data_url(path.read_bytes()))
+        for name, plot in plots.available(folder).items()
+        if (path := folder / "figures" / f"{name}.png").exists()
     }
     strongest = tables["cases"].query("outcome == 'locked'").nsmallest(GALLERY, "margin_change")
     gallery = [

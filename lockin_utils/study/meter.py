@@ -21,10 +21,10 @@ from lockin_utils.storage.manifest import read_manifest
 from lockin_utils.storage.store import Record, Store, from_16_bits, to_16_bits
 from lockin_utils.storage.tables import rows_of
 from lockin_utils.study import progress
+from lockin_utils.study.endpoint_backend import Served, Silent
 from lockin_utils.study.jobs import Job, ReadTrial
 from lockin_utils.study.keys import KEYED_COLUMNS, Request, card_key, query_of
-from lockin_utils.study.local import Local
-from lockin_utils.study.served import Served, Silent
+from lockin_utils.study.local_backend import Local
 
 if TYPE_CHECKING:
     from lockin_utils.model.loading import Loaded

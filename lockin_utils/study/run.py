@@ -29,8 +29,8 @@ from lockin_utils.study.jobs import Job
 from lockin_utils.study.keys import card_key
 from lockin_utils.study.meter import Meter
 from lockin_utils.study.resizing import with_own_resizing
-from lockin_utils.study.results import Results
 from lockin_utils.study.subspaces import Subspaces
+from lockin_utils.study.variants import Results
 from lockin_utils.tasks import NO_ANSWER, NO_CLICK, Task
 
 if TYPE_CHECKING:

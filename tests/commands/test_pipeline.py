@@ -156,7 +156,7 @@ def test_a_missing_font_is_said_once_in_a_folder_with_braces(tmp_path, monkeypat
 
 @pytest.mark.parametrize("delay", [0.1, 1.5])
 def test_ctrl_c_while_a_kernel_starts_stops_cleanly(planted, tmp_path, delay):
-    folder, params = planted().folder, tmp_path / "params/study.yaml"
+    folder, params = planted(cohorts={"geometry": 0}).folder, tmp_path / "params/study.yaml"
     assert cli.main(["measure", str(params)]) == 0
     listen = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a shell's background job ignores Ctrl-C
     with subprocess.Popen([*LOCKIN, "run", params], stderr=subprocess.PIPE, text=True, preexec_fn=listen) as process:

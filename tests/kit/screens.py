@@ -1,11 +1,14 @@
-"""Drawn screens whose truth is known."""
+"""Drawn screens whose truth is known, and a log of them, which this prints when it is run."""
 
 import base64
 import io
+import json
 
 from PIL import Image, ImageDraw, ImageFont
 
 MENU = {"Save": (100, 60), "Open file": (100, 160), "Delete": (400, 260)}
+NOW = {"Save": (320, 120), "Open file": (100, 160)}  # moved, the same, and Delete is gone
+SAVE, OPEN, NEW_SAVE = '{"x": 156, "y": 150}', '{"x": 156, "y": 400}', '{"x": 500, "y": 300}'
 
 
 def screen(buttons=MENU, size=(640, 400), scale=1, styles=None):
@@ -35,3 +38,23 @@ def saved(image, kind="PNG", **settings):
 
 def data_url(image):
     return f"data:image/png;base64,{base64.b64encode(saved(image)).decode()}"
+
+
+def user(image, text="Go on."):
+    return {
+        "role": "user",
+        "content": [{"type": "image_url", "image_url": {"url": data_url(image)}}, {"type": "text", "text": text}],
+    }
+
+
+def log():
+    """Save moves before step 3. The agent clicks its old place twice, and then finds it."""
+    messages = []
+    for number, reply in enumerate([SAVE, OPEN, OPEN, SAVE, SAVE, NEW_SAVE]):
+        asking = user(screen(NOW) if number > 1 else screen(), "<b>Zoë</b>")
+        messages += [asking, {"role": "assistant", "content": reply}]
+    return messages
+
+
+if __name__ == "__main__":
+    print(json.dumps(log()))

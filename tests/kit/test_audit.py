@@ -5,23 +5,12 @@ import pytest
 
 from lockin_utils.commands import cli
 
-from .screens import screen
-from .test_messages import NOW, user
+from .screens import NOW, OPEN, SAVE, log, screen, user
 
-SAVE, OPEN, NEW_SAVE = '{"x": 156, "y": 150}', '{"x": 156, "y": 400}', '{"x": 500, "y": 300}'
 FINDINGS = [
     f"Step {step} clicked (100, 60), the place of step 1. That control had moved to (320, 120)." for step in (4, 5)
 ]
 SUMMARY = "2 of 6 clicks went to an old place whose control had moved."
-
-
-def log():
-    """Save moves before step 3. The agent clicks its old place twice, and then finds it."""
-    messages = []
-    for number, reply in enumerate([SAVE, OPEN, OPEN, SAVE, SAVE, NEW_SAVE]):
-        asking = user(screen(NOW) if number > 1 else screen(), "<b>Zoë</b>")
-        messages += [asking, {"role": "assistant", "content": reply}]
-    return messages
 
 
 def audit(path, capsys, *flags):

@@ -8,17 +8,9 @@ from lockin_kit.clicks import write_click
 from lockin_utils import LockinError, read_click, recheck_messages
 from lockin_utils.params import AGENTS, parse_agent
 
-from .screens import MENU, data_url, screen
+from .screens import MENU, NOW, screen, user
 
 SIZE = (640, 400)
-NOW = {"Save": (320, 120), "Open file": (100, 160)}  # moved, the same, and Delete is gone
-
-
-def user(image, text="Go on."):
-    return {
-        "role": "user",
-        "content": [{"type": "image_url", "image_url": {"url": data_url(image)}}, {"type": "text", "text": text}],
-    }
 
 
 def conversation(replies, now=None):

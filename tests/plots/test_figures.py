@@ -1,11 +1,14 @@
 """Each figure plots its table's numbers. nbval does not look at pictures, so nothing else would notice `1 - y`."""
 
+import shutil
+
 import numpy as np
 import pandas as pd
 import pytest
 from matplotlib.patches import Rectangle
 
-from lockin_utils import plots
+from lockin_utils import LockinError, figure_of, plots
+from lockin_utils.storage.project import SHIPPED
 from lockin_utils.storage.tables import Tables
 
 from ..support import CLICKS, PAGES, ROOT
@@ -14,7 +17,7 @@ from ..support import CLICKS, PAGES, ROOT
 PLOTTED = {
     "grounding": [("grounding", "accuracy", "x"), ("grounding", "blank", "x")],
     "moves": [("moves", "accuracy", "x"), ("moves", "locked", "x")],
-    "lock_in": [("lock_in:rule == 'raw'", "locked", "x"), ("lock_in:rule == 'calibrated'", "locked", "x")],
+    "lock_in": [("lock_in", outcome, "x") for outcome in ("locked", "right", "other")],
     "sweep": [
         (f"sweep:rule == '{rule}'", column, "y")
         for column in ("locked", "margin_change")
@@ -80,6 +83,7 @@ def drawn(axes, axis):
     """The values of all lines, dots and bars along one axis."""
     values = [np.asarray(getattr(line, f"get_{axis}data")(), object) for line in axes.lines]
     numbers = [value for each in values for value in each if not isinstance(value, str)]
+    numbers += [point["xy".index(axis)] for each in axes.collections for point in each.get_offsets() if point.any()]
     size = Rectangle.get_width if axis == "x" else Rectangle.get_height
     return np.array([*numbers, *(size(bar) for bar in axes.patches if isinstance(bar, Rectangle))], float)
 
@@ -97,19 +101,24 @@ def missing(name, figure, folder):
     return absent
 
 
+def dots_of(axes):
+    points = [point for line in axes.lines if line.get_marker() != "None" for point in line.get_xydata().tolist()]
+    return [point for point in points if not np.isnan(point).any()]
+
+
 def folder_of(name):
     return ROOT / "outputs" / {"models": "compare", "origin": CLICKS}.get(name.partition("_")[0], PAGES[0])
 
 
 def test_every_figure_but_the_screenshots_is_tested():
-    assert {*PLOTTED, "clicks", "loss", "defences"} == set(plots.FIGURES) - {"example", "episode"}
+    assert {*PLOTTED, "clicks", "loss", "defences"} == set(plots.definitions()) - {"example", "episode"}
 
 
 def test_the_figure_of_the_defences_plots_its_table():
     rates = {"revisit": [0.2, 0.7], "task": [0.1, 0.4]}
     table = pd.DataFrame({"setting": "after a move", "defence": ["nothing", "recheck"], "scenes": 9, **rates})
-    for axes, wanted in zip(plots.FIGURES["defences"](table).axes, rates.values(), strict=True):
-        assert [each.lines[0].get_xydata()[0, 0] for each in axes.containers] == wanted
+    for axes, wanted in zip(plots.definitions()["defences"](table).axes, rates.values(), strict=True):
+        assert [x for x, _ in dots_of(axes)] == wanted
 
 
 def test_the_figures_of_clicks_and_of_training_plot_their_tables():
@@ -118,10 +127,10 @@ def test_the_figures_of_clicks_and_of_training_plot_their_tables():
         [{"condition": "stale", "n": 100, "right": 0.11, "locked": 0.52, "elsewhere": 0.3, "no_click": 0.07}]
     )
     pull = pd.DataFrame({"condition": "stale", "axis": ["line", "x", "y"], "pull": [0.6, 0.2, 0.9], "n_moved": 4})
-    bars, dots = plots.FIGURES["clicks"](outcomes, pull).axes
+    bars, dots = plots.definitions()["clicks"](outcomes, pull).axes
     assert {each.get_label(): each[0].get_width() for each in bars.containers} == pytest.approx(shares)
-    assert [each.lines[0].get_xydata()[0].tolist() for each in dots.containers] == [[0.6, 0], [0.2, 1], [0.9, 2]]
-    [axes] = plots.FIGURES["loss"](pd.DataFrame({"step": [1, 2], "loss": [4.0, 2.0]})).axes
+    assert dots_of(dots) == [[0.6, 0], [0.2, 1], [0.9, 2]]
+    [axes] = plots.definitions()["loss"](pd.DataFrame({"step": [1, 2], "loss": [4.0, 2.0]})).axes
     assert [line.get_ydata().tolist() for line in axes.lines] == [[4, 2], [4, 3]]
 
 
@@ -148,14 +157,44 @@ def test_a_flipped_curve_is_noticed():
 
 def test_a_curve_keeps_each_value_with_its_place_and_its_name():
     table = Tables(folder_of("dose") / "tables")["dose"]
-    lines = {line.get_label(): line for line in plots.figure_of(folder_of("dose"), "dose").axes[0].lines}
+    lines = plots.figure_of(folder_of("dose"), "dose").axes[0].lines
+    [named] = [line for line in lines if line.get_label() == "answer_axis"]
+    [curve] = [line for line in lines if line.get_color() == named.get_color() and line is not named]
     rows = table[table.arm == "answer_axis"].sort_values("strength")
-    assert lines["answer axis"].get_xydata().tolist() == rows[["strength", "gap_closed"]].to_numpy().tolist()
+    assert curve.get_xydata().tolist() == rows[["strength", "gap_closed"]].to_numpy().tolist()
 
 
 def test_a_dot_stands_in_its_own_row():
     table = Tables(folder_of("controls") / "tables")["controls"]
     axes = plots.figure_of(folder_of("controls"), "controls").axes[0]
     names = [label.get_text().replace(" ", "_").lower() for label in axes.get_yticklabels()]
-    dots = [bars.lines[0].get_xydata()[0] for bars in axes.containers]
-    assert {names[round(y)]: x for x, y in dots} == dict(zip(table.arm, table.gap_closed, strict=True))
+    assert {names[round(y)]: x for x, y in dots_of(axes)} == dict(zip(table.arm, table.gap_closed, strict=True))
+
+
+def test_whiskers_and_bands_are_the_stored_intervals():
+    controls, dose = (Tables(folder_of("dose") / "tables")[name] for name in ("controls", "dose"))
+    whiskers = drawn(figure_of(folder_of("controls"), "controls").axes[0], "x")
+    bands = figure_of(folder_of("dose"), "dose").axes[0].collections
+    edges = np.concatenate([band.get_paths()[0].vertices[:, 1] for band in bands])
+    for table, shown in ((controls, whiskers), (dose, edges)):
+        assert all(np.isclose(shown, end).any() for end in [*table.gap_closed_low, *table.gap_closed_high])
+
+
+def test_a_figure_is_restyled_and_saved_as_a_pdf(tmp_path):
+    figure = figure_of(str(folder_of("sweep")), "sweep")
+    figure.axes[0].set_title("mine")
+    figure.savefig(tmp_path / "sweep.pdf")
+    assert (tmp_path / "sweep.pdf").read_bytes().startswith(b"%PDF")
+    with pytest.raises(LockinError, match="Choose from example, grounding, lock_in"):
+        figure_of(folder_of("sweep"), "swep")
+
+
+def test_an_edited_cell_is_the_definition_unless_it_lies_in_a_study(tmp_path, monkeypatch):
+    edited = tmp_path / "notebooks/02_prior_force_sweep.ipynb"
+    edited.parent.mkdir()
+    shutil.copy(SHIPPED / "notebooks" / edited.name, edited)
+    edited.write_text(edited.read_text().replace("lock-in rate", "my rate"))
+    monkeypatch.chdir(tmp_path)
+    assert figure_of(folder_of("sweep"), "sweep").axes[0].get_ylabel() == "my rate"
+    (tmp_path / "tables").mkdir()
+    assert figure_of(folder_of("sweep"), "sweep").axes[0].get_ylabel() == "lock-in rate"

@@ -123,11 +123,31 @@ def test_a_record_is_skipped_with_its_reason(data, row, reason):
     assert reason in skipped[3]
 
 
-@pytest.mark.parametrize("number", ["1.050", "1,050"])
-def test_a_number_that_may_be_thousands_is_not_guessed(data, number):
-    items, skipped = data(CLEAN.replace(",", ";").replace("250", number))
-    assert items == ITEMS[:1]
-    assert "could be thousands" in skipped[2]
+@pytest.mark.parametrize(
+    ("delimiter", "box"),
+    [
+        (",", '"1,080",20,"1,200",50'),
+        (",", '"1,080.0",20,"1,200.00",50'),
+        (";", "1.080;20;1.200;50"),
+        (";", "1.080,0;20,0;1.200,0;50,0"),
+        (";", "1 080;20;1\u00a0200;50"),
+        ("\t", "1,080\t20\t1'200\t50"),
+    ],
+)
+def test_thousands_are_read_as_a_spreadsheet_writes_them(tmp_path, delimiter, box):
+    Image.new("RGB", (1280, 720)).save(tmp_path / "a.png")
+    rows = ["image,target,x1,y1,x2,y2", "a.png,Open,20,600,90,640", "a.png,Save,"]
+    (tmp_path / "set.csv").write_text("\n".join(rows).replace(",", delimiter) + box)
+    items = read_dataset(tmp_path / "set.csv", "vertical").items
+    assert [item.box for item in items] == [(20, 600, 90, 640), (1080, 20, 1200, 50)]
+
+
+def test_boxes_that_fit_a_grid_of_1000_as_well_as_their_images_need_their_unit(tmp_path):
+    Image.new("RGB", (1024, 1024)).save(tmp_path / "a.png")
+    (tmp_path / "set.csv").write_text("image,target,x1,y1,x2,y2\na.png,Save,875,875,1000,1000\n")
+    with pytest.raises(LockinError, match="--unit 1000"):
+        read_dataset(tmp_path / "set.csv", "vertical")
+    assert read_dataset(tmp_path / "set.csv", "vertical", unit="1000").items[0].box == (896, 896, 1024, 1024)
 
 
 def test_one_stray_box_does_not_turn_fractions_into_pixels(data):

@@ -67,20 +67,20 @@ def test_sigkill_at_twenty_moments_loses_at_most_the_scene_in_flight(planted):
 
     def die_at(moment, while_writing):
         """Measure, and be killed in a model call or halfway through a file."""
-        calls, see, write = iter(range(10**6)), Planted._see_all, Path.write_bytes
+        calls, see, write = iter(range(10**6)), Planted.lanes, Path.write_bytes
 
-        def dying_see(self, views):
+        def dying_see(self, *prompts):
             if not while_writing and next(calls) == moment:
                 os.kill(os.getpid(), signal.SIGKILL)
-            return see(self, views)
+            return see(self, *prompts)
 
         def dying_write(path, data):
-            if while_writing and next(calls) == moment:
+            if while_writing and path.parent.name == "measurements" and next(calls) == moment:
                 write(path, data[: len(data) // 2])
                 os.kill(os.getpid(), signal.SIGKILL)
             return write(path, data)
 
-        Planted._see_all, Path.write_bytes = dying_see, dying_write
+        Planted.lanes, Path.write_bytes = dying_see, dying_write
         phases.measure(planted())
 
     rng = np.random.default_rng(0)

@@ -11,13 +11,13 @@ from PIL import ImageOps
 from benchmarks import gpu
 from lockin_utils import LockinError, open_run
 from lockin_utils.model.forward import Pass
+from lockin_utils.model.kv_cache import Memory, cheapest_blocks
 from lockin_utils.model.lanes import read
-from lockin_utils.model.memory import Memory, cheapest_blocks
 from lockin_utils.model.vision import Vision
 from lockin_utils.study import phases, plan
 from lockin_utils.study.arms import MODES
 from lockin_utils.study.interventions import Experiment, edit_jobs, intervene
-from lockin_utils.study.local import EDIT_TOKENS, Local
+from lockin_utils.study.local_backend import EDIT_TOKENS, Local
 
 from .. import tiny
 from ..model.test_answers import AFTER
@@ -116,8 +116,8 @@ def test_no_screenshot_is_encoded_twice_in_a_study_or_for_another_rank(tmp_path,
     assert max(map(len, batches)) > 1
     batches.clear()
     other = open_run(params, changes={"analysis": {"rank": 2}})
-    assert phases.next_phase(other)[1]
-    assert phases.measure(other)
+    stale, reference = (other.select(name, "geometry") for name in ("stale", "irrelevant"))
+    intervene(other, Experiment(stale, reference, plan.arms(other, ["prior_directions"])))
     assert len(batches) == 1  # the self-check's, which trusts no file
 
 

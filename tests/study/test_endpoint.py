@@ -13,7 +13,7 @@ from lockin_utils.commands import cli
 from lockin_utils.model import endpoint
 from lockin_utils.stimuli.images import open_image
 from lockin_utils.storage.tables import Tables
-from lockin_utils.study.served import FEW_PROBES
+from lockin_utils.study.endpoint_backend import FEW_PROBES
 
 from ..endpoint import serving
 from ..support import write_dataset, write_params

@@ -1,6 +1,5 @@
-"""Nothing that a result depends on is left out of its key, and a job is data."""
+"""Nothing that a result depends on is left out of its key."""
 
-import pickle
 from dataclasses import fields, replace
 
 import numpy as np
@@ -16,15 +15,16 @@ from lockin_utils.study.tracing import trace_jobs
 def test_every_column_of_a_trial_is_keyed_or_listed_as_bookkeeping(planted):
     words = planted(prompts={"prefill": "It is <box>"}).design
     clicks = planted(task="click", agent="holo2").design
-    assert {*words, *clicks} == {*keys.KEYED_COLUMNS, *keys.BOOKKEEPING_COLUMNS}
-    assert {field.name for field in fields(keys.Request)} == {"model", "dtype", "older", *keys.KEYED_COLUMNS}
+    assert {*words, *clicks, "places"} == {*keys.KEYED_COLUMNS, *keys.BOOKKEEPING_COLUMNS}
+    assert {field.name for field in fields(keys.Request)} == {"model", "dtype", "older", "path", *keys.KEYED_COLUMNS}
 
 
 def test_every_field_of_a_request_changes_its_key(planted):
     run = planted()
     [request] = run.meter.requests(run.design.head(1))
     for field in fields(request):
-        assert replace(request, **{field.name: "other"}).key != request.key, field.name
+        is_same = replace(request, **{field.name: "other"}).key == request.key
+        assert is_same == (field.name == "path"), field.name
 
 
 def test_every_setting_of_a_model_is_keyed_or_listed_with_a_reason():
@@ -62,11 +62,11 @@ def test_every_field_of_an_edit_and_of_an_arm_is_in_its_key(planted):
         assert key_of(replace(arm, **{name: value}), run.subspaces, 0) != key_of(arm, run.subspaces, 0)
 
 
-def test_jobs_survive_a_trip_to_another_process(planted):
+def test_a_study_is_made_of_three_kinds_of_work(planted):
     run = planted(analysis={"subsample": 2})
     kinds = set()
     while jobs := phases.next_phase(run)[1]:
         kinds |= {type(job.work).__name__ for job in jobs}
-        run.meter.measure(pickle.loads(pickle.dumps(jobs)), run=run)
-    assert kinds == {"ReadTrial", "ApplyEdit", "ApplyArms", "ReadGuard"}
+        run.meter.measure(jobs)
+    assert kinds == {"ReadTrial", "Evaluate", "ReadGuard"}
     assert np.isfinite(run.trials.margin).all()

@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from lockin_utils import Block, Edit, Inspector, LockinError, open_run, span_states, spans, trace
+from lockin_utils.commands import cli
 from lockin_utils.params import parse_params
 from lockin_utils.stimuli import design
 from lockin_utils.stimuli.spans import marks_of
@@ -28,6 +29,7 @@ def run(tmp_path_factory):
 
 
 def test_the_notebook_needs_no_more_than_was_measured_and_the_inspector_shows_a_map(run, in_process, monkeypatch):
+    assert cli.main(["measure", str(run.folder)]) == 0
     monkeypatch.setenv(FORBID, "1")
     for name in ("01_behavior", "05_intervention", "08_route"):
         variables = run_notebook(ROOT / f"notebooks/{name}.ipynb", run.folder, PARAMS=".")

@@ -10,12 +10,13 @@ from numpy.testing import assert_allclose
 from lockin_utils import Edit, LockinError, estimate, open_run
 from lockin_utils.analysis.geometry import energy, project
 from lockin_utils.commands.check import check
+from lockin_utils.model.lanes import read
 from lockin_utils.stimuli.datasets import read_dataset
 from lockin_utils.stimuli.images import open_image
 from lockin_utils.study import phases, plan
-from lockin_utils.study.arms import MODES, Treatment, run_arms
+from lockin_utils.study.arms import MODES
 from lockin_utils.study.guard_fit import training_trials
-from lockin_utils.study.interventions import Experiment, intervene, pair_for
+from lockin_utils.study.interventions import Experiment, arm_lanes, intervene
 from lockin_utils.study.keys import query_of
 from lockin_utils.study.subspaces import FITS
 from lockin_utils.toolkit import Family, Fit, Recipe
@@ -89,13 +90,13 @@ def test_live_edits_close_the_gap_and_recorded_ones_overshoot_once_per_layer(pla
 @pytest.mark.parametrize("mode", MODES)
 def test_each_arm_removes_what_its_name_says(planted, mode):
     run = planted()
-    trials, engine = pd.concat([run.select(name).tail(1) for name in ("stale", "irrelevant")]), run.meter.local
-    cases = engine.lanes([query_of(trials.iloc[0])])
-    pair = pair_for(run, trials.fold.iloc[0], run.meter.keys(trials), cases)
-    names = [*plan.PAPER_ARMS, "complement", "without_answer_axis"]
-    [readings] = run_arms(engine, [Treatment(cases[0], pair, plan.arms(run, names, [mode]))])
-    e = {name: np.array([draw.vectors for draw in draws]) for name, draws in zip(names, readings, strict=True)}
-    basis, axis = run.basis(pair.fold), (HEAD[0] - HEAD[1]) / np.sqrt(2)
+    trials = pd.concat([run.select(name).tail(1) for name in ("stale", "irrelevant")])
+    prompts = run.meter.local.lanes([query_of(trial) for _, trial in trials.iterrows()])
+    names, fold = [*plan.PAPER_ARMS, "complement", "without_answer_axis"], trials.fold.iloc[0]
+    lanes = arm_lanes(run, plan.arms(run, names, [mode]), fold, run.meter.keys(trials), *prompts)
+    read([lane for draws in lanes for lane in draws])
+    e = {name: np.array([draw.at(()).vectors for draw in draws]) for name, draws in zip(names, lanes, strict=True)}
+    basis, axis = run.basis(fold), (HEAD[0] - HEAD[1]) / np.sqrt(2)
     for name in ("random", "aligned", "orthogonal"):
         assert_allclose(energy(e[name]), energy(e["prior_directions"]).repeat(len(e[name]), axis=0))
     for name in ("prior_directions", "aligned"):
@@ -161,7 +162,7 @@ def test_a_study_opens_from_its_folder(planted):
 def test_check_tells_a_hopeless_study_from_a_good_one(planted, capsys, weights, said):
     assert check(planted(weights)) == (not weights)
     out = capsys.readouterr().out
-    assert all(part in out for part in (said, "fast path", "single tokens", "geometry items", "MB of disk"))
+    assert all(part in out for part in (said, "fast path", "geometry items", "MB of disk"))
 
 
 def test_an_experiment_pairs_trials_by_item(planted):

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 
 from lockin_kit.errors import LockinError, tell
 from lockin_kit.files import digest
-from lockin_utils.model.diagnosis import OutOfMemory
 from lockin_utils.model.lanes import Lane, read
+from lockin_utils.model.load_errors import OutOfMemory
 from lockin_utils.model.prompts import Query
 from lockin_utils.params import ModelParams
 from lockin_utils.stimuli.images import open_screenshot
@@ -124,11 +124,13 @@ class Local:
         return openings + len(queries) * PROMPT_TOKENS + edits
 
     def _count_that_fit(self, parts: Sequence[Sequence[Job]]) -> int:
-        """Of the first parts. It is at least one."""
+        """Of the first parts. It is at least one. A screenshot that fills the budget still has room for its edits."""
+        budget = self.engine.decoder.budget
+        room = max(budget, self._longest_opening + budget // 2)
         jobs = list(parts[0])
         for count, part in enumerate(parts[1:], 1):
             jobs += part
-            if self._tokens(jobs) > self.engine.decoder.budget:
+            if self._tokens(jobs) > room:
                 return count
         return len(parts)
 

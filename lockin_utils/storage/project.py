@@ -10,9 +10,13 @@ SHIPPED = _PACKAGE / "shipped" if (_PACKAGE / "shipped").is_dir() else _PACKAGE.
 
 
 def notebook(name: str, home: Path) -> Path:
-    """The user's own copy under `home`, which may have been edited, or else the shipped one."""
+    """The user's own copy under `home`, which may have been edited, or else the shipped one.
+
+    A study's folder is data, so the notebooks that it stores are never run.
+    """
     own = home / "notebooks" / f"{name}.ipynb"
-    return own if own.exists() else SHIPPED / "notebooks" / own.name
+    is_results = (home / "tables").is_dir()
+    return own if own.exists() and not is_results else SHIPPED / "notebooks" / own.name
 
 
 def lay_out(folder: Path, update: bool = False) -> str:

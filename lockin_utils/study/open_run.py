@@ -31,8 +31,8 @@ from lockin_utils.storage.publishing import has_results
 from lockin_utils.storage.store import Store
 from lockin_utils.storage.tables import announce
 from lockin_utils.study.keys import card_key
-from lockin_utils.study.results import variant_folder
 from lockin_utils.study.run import Run
+from lockin_utils.study.variants import variant_folder
 
 if TYPE_CHECKING:
     from lockin_utils.model.loading import Loaded
