@@ -18,7 +18,7 @@ LOCKIN = [sys.executable, "-m", "lockin_utils"]
 DRAWN = ("smolvlm-256m", "smolvlm-500m")
 PAGES = ("pages-smolvlm-256m", "pages-smolvlm-500m", "pages-smolvlm2-256m", "pages-smolvlm2-500m")
 CLICKS = "clicks-smolvlm-256m"
-MEASURED = (PAGES[0], DRAWN[0])  # the committed studies that keep their measurements
+MEASURED = PAGES[0]  # the committed study that keeps its measurements
 SMALL = {
     "model": {"name": "planted/model", "dtype": "float32"},
     "cohorts": {"behavior": 16, "geometry": 32},

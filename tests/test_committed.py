@@ -15,7 +15,7 @@ import pytest
 from lockin_kit.files import digest
 from lockin_utils import Inspector, LockinError, open_run, plots, toolkit
 from lockin_utils.commands import cli
-from lockin_utils.commands.pipeline import BEHAVIOR, EDITS, FOLLOW_UPS, GEOMETRY
+from lockin_utils.commands.pipeline import BEHAVIOR, EDITS, FOLLOW_UPS, GEOMETRY, ROUTE
 from lockin_utils.model.identity import model_identity
 from lockin_utils.report import write_latex
 from lockin_utils.storage import store
@@ -28,10 +28,7 @@ from lockin_utils.study.open_run import read_source
 
 from .support import CLICKS, DRAWN, MEASURED, PAGES, ROOT, assert_same_tables, copy_of
 
-STORED = [f"{run}/notebooks/{name}.ipynb" for run in (*PAGES, *DRAWN, CLICKS) for name in BEHAVIOR + GEOMETRY + EDITS]
-STORED += [f"{run}/notebooks/{name}.ipynb" for run in MEASURED for name in FOLLOW_UPS]
-STORED += [f"{DRAWN[1]}/notebooks/06_controls.ipynb"]  # its guard is of release 0.1
-STORED += [f"{run}/notebooks/08_route.ipynb" for run in (PAGES[0], PAGES[2], CLICKS)]
+STORED = [f"{MEASURED}/notebooks/{name}.ipynb" for name in (*BEHAVIOR, *GEOMETRY, *EDITS, *FOLLOW_UPS, ROUTE)]
 STORED += [f"{CLICKS}/notebooks/{name}.ipynb" for name in ("09_origin", "10_agent")]
 STORED += ["compare/notebooks/compare_models.ipynb"]
 
@@ -46,7 +43,7 @@ def nbval(folder, pattern="*"):
     return subprocess.run(command, cwd=folder, env=os.environ | {FORBID: "1"}, capture_output=True, text=True)
 
 
-@pytest.mark.parametrize("name", [PAGES[0], pytest.param(DRAWN[0], marks=pytest.mark.slow), "compare"])
+@pytest.mark.parametrize("name", [MEASURED, "compare"])
 def test_nbval_recomputes_every_table(tmp_path, name):
     folder = copy_of(name, tmp_path)
     for other in PAGES + DRAWN if name == "compare" else ():
@@ -80,22 +77,28 @@ def _if_absent(source, target):
 
 def test_a_tampered_measurement_is_caught(tmp_path):
     """Even one whose checksum was made to fit, so that the store accepts it."""
-    folder = copy_of(DRAWN[0], tmp_path)
+    folder = copy_of(MEASURED, tmp_path)
     run = open_run(folder)
-    [key] = run.meter.keys(run.design.query("force == 3").head(1))
-    for path in list(folder.glob("measurements/b000.*")):
+    trial = run.design.query("force == 3").head(1)
+    [key], scene = run.meter.keys(trial), trial.scene.item()
+    for path in list(folder.glob(f"measurements/{scene}.*")):
         records = store.decode(path.read_bytes(), path)
         if "logits" in records.get(key, {}):
             records[key]["logits"] = records[key]["logits"] + [0.5, 0]
             path.unlink()
-            (path.parent / f"b000.{digest(store.encode(records))}.safetensors").write_bytes(store.encode(records))
+            (path.parent / f"{scene}.{digest(store.encode(records))}.safetensors").write_bytes(store.encode(records))
     shutil.rmtree(folder / "tables")
     assert "Cell outputs differ" in nbval(folder, "02*").stdout
     shutil.copytree(
-        ROOT / "outputs" / DRAWN[0] / "tables", folder / "tables", dirs_exist_ok=True, copy_function=_if_absent
+        ROOT / "outputs" / MEASURED / "tables", folder / "tables", dirs_exist_ok=True, copy_function=_if_absent
     )
     with pytest.raises(AssertionError, match=r"sweep"):
-        assert_same_tables(folder, ROOT / "outputs" / DRAWN[0])
+        assert_same_tables(folder, ROOT / "outputs" / MEASURED)
+
+
+def test_every_stored_notebook_is_one_that_nbval_executes():
+    tracked = subprocess.check_output(["git", "ls-files", "*.ipynb"], cwd=ROOT / "outputs", text=True)
+    assert set(tracked.split()) == set(STORED)
 
 
 @pytest.mark.parametrize("path", STORED)
@@ -103,7 +106,7 @@ def test_a_stored_notebook_is_the_source_fully_executed(path):
     files = (ROOT / "outputs" / path, ROOT / "notebooks" / path.rpartition("/")[2])
     stored, source = (nbformat.read(file, 4).cells for file in files)
     assert [cell.source for cell in stored[:1] + stored[2:]] == [cell.source for cell in source[:1] + source[2:]]
-    assert [cell.metadata.get("tags") for cell in stored if cell.metadata.get("tags")] == [["parameters"]]
+    assert [cell.metadata.get("tags") for cell in stored] == [cell.metadata.get("tags") or None for cell in source]
     assert all(cell.metadata.keys() <= {"tags"} for cell in stored)
     assert all(cell.execution_count for cell in stored if cell.cell_type == "code")
     assert not any(output.get("name") == "stderr" for cell in stored for output in cell.get("outputs", ()))
@@ -125,11 +128,10 @@ def test_the_edits_made_by_hand_equal_the_stored_ones(name):
         assert abs(row.by_hand - row.unedited) > 0.02  # ten times that tolerance
 
 
-@pytest.mark.parametrize("name", MEASURED)
-def test_a_committed_study_is_whole_and_grounds(tmp_path, monkeypatch, name):
+def test_the_committed_study_is_whole_and_grounds(tmp_path, monkeypatch):
     monkeypatch.setenv(FORBID, "1")
-    folder = copy_of(name, tmp_path)
-    run = open_run(tmp_path / f"params/{name}.yaml")
+    folder = copy_of(MEASURED, tmp_path)
+    run = open_run(tmp_path / f"params/{MEASURED}.yaml")
     assert run.folder == folder
     assert phases.next_phase(run)[1] == []
     assert run.gate.passed
@@ -163,22 +165,22 @@ def test_the_study_of_clicks_is_of_the_committed_adapter_and_its_outcomes_follow
 
 def test_golden_keys():
     """If these change, every user's stored measurements are orphaned."""
-    run = open_run(ROOT / "outputs" / DRAWN[0])
-    assert run.meter.keys(run.design.head(2)) == ["a1d66a4f2e439da0", "cf853d392a692454"]
+    run = open_run(ROOT / "outputs" / MEASURED)
+    assert run.meter.keys(run.design.head(2)) == ["e557d3894dea39ca", "66586082922b18f9"]
     assert edit_jobs(run, plan.restoration(run))[0].keys[:3] == (
-        "db6d93ce176f2f97",
-        "d76f82e5f1439d11",
-        "4a1718b4c262e89d",
+        "c8b6c50c88705619",
+        "027473ff5c9b4b12",
+        "e6cc2e088f17df6a",
     )
 
 
 def test_figures_are_rebuilt_from_the_tables_without_torch(tmp_path):
-    folder = copy_of(DRAWN[0], tmp_path)
+    folder = copy_of(MEASURED, tmp_path)
     shutil.rmtree(folder / "figures")
     shutil.rmtree(folder / "measurements")
-    code = "import sys; from lockin_utils import cli; sys.exit(cli.main(sys.argv[1:]) or 'torch' in sys.modules)"
+    code = "import sys, lockin_utils.commands.cli as cli; sys.exit(cli.main(sys.argv[1:]) or 'torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", code, "figures", folder], check=True)
-    names = [sorted(path.name for path in f.glob("figures/*.png")) for f in (folder, ROOT / "outputs" / DRAWN[0])]
+    names = [sorted(path.name for path in f.glob("figures/*.png")) for f in (folder, ROOT / "outputs" / MEASURED)]
     assert names[0] == names[1]
     assert len({digest(path.read_bytes()) for path in folder.glob("figures/*")}) == 2 * len(names[0])  # and a PDF each
     assert cli.main(["figures", str(tmp_path)]) == 1

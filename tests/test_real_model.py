@@ -12,6 +12,7 @@ import pandas as pd
 import pytest
 import safetensors.numpy
 import transformers
+import yaml
 from PIL import Image
 
 from lockin_utils import Edit, Inspector, LockinError, load_guard, open_run
@@ -19,9 +20,10 @@ from lockin_utils.study import plan
 from lockin_utils.study.guard_fit import read_out
 
 from . import plain
-from .support import LOCKIN, ROOT, copy_of, lockin, run_notebook
+from .support import LOCKIN, MEASURED, ROOT, copy_of, lockin, run_notebook
 
-FOLDER = ROOT / "outputs/smolvlm-256m"
+FOLDER = ROOT / "outputs" / MEASURED
+DRAWN = ROOT / "outputs/smolvlm-256m"  # whose guard works
 MODEL = json.loads((FOLDER / "manifest.json").read_text())["params"]["model"]
 
 
@@ -97,13 +99,13 @@ def test_the_saved_guard_gives_the_notebooks_decisions():
 
 def test_a_guard_uses_a_loaded_model_and_encodes_a_screenshot_once(loaded):
     model, processor = loaded
-    guard = load_guard(FOLDER, model, processor=processor)
-    item = open_run(FOLDER).items.query("place == 'top'").iloc[0]
+    guard = load_guard(DRAWN, model, processor=processor)
+    item = open_run(DRAWN).items.query("place == 'top'").iloc[0]
     notes = [f"{item.target} => {side}" for side in ("bottom", "top")]
     notes += ['Earlier, the "Submit" button was at the bottom.']
     _, encodings = guard._engine, []
     with model.model.vision_model.register_forward_hook(lambda *_: encodings.append(1)):
-        decisions = guard.check_all(FOLDER / item.image, notes, guard.question(item.target))
+        decisions = guard.check_all(DRAWN / item.image, notes, guard.question(item.target))
     assert len(encodings) == 1
     found = [(each.seen, each.named, each.flagged, each.cannot_tell) for each in decisions]
     assert found == [("top", "bottom", True, False), ("top", "top", False, False), ("top", None, False, False)]
@@ -112,7 +114,7 @@ def test_a_guard_uses_a_loaded_model_and_encodes_a_screenshot_once(loaded):
 
 
 def test_a_guard_cannot_tell_when_it_saw_little():
-    guard = load_guard(FOLDER)
+    guard = load_guard(DRAWN)
     readouts = np.array([[[weight, -weight], [0, 0]] for weight in (0.7, 0.01, 0.01)])
     judged = guard.judge(readouts, ["bottom", "bottom", ""], ("top", "bottom"))
     assert (list(judged["flagged"]), list(judged["cannot_tell"])) == ([True, False, False], [False, True, False])
@@ -166,16 +168,21 @@ def test_the_example_notebook_runs_its_own_arm_and_family(tmp_path, capsys):
 
 @pytest.mark.slow
 def test_a_killed_run_of_the_real_model_resumes(tmp_path):
-    folder, params = copy_of(FOLDER.name, tmp_path), tmp_path / "params/smolvlm-256m.yaml"
-    params.write_text(params.read_text() + "  subsample: 0\n")
-    for path in folder.glob("measurements/g12[34].*"):
+    folder, params = copy_of(MEASURED, tmp_path), tmp_path / f"params/{MEASURED}.yaml"
+    content = yaml.safe_load(params.read_text())
+    content["analysis"]["subsample"] = 0
+    del content["route"]
+    params.write_text(yaml.safe_dump(content))
+    items = open_run(params).items.query("cohort == 'geometry'")
+    scenes = sorted(set(items.scene))[-3:]
+    for path in [path for scene in scenes for path in folder.glob(f"measurements/{scene}.*")]:
         path.unlink()
     with subprocess.Popen([*LOCKIN, "measure", params], stderr=subprocess.DEVNULL) as process:
-        while not list(folder.glob("measurements/g123.*")) and process.poll() is None:
+        while not list(folder.glob(f"measurements/{scenes[0]}.*")) and process.poll() is None:
             time.sleep(0.05)
         process.kill()
     assert process.returncode == -signal.SIGKILL
     done = lockin("measure", params)
-    assert "States on 1 screenshots" in done.stderr
+    assert f"States on {items[items.scene.isin(scenes)].image.nunique() - 1} screenshots" in done.stderr
     assert "fully measured" in done.stdout
     pd.testing.assert_frame_equal(open_run(params).trials, open_run(FOLDER).trials, atol=1e-3)

@@ -126,7 +126,7 @@ class Local:
     def _count_that_fit(self, parts: Sequence[Sequence[Job]]) -> int:
         """Of the first parts. It is at least one. A screenshot that fills the budget still has room for its edits."""
         budget = self.engine.decoder.budget
-        room = max(budget, self._longest_opening + budget // 2)
+        room = max(budget, (self._longest_opening or budget) + budget // 2)
         jobs = list(parts[0])
         for count, part in enumerate(parts[1:], 1):
             jobs += part

@@ -75,7 +75,7 @@ def test_sigkill_at_twenty_moments_loses_at_most_the_scene_in_flight(planted):
             return see(self, *prompts)
 
         def dying_write(path, data):
-            if while_writing and path.parent.name == "measurements" and next(calls) == moment:
+            if while_writing and next(calls) == moment:
                 write(path, data[: len(data) // 2])
                 os.kill(os.getpid(), signal.SIGKILL)
             return write(path, data)
