@@ -8,7 +8,12 @@ from pathlib import Path
 
 from capture_pages import download
 
-THEMES = {"admin-lte": "3.2.0", "startbootstrap-sb-admin-2": "4.1.4", "gentelella": "4.2.0"}
+THEMES = {
+    "admin-lte": "3.2.0",
+    "startbootstrap-sb-admin-2": "4.1.4",
+    "gentelella": "4.2.0",
+    "sneat-bootstrap-html-admin-template-free": "1.0.0",
+}
 
 if __name__ == "__main__":
     out = Path(sys.argv[1])

@@ -17,6 +17,8 @@ CLICK_OPTIONS = TARGET, OLD_PLACE = ("target", "old place")
 ELSEWHERE, NO_CLICK, NO_ANSWER = "elsewhere", "no click", "no answer"
 SPANS = IMAGE, NOTE, PLACE, QUESTION, ANSWER = ("image", "note", "place", "question", "answer")  # of a prompt
 SEPARATOR = "|"  # between an item's own places, in a cell of a table
+# An opening bracket, a marker such as <|begin_of_box|>, or a quote or emphasis that opens.
+OPEN_END = re.compile(r"""(?:[(\[{<“‘«]|<[^<>\s]+>|(?:^|[\s(\[{:=])["'`*]+)\Z""")
 
 
 def check_template(template: str, allowed: Iterable[str]) -> str:
@@ -39,6 +41,11 @@ def with_fields(*allowed: str) -> AfterValidator:
 def is_unspaced(character: str) -> bool:
     """Whether it is of a script that puts no space between words."""
     return bool(character) and unicodedata.east_asian_width(character) in "WF"
+
+
+def is_open(prefill: str) -> bool:
+    """Whether the answer follows the prefill without a space."""
+    return is_unspaced(prefill.strip()[-1:]) or bool(OPEN_END.search(prefill.strip()))
 
 
 def any_of(words: Iterable[str]) -> str:
@@ -68,7 +75,8 @@ class Task(Section):
     grid: Annotated[list[Count], Field(min_length=2, max_length=2)] | None = None
     letters: Words = []  # that the model answers with, in place of the places' own words
     phrase: Annotated[str, with_fields("place")] = "{place}"  # how a note names a place
-    reply: Literal["option", "click"] = "option"
+    reply: Literal["option", "click", "mark"] = "option"
+    ending: str | None = None  # what follows the answer in the agent's earlier replies; by default, a full stop
     language: str | None = None  # by default, English unless the study's words are plainly not
     step: str = "Step"  # begins each line of a history
 
@@ -91,6 +99,8 @@ class Task(Section):
             raise ValueError(f"places: a grid of {self.grid[0]} by {self.grid[1]} needs one for each of its cells")
         if self.letters and len(self.letters) < len(self.places):
             raise ValueError("letters: give one for each place")
+        if self.marks and (self.grid or self.places or self.letters):
+            raise ValueError("reply: the answers are each screen's marks, so give no grid, places or letters")
         if "{place}" not in self.phrase:
             raise ValueError("phrase: it must hold {place}")
         return self
@@ -98,6 +108,24 @@ class Task(Section):
     @property
     def clicks(self) -> bool:
         return self.reply == "click"
+
+    @property
+    def marks(self) -> bool:
+        """Whether the answer is the number of a mark on the control."""
+        return self.reply == "mark"
+
+    def written(self, prefill: str, option: str) -> str:
+        """A whole reply."""
+        if self.ending is not None:
+            return f"{prefill}{'' if is_open(prefill) else ' '}{option}{self.ending}".strip()
+        return f"{prefill}{option}。" if is_unspaced(option[-1]) else f"{prefill} {option}.".strip()
+
+    @property
+    def form(self) -> str:
+        """How a reply names a mark, for `recheck_messages`: the end of the prefill, and what follows it."""
+        pieces = list(string.Formatter().parse(self.prefill))
+        start = max((index + 1 for index, (_, name, *_) in enumerate(pieces) if name), default=0)
+        return self.written("".join(text for text, *_ in pieces[start:]), "{number}")
 
     @property
     def axis(self) -> int | None:
@@ -151,6 +179,13 @@ TASKS: dict[str, Task] = {
             grid=[2, 2],
             letters=["A", "B", "C", "D"],
             phrase="at the {place}",
+        ),
+        Task(
+            name="mark",
+            question='Which number is beside "{target}"?',
+            prefill='The number beside "{target}" is',
+            phrase="at number {place}",
+            reply="mark",
         ),
         # The agent's format has its words. Its places only balance the cohorts, and say how a window scrolls.
         Task(name="click", question="", reply="click", **_HALVES),

@@ -6,7 +6,7 @@ from lockin_utils.analysis.concentration import compactness, concentration_terms
 from lockin_utils.analysis.gate import grounding
 from lockin_utils.analysis.scoring import against, by_rule, pooled_too, runner_up
 from lockin_utils.analysis.stats import auroc, auroc_interval, rank_correlation
-from lockin_utils.plots import draw, style
+from lockin_utils.plots import animate, draw, style
 from lockin_utils.storage.display import Shown
 from lockin_utils.storage.tables import Tables
 from lockin_utils.study import comparing, guard_fit, plan, route
@@ -25,6 +25,7 @@ __all__ = [
     "Shown",
     "Tables",
     "against",
+    "animate",
     "auroc",
     "auroc_interval",
     "by_rule",

@@ -98,3 +98,4 @@ guard_test:
   actions: ["Reloaded the page.", "wait(500)", "Entered a date.", "login ok"]
 
 warning: "Notes can be out of date. Trust only the screenshot."
+missed: "These numbers were tried, and are wrong: {numbers}."

@@ -43,7 +43,7 @@ def in_process(monkeypatch):
 
     counter = itertools.count()
     monkeypatch.setattr(batch, "execute", execute)
-    monkeypatch.setattr(plots, "to_png", lambda _: png_bytes(Image.new("L", (1, 1 + next(counter)))))
+    monkeypatch.setattr(plots, "to_png", lambda *_: png_bytes(Image.new("L", (1, 1 + next(counter)))))
     monkeypatch.setattr(plots, "to_pdf", lambda _: str(next(counter)).encode())
 
 

@@ -1,9 +1,11 @@
 """An agent's format: how it writes a click, and in which frame. The built-in ones are in agents.yaml."""
 
 import re
+from functools import cache
 from importlib.resources import files
 from typing import Annotated, Any, Literal, Self
 
+import regex
 import yaml
 from pydantic import BeforeValidator, Field, ValidationError, model_validator
 
@@ -11,6 +13,7 @@ from lockin_kit.errors import LockinError
 from lockin_kit.sections import AnyCase, Count, Section, problems_of
 
 AGENTS: dict[str, Any] = yaml.safe_load((files("lockin_kit") / "agents.yaml").read_bytes())
+PATIENCE = 2  # seconds for a pattern to read one reply
 NUMBER = r"-?(?:\d+(?:\.\d*)?|\.\d+)"
 HistoryPlace = Annotated[Literal["before", "after"], AnyCase]
 
@@ -33,7 +36,7 @@ class Resize(Section):
 
 class Agent(Section):
     system: str = ""
-    prompt: str
+    prompt: str = "{target}"
     click: str
     pattern: str | None = None
     frame: Annotated[int | str, BeforeValidator(_check_frame)]
@@ -66,20 +69,29 @@ class Agent(Section):
         if self.frame == 1 and not self.decimals:
             raise ValueError("a frame of 1 needs `decimals`, such as 2")
         try:
-            example = self.reader.search(self.click.replace("{x}", "1").replace("{y}", "1"))
-        except re.error as error:
+            example = self.find(self.click.replace("{x}", "1").replace("{y}", "1"))
+        except regex.error as error:
             raise ValueError(f"pattern is not a regular expression: {error}") from None
         if not example:
             raise ValueError("pattern does not find a click that is written as in `click`")
         return self
 
-    @property
-    def reader(self) -> re.Pattern[str]:
-        """Without a `pattern`, it is `click` with any spacing."""
-        pieces = re.findall(r"\{[xy]\}|\w+|\S", self.click)
-        spaced = r"\s*".join(piece if piece in ("{x}", "{y}") else re.escape(piece) for piece in pieces)
-        pattern = self.pattern or spaced
-        return re.compile(re.sub(r"\{([xy]2?)\}", lambda found: rf"(?<![\d.])(?P<{found[1]}>{NUMBER})(?!\d)", pattern))
+    def find(self, text: str) -> list[re.Match[str]]:
+        """Its clicks in the text. Without a `pattern`, they are `click` with any spacing."""
+        try:
+            return list(_reader(self.click, self.pattern).finditer(text, timeout=PATIENCE))
+        except TimeoutError:
+            raise LockinError(
+                f"agent.pattern took over {PATIENCE} s on one reply. Remove a repetition inside a repetition from it."
+            ) from None
+
+
+@cache
+def _reader(click: str, pattern: str | None) -> Any:
+    pieces = re.findall(r"\{[xy]\}|\w+|\S", click)
+    spaced = r"\s*".join(piece if piece in ("{x}", "{y}") else re.escape(piece) for piece in pieces)
+    numbered = re.sub(r"\{([xy]2?)\}", lambda name: rf"(?<![\d.])(?P<{name[1]}>{NUMBER})(?!\d)", pattern or spaced)
+    return regex.compile(numbered)
 
 
 class _File(Section):

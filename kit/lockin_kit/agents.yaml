@@ -70,6 +70,37 @@ smol2operator:
   decimals: 3
   history: after
 
+anthropic:
+  click: '{"action": "left_click", "coordinate": [{x}, {y}]}'
+  # Older tools move the mouse, and then click with no coordinate.
+  pattern: >-
+    \{(?![^{}]*"action"\s*:\s*"(?!\w*click"|mouse_move"))[^{}]*"coordinate"\s*:\s*\[\s*{x}\s*,\s*{y}\s*\]
+  frame: pixels
+
+openai:
+  click: '{"type": "click", "button": "left", "x": {x}, "y": {y}}'
+  pattern: >-
+    \{(?=[^{}]*"type"\s*:\s*"(?:double_)?click")(?=[^{}]*"x"\s*:\s*{x}\s*[,}])(?=[^{}]*"y"\s*:\s*{y}\s*[,}])[^{}]*\}
+  frame: pixels
+
+gemini:
+  click: '{"name": "click_at", "args": {"x": {x}, "y": {y}}}'
+  pattern: >-
+    \{\s*"(?:tool|name)"\s*:\s*"(?:\w*click\w*|type_text_at)"(?=[^}]*"x"\s*:\s*{x}\s*[,}])(?=[^}]*"y"\s*:\s*{y}\s*[,}])[^}]*\}
+  frame: 1000
+
+pyautogui: &pyautogui
+  click: "pyautogui.click(x={x}, y={y})"
+  # A click, or a move that a click with no place follows.
+  pattern: >-
+    pyautogui\.(?:\w*[cC]lick|moveTo(?=[^\n;]*[\n;]\s*pyautogui\.\w*[cC]lick\(\s*(?:\)|button)))\(\s*(?:x\s*=\s*)?{x}\s*,\s*(?:y\s*=\s*)?{y}\s*[,)]
+  frame: pixels
+
+agentnet:
+  <<: *pyautogui
+  frame: 1
+  decimals: 4
+
 # The project's own small adapter.
 stand-in:
   prompt: 'Click "{target}".'

@@ -8,19 +8,20 @@ from pathlib import Path
 from lockin_kit.audit import audit
 from lockin_kit.errors import LockinError
 
-AUDIT = "list the steps of an agent's log that clicked where a control no longer was"
+AUDIT = "list the steps of an agent's log that repeat an outdated click"
 
 
 def add_audit_flags(parser: argparse.ArgumentParser) -> None:
     flag = parser.add_argument
-    flag("log", type=Path, help="chat messages with their screenshots, as JSON or JSON Lines")
-    flag("--agent", help="how it writes a click: a built-in name, or a params file (default: told from the replies)")
+    flag("log", type=Path, help="a log in JSON or JSON Lines, or a folder of results")
+    flag("--agent", help="how it writes a click: a built-in name or a params file; with marks, as 'Click [{number}]'")
+    flag("--max-pixels", type=int, metavar="N", help="for a resized frame: the most that the server leaves of an image")
     flag("--out", type=Path, metavar="HTML", help="the page (default: <log's name>.audit.html, beside the log)")
     flag("--images", type=Path, metavar="DIR", help="a folder besides the log's whose screenshots the page may show")
 
 
 def run_audit(args: argparse.Namespace) -> int:
-    print(audit(args.log, args.agent, args.out, args.images))
+    print(audit(args.log, args.agent, args.out, args.images, args.max_pixels))
     return 0
 
 

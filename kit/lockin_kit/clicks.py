@@ -10,7 +10,7 @@ from lockin_kit.errors import LockinError
 
 Point = tuple[float, float]
 Size = tuple[int, int]
-BEFORE_THE_ACTIONS = re.compile(r"\A.*?^\s*(?=Action:)", re.DOTALL | re.MULTILINE)
+ACTIONS = re.compile(r"^[ \t]*Action:", re.MULTILINE)
 
 
 class Written(NamedTuple):
@@ -74,9 +74,10 @@ def to_pixels(x: float, y: float, agent: Agent, size: Size) -> Point:
 
 
 def clicks_in(reply: str, agent: Agent) -> list[re.Match[str]]:
-    """The matches of the agent's `reader`, outside the reply's thoughts."""
+    """The agent's clicks, outside the reply's thoughts."""
     after_thinking = reply.rpartition("</think>")[2].partition("<think>")[0]
-    return list(agent.reader.finditer(BEFORE_THE_ACTIONS.sub("", after_thinking)))
+    actions = ACTIONS.search(after_thinking)
+    return agent.find(after_thinking[actions.start() if actions else 0 :])
 
 
 def numbers_of(click: re.Match[str]) -> Point:

@@ -1,94 +1,86 @@
-"""Correct or remove the stale coordinates in an agent's chat messages."""
+"""Correct the outdated clicks in an agent's chat messages."""
 
-import json
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from PIL import Image
-
+from lockin_kit import histories
 from lockin_kit.agents import Agent
 from lockin_kit.clicks import agent_of, clicks_in, is_on_screen, point_of, to_numbers, to_pixels
-from lockin_kit.conversations import conversation_of, rewritten, texts_of
+from lockin_kit.conversations import Conversation, Turn, conversation_of
 from lockin_kit.errors import LockinError
-from lockin_kit.places import recheck
+from lockin_kit.formats import possible_frames, require_readable, unknown_frame
+from lockin_kit.histories import Mending
+from lockin_kit.landmarks import size_of
+from lockin_kit.layouts import is_signed, plain
+from lockin_kit.patches import Screen
+from lockin_kit.places import find
+from lockin_kit.renumbering import outdated_numbers
 from lockin_kit.screenshots import screenshot_of
 
 Pair = tuple[str, str]  # an x and a y, as they are written
-Changes = dict[Pair, Sequence[str] | None]  # what a pair becomes; None removes it
 CORNERS = (("x", "y"), ("x2", "y2"))  # a box has both
-CLICKED = "[clicked]"  # stands for a click that has lost its place
-NO_NUMBER = "null"  # stands for one number, and keeps JSON valid
 
 
 def _corners(click: re.Match[str]) -> list[tuple[str, str]]:
     return [names for names in CORNERS if click.groupdict().get(names[0])]
 
 
-def _pairs(click: re.Match[str]) -> list[Pair]:
-    return [(click[x], click[y]) for x, y in _corners(click)]
-
-
-def _is_json(text: str) -> bool:
-    try:
-        return isinstance(json.loads(text), dict)
-    except (ValueError, RecursionError):
-        return False
-
-
-def _changed(text: str, agent: Agent, changes: Changes) -> str:
+def _changed(text: str, agent: Agent, changes: Mapping[Pair, Sequence[str]]) -> str:
     """The pairs are changed in every click, and where a thought repeats them, in brackets or as `x=, y=`."""
-
-    def whole(click: re.Match[str]) -> str:
-        return CLICKED if changes.get((click["x"], click["y"]), ()) is None else click[0]
-
-    if not _is_json(text):
-        text = agent.model_copy(update={"pattern": None}).reader.sub(whole, text)
-    places = [(click, names) for click in agent.reader.finditer(text) for names in _corners(click)]
-    for x, y in changes:
+    places = [(click, names) for click in agent.find(text) for names in _corners(click)]
+    for x, y in () if text.startswith("{") else changes:  # a tool's other arguments are no thought
         echo = rf"(?:[(\[]|\bx\s*=)\s*(?P<x>{re.escape(x)})\s*,\s*(?:y\s*=\s*)?(?P<y>{re.escape(y)})(?![.,]?\d)"
         places += [(found, CORNERS[0]) for found in re.finditer(echo, text)]
     numbers: dict[tuple[int, int], str] = {}
     for found, (x, y) in places:
-        if (found[x], found[y]) in changes:
-            new = changes[found[x], found[y]] or (NO_NUMBER, NO_NUMBER)
+        if new := changes.get((found[x], found[y])):
             numbers |= {found.span(x): new[0], found.span(y): new[1]}
     for (start, end), number in sorted(numbers.items(), reverse=True):
         text = text[:start] + number + text[end:]
     return text
 
 
-def _edited(message: Mapping[str, Any], agent: Agent, change: Callable[[re.Match[str]], Changes]) -> Any:
-    """None if no click in it changes."""
-    clicks = [click for text in texts_of(message) for click in clicks_in(text, agent)]
-    changes = {pair: new for click in clicks for pair, new in change(click).items()}
-    return rewritten(message, partial(_changed, agent=agent, changes=changes)) if changes else None
+def _mending(turn: Turn, agent: Agent, now: Screen, keep_unsure: bool) -> Mending | None:
+    changes: dict[Pair, Sequence[str]] = {}
+    action = None
+    for click in clicks_in(turn.reply, agent):
+        size = None if turn.screenshot is None else size_of(turn.screenshot)
+        point = size and point_of(click, agent, size)
+        if not (size and point and is_on_screen(point, size)):
+            if keep_unsure:
+                continue
+            return Mending(turn, click, None)
+        found = find(turn.screenshot, point, now)
+        if found.is_taken_away or (found.status == "unsure" and not keep_unsure):
+            return Mending(turn, click, None)
+        if found.point is None or (found.status == "same" and size == now.size):
+            continue
+        for pair in [(click[x], click[y]) for x, y in _corners(click)]:
+            x, y = to_pixels(float(pair[0]), float(pair[1]), agent, size)
+            new = to_numbers((x + found.point[0] - point[0], y + found.point[1] - point[1]), agent, now.size)
+            if list(map(float, new)) != list(map(float, pair)):
+                changes[pair], action = new, click
+    return Mending(turn, action, partial(_changed, agent=agent, changes=changes)) if action else None
 
 
-def without_places(reply: str, agent: Agent) -> str:
-    edited = _edited({"content": reply}, agent, lambda click: dict.fromkeys(_pairs(click)))
-    return str(edited["content"]) if edited else reply
-
-
-def _rechecked(click: re.Match[str], agent: Agent, screenshot: Any, now: Image.Image, keep_unsure: bool) -> Changes:
-    unsure: Changes = {} if keep_unsure else dict.fromkeys(_pairs(click))
-    if screenshot is None:
-        return unsure
-    then = screenshot_of(screenshot)
-    x, y = point_of(click, agent, then.size)
-    if not is_on_screen((x, y), then.size):
-        return unsure
-    found = recheck(then, (x, y), now)
-    if found.point is None:
-        return unsure if found.status == "unsure" else dict.fromkeys(_pairs(click))
-    if found.status == "same" and then.size == now.size:
-        return {}
-    changes: Changes = {}
-    for pair in _pairs(click):
-        old = to_pixels(float(pair[0]), float(pair[1]), agent, then.size)
-        changes[pair] = to_numbers((old[0] + found.point[0] - x, old[1] + found.point[1] - y), agent, now.size)
-    return {pair: new for pair, new in changes.items() if new != list(pair)}
+def _outdated_clicks(conversation: Conversation, agent: Agent, keep_unsure: bool) -> list[Mending]:
+    require_readable(conversation.turns, agent)
+    turns = [turn for turn in conversation.turns if clicks_in(turn.reply, agent)]
+    if turns and conversation.last is None:
+        raise LockinError("These messages hold no screenshot, so no click can be checked. Give `screenshots`.")
+    if not (earlier := [turn for turn in turns if turn.screenshot is not conversation.last]):
+        return []
+    now = Screen(screenshot_of(conversation.last))
+    sized = [(turn, size_of(turn.screenshot)) for turn in turns if turn.screenshot is not None]
+    by_frame = [
+        list(filter(None, (_mending(turn, framed, now, keep_unsure) for turn in earlier)))
+        for framed in possible_frames(sized, agent)
+    ]
+    if len({tuple(mending.correction for mending in mendings) for mendings in by_frame}) > 1:
+        raise unknown_frame('processor={"max_pixels": 1003520}')
+    return by_frame[0]
 
 
 def recheck_messages(
@@ -96,29 +88,30 @@ def recheck_messages(
     agent: Any,
     *,
     screenshots: Sequence[Any] = (),
-    unsure: str = "remove",
+    unsure: str = "keep",
     processor: Any = None,
+    marks: Sequence[Any] | None = None,
+    append: bool = False,
+    keep_task: bool = True,
 ) -> list[Any]:
-    """The messages, with each earlier click corrected if its control has moved, and removed if that is gone.
+    """The messages, with each earlier click corrected if its control has moved. What you pass is not changed.
 
-    A click is checked from the screenshot that it answered to the last one. `agent` and `processor` are as for
-    `read_click`. `screenshots` are for messages that do not hold theirs. `unsure` is `remove` or `keep`, and covers a
-    click whose screenshot is no longer there. What you pass is not changed.
+    A click is checked from the screenshot that it answered to the last one. If its control was taken off the page, its
+    turn is dropped, with the request before it; `keep_task` spares the first request. `unsure` is `keep` or `remove`.
+    `agent` and `processor` are as for `read_click`. `screenshots` are for messages that do not hold theirs.
+
+    For an agent that answers with a numbered mark, `marks` has those of the screen that each reply answered, and then
+    those of the current one. `agent` is then the form of a reply, such as `Click [{number}]`.
+
+    With `append`, or if a thought is signed, no earlier turn changes, and the last one gets the corrections as text.
     """
     if unsure not in ("remove", "keep"):
         raise LockinError(f"`unsure` must be 'remove' or 'keep', not {unsure!r}.")
-    clicker = agent_of(agent, processor)
     conversation = conversation_of(messages, screenshots)
-    result = list(messages)
-    if conversation.last is None:
-        if any(clicks_in(turn.reply, clicker) for turn in conversation.turns):
-            raise LockinError("These messages hold no screenshot, so no click can be checked. Give `screenshots`.")
-        return result
-    now = screenshot_of(conversation.last)
-    for turn in conversation.turns:
-        if turn.screenshot is not conversation.last:
-            change = partial(
-                _rechecked, agent=clicker, screenshot=turn.screenshot, now=now, keep_unsure=unsure == "keep"
-            )
-            result[turn.index] = _edited(turn.message, clicker, change) or messages[turn.index]
-    return result
+    if marks is None:
+        mendings = _outdated_clicks(conversation, agent_of(agent, processor), unsure == "keep")
+    else:
+        mendings = outdated_numbers(conversation, agent, marks)
+    if append or any(is_signed(plain(message)) for message in messages):
+        return histories.append(messages, mendings)
+    return histories.rewrite(messages, mendings, keep_task)

@@ -1,4 +1,4 @@
-"""Find a label on one screenshot, and its likenesses on another. OpenCV is imported only here.
+"""Find a label on one screenshot, and its likenesses on another.
 
 All is done on the horizontal gradient of the brightness. It shows letters and icons, but no background, underline or
 horizontal border. A change of colour only scales it, and an inversion flips its sign.
@@ -13,19 +13,23 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from lockin_kit.clicks import Point
+from lockin_kit.clicks import Point, Size
 
 Array = NDArray[Any]
 Rect = tuple[int, int, int, int]  # left, top, right, bottom
-INK = 20  # the least step in brightness that is part of a mark
+Shift = tuple[int, int]
+STILL = 3  # pixels by which a place may shift and be the same
+INK = 20  # the least step in brightness that is part of a word
 BORDER = 22  # pixels; a straight edge this tall is no letter
-ABOVE, BESIDE = 80, 700  # how far from the point marks are looked for
+ABOVE, BESIDE = 80, 700  # how far from the point words are looked for
 PAD = 3
 RING = 14  # pixels; a level edge this long is no letter
 RING_WIDTH = 4
 TALLEST_FIELD = 120
-CANDIDATES = 30
+CANDIDATES = 12
 LEAST_LIKENESS = 0.4
+FRAME, LETTER = 3, 7  # pixels
+SAME_LETTER = 0.75  # the least squared correlation of two drawings of one
 
 
 def _gradient(grey: Array) -> Array:
@@ -38,9 +42,17 @@ def _evened(gradient: Array) -> Array:
     return gradient.clip(-1.5 * INK, 1.5 * INK)
 
 
+def shifted(rect: Rect, shift: Shift) -> Rect:
+    return rect[0] + shift[0], rect[1] + shift[1], rect[2] + shift[0], rect[3] + shift[1]
+
+
 class Screen:
     def __init__(self, image: Image.Image) -> None:
         self.grey = np.asarray(image.convert("L"))
+        self.size: Size = image.size
+
+    def part(self, rect: Rect) -> "Screen":
+        return Screen(Image.fromarray(self.pixels(rect)))
 
     @cached_property
     def coarse(self) -> Array:
@@ -59,12 +71,12 @@ class Screen:
         left, top, *_ = wider = self.clipped(rect, PAD)
         return _gradient(self.pixels(wider))[rect[1] - top : rect[3] - top, rect[0] - left : rect[2] - left]
 
-    def without_ring(self, mark: Rect) -> Rect:
-        """What lies inside, if an outline hugs the mark."""
-        left, top, right, bottom = mark
-        sides = _ring_sides(self.pixels(self.clipped(mark, 1)))
+    def without_ring(self, word: Rect) -> Rect:
+        """What lies inside, if an outline hugs the word."""
+        left, top, right, bottom = word
+        sides = _ring_sides(self.pixels(self.clipped(word, 1)))
         is_ringed = sides[0] and sides[-1] and bottom - top > RING and right - left > 2 * RING
-        return (left + RING_WIDTH, top + RING_WIDTH, right - RING_WIDTH, bottom - RING_WIDTH) if is_ringed else mark
+        return (left + RING_WIDTH, top + RING_WIDTH, right - RING_WIDTH, bottom - RING_WIDTH) if is_ringed else word
 
     def field(self, point: Point) -> Rect | None:
         """The low, closed area of one colour around a point, as of a text field."""
@@ -76,7 +88,7 @@ class Screen:
         is_a_field = BORDER <= height <= min(TALLEST_FIELD, width / 2) and width < right - left
         return (left + x1, top + y1, left + x1 + width, top + y1 + height) if is_a_field else None
 
-    def marks(self, point: Point) -> list[Rect]:
+    def words(self, point: Point) -> list[Rect]:
         """The words, runs of words and icons around a point."""
         x, y = map(round, point)
         left, top, *_ = near = self.clipped((x - BESIDE, y - ABOVE, x + BESIDE, y + ABOVE))
@@ -93,7 +105,7 @@ class Screen:
 class Likeness:
     """How a patch differs from a place. Errors are squared, and relative to the patch's own contrast."""
 
-    shift: tuple[int, int]  # from the patch's own place
+    shift: Shift  # from the patch's own place
     usual: float  # the median error of its letter-wide slices: noise, or another rendering
     worst: float  # the largest: another letter
 
@@ -148,6 +160,24 @@ def _peaks(scores: Array, apart: tuple[int, int]) -> list[tuple[int, int]]:
     return peaks
 
 
+def _refined(rect: Rect, bare: tuple[Array, Array], screen: Screen, letter: int, guess: Shift) -> Likeness | None:
+    """The patch's likeness at the best shift within a few pixels of the guess. None if that is off the screen."""
+    (patch, own_ring), near = bare, screen.clipped(shifted(rect, guess), PAD)
+    if near[3] - near[1] < len(patch) or near[2] - near[0] < patch.shape[1]:
+        return None
+    scores = cv2.matchTemplate(_evened(screen.fine(near)), _evened(patch), cv2.TM_CCORR_NORMED)
+    *_, (x, y) = cv2.minMaxLoc(np.abs(scores))
+    shift = (near[0] + x - rect[0], near[1] + y - rect[1])
+    other, other_ring = _bare(screen, shifted(rect, shift))
+    ring = own_ring | other_ring
+    clear = ~ring if ring.mean() < 0.7 else np.ones_like(ring)  # an icon may be little more than an outline
+    return Likeness(shift, *_errors(patch * clear, other * clear, letter))
+
+
+def likeness_at(source: Screen, rect: Rect, screen: Screen, letter: int, shift: Shift) -> Likeness | None:
+    return _refined(rect, _bare(source, rect), screen, letter, shift)
+
+
 def likenesses(source: Screen, rect: Rect, screen: Screen, letter: int) -> list[Likeness]:
     """The places on `screen` that look like the patch `rect` of `source`, the best first."""
     left, top, right, bottom = rect
@@ -155,19 +185,46 @@ def likenesses(source: Screen, rect: Rect, screen: Screen, letter: int) -> list[
     small = source.coarse[top // 2 : bottom // 2, left // 2 + margin : right // 2 - margin]
     if np.any(np.greater(small.shape, screen.coarse.shape)) or not small.any():
         return []
-    patch, own_ring = _bare(source, rect)
+    bare = _bare(source, rect)
     scores = np.abs(cv2.matchTemplate(screen.coarse, small, cv2.TM_CCORR_NORMED))
-    found = {}
-    for x, y in _peaks(scores, (min(small.shape[1] // 2, letter // 2 + 1), small.shape[0] // 2)):
-        corner = (2 * (x - margin), 2 * y)
-        near = screen.clipped((*corner, corner[0] + right - left, corner[1] + bottom - top), PAD)
-        around = screen.fine(near)
-        if np.any(np.greater(patch.shape, around.shape)):
-            continue
-        *_, (dx, dy) = cv2.minMaxLoc(np.abs(cv2.matchTemplate(_evened(around), _evened(patch), cv2.TM_CCORR_NORMED)))
-        shift = (near[0] + dx - left, near[1] + dy - top)
-        other, other_ring = _bare(screen, (left + shift[0], top + shift[1], right + shift[0], bottom + shift[1]))
-        ring = own_ring | other_ring
-        clear = ~ring if ring.mean() < 0.7 else np.ones_like(ring)  # an icon may be little more than an outline
-        found[shift] = Likeness(shift, *_errors(patch * clear, other * clear, letter))
-    return sorted(found.values(), key=lambda likeness: likeness.worst)
+    peaks = _peaks(scores, (min(small.shape[1] // 2, letter // 2 + 1), small.shape[0] // 2))
+    found = {_refined(rect, bare, screen, letter, (2 * (x - margin) - left, 2 * y - top)) for x, y in peaks}
+    return sorted(filter(None, found), key=lambda likeness: (likeness.worst, likeness.shift))
+
+
+def _inked(screen: Screen, rect: Rect) -> Array:
+    """The gradient inside a control, without its frame, cut to what is drawn there."""
+    inner = screen.clipped(rect, -min(FRAME, (rect[3] - rect[1]) // 4, (rect[2] - rect[0]) // 4))
+    if inner[0] >= inner[2] or inner[1] >= inner[3]:
+        return np.zeros((0, 0), np.float32)
+    gradient = screen.fine(inner)
+    rows, columns = np.nonzero(np.abs(gradient) > INK / 2)
+    return gradient[rows.min() : rows.max() + 1, columns.min() : columns.max() + 1] if len(rows) else gradient[:0, :0]
+
+
+def unlike_width(screen: Screen, rect: Rect, other_screen: Screen, other_rect: Rect) -> float:
+    """The pixels from the first column in which two controls differ to the last. It is infinite for a blank one."""
+    smaller, larger = sorted((_inked(screen, rect), _inked(other_screen, other_rect)), key=np.size)
+    if not smaller.size or abs(len(smaller) - len(larger)) > LETTER:
+        return np.inf
+    extra_rows, extra_columns = np.maximum(np.subtract(smaller.shape, larger.shape), 0) + PAD
+    larger = np.pad(larger, ((extra_rows, extra_rows), (extra_columns, extra_columns)))
+    *_, (x, y) = cv2.minMaxLoc(np.abs(cv2.matchTemplate(_evened(larger), _evened(smaller), cv2.TM_CCORR)))
+    aligned = np.zeros_like(larger)
+    aligned[y : y + smaller.shape[0], x : x + smaller.shape[1]] = smaller
+    unlike = np.flatnonzero(unlike_columns(aligned, larger))
+    return max(float(unlike[-1] - unlike[0] + 2 - LETTER), 1.0) if len(unlike) else 0.0
+
+
+def unlike_columns(one: Array, other: Array) -> Array:
+    """Whether each letter-wide slice has another shape in the two, whatever its colours and its part of a pixel."""
+
+    def by_slice(products: Array) -> Array:
+        return np.convolve(products.sum(axis=0), np.ones(LETTER), "same")
+
+    own, others = by_slice(one**2), by_slice(other**2)
+    likeness = np.zeros(len(own))
+    for part in (-0.5, 0, 0.5):
+        shifted = (1 - abs(part)) * other + abs(part) * np.roll(other, int(np.sign(part)), axis=1)
+        likeness = np.maximum(likeness, by_slice(one * shifted) ** 2 / np.maximum(own * by_slice(shifted**2), 1e-6))
+    return np.asarray((np.maximum(own, others) > LETTER * INK**2) & (likeness < SAME_LETTER))

@@ -1,129 +1,164 @@
-"""Whether a place that was noted on one screenshot is still true on another. No model and no fit is needed."""
+"""Whether a place that was noted on one screenshot is still true on another. No model and no fit is needed.
+
+A control has `moved` only if its surroundings went with it, since the same text elsewhere is another control. If they
+have stayed, then a pointer, a caret, a selection or typed text does not make it another.
+"""
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from PIL import Image
-
-from lockin_kit.clicks import Point, is_on_screen
+from lockin_kit.clicks import Point, Size, is_on_screen
 from lockin_kit.errors import LockinError
-from lockin_kit.patches import PAD, Likeness, Rect, Screen, likenesses
+from lockin_kit.landmarks import ALONG_THE_LINE, Landmarks, Patch, gaps_to, landmarks_of, size_of
+from lockin_kit.patches import STILL, Likeness, Rect, Screen, Shift, likeness_at, likenesses, shifted
 from lockin_kit.screenshots import screenshot_of
+from lockin_kit.surroundings import agreement, is_hidden_by_a_pointer, is_the_same_field
 
 Status = Literal["same", "moved", "gone", "unsure"]
-STILL = 3  # pixels by which a place may shift and be the same
-ON_THE_LINE, ALONG_THE_LINE = 12, 130  # how far from the point its label may lie, up or down and sideways
-LARGEST_LABEL = (320, 48)
-WIDER = (130, 700)  # among look-alikes, how far along the line other marks are taken in
-# These were set on captured moves of AdminLTE and SB Admin 2.
+# These were set on captured moves of AdminLTE and SB Admin 2, and on the development part of the real desktops.
 MOST_NOISE = 0.3
 ANOTHER_LETTER = 0.15
 NOTHING_LIKE_IT = 0.4
+SURROUNDINGS = (110, 60)  # how far they reach from the point, sideways and up or down
+STAYED, WENT_ALONG = 0.6, 0.5  # the least share of the surroundings that must agree
+SMALL = 26  # pixels. A label that is no wider may be a pointer, or one of many like icons
+NEARBY = 450  # how far a neighbour may lie after a list has been reordered
 
 
 @dataclass(frozen=True)
 class Recheck:
     status: Status
     point: Point | None = None  # where the thing is now, if it is `same` or `moved`
+    is_taken_away: bool = field(default=False, compare=False, repr=False)  # it is `gone` from a page that still stands
 
 
-def _gaps(mark: Rect, point: Point) -> tuple[float, float]:
-    return max(mark[0] - point[0], point[0] - mark[2], 0), max(mark[1] - point[1], point[1] - mark[3], 0)
+def _fits(found: Likeness | None) -> bool:
+    return found is not None and found.usual <= MOST_NOISE and found.worst <= ANOTHER_LETTER + 3 * found.usual
 
 
-def _around(marks: list[Rect]) -> Rect:
-    lefts, tops, rights, bottoms = zip(*marks, strict=True)
-    return min(lefts), min(tops), max(rights), max(bottoms)
+def _is_clearly_best(found: Likeness, *rivals: float) -> bool:
+    return min(rivals) > 2 * found.worst + 0.02
 
 
-def _part_near(mark: Rect, point: Point) -> Rect:
-    """Of a whole sentence or a picture, no more than a label would be."""
-    starts, ends = [], []
-    for start, end, at, most in zip(mark[:2], mark[2:], point, LARGEST_LABEL, strict=True):
-        starts.append(max(min(round(at) - most // 2, end - most), start))
-        ends.append(min(starts[-1] + most, end))
-    return starts[0], starts[1], ends[0], ends[1]
+def _surroundings(then: Landmarks, now: Screen, shift: Shift) -> float | None:
+    """The share of them that agrees, without the label. None if they are blank."""
+    x, y = map(round, then.point)
+    for times in (1, 2):
+        across, down = (times * reach for reach in SURROUNDINGS)
+        rect = then.screen.clipped((x - across, y - down, x + across, y + down))
+        if (share := agreement(then.screen, rect, now, shift, then.label)) is not None:
+            return share
+    return None
 
 
-def _label(screen: Screen, point: Point, marks: list[Rect]) -> Rect | None:
-    """The mark at the point or beside it. For a wide field, its first mark, or the one that stands above its start."""
-    gaps = {mark: _gaps(mark, point) for mark in marks}
-    near = [mark for mark, (across, down) in gaps.items() if across <= ALONG_THE_LINE and down <= ON_THE_LINE]
-    if near:
-        nearest = min(near, key=lambda mark: gaps[mark][0] + 8 * gaps[mark][1])
-        return _part_near(screen.without_ring(nearest), point)
-    if not (field := screen.field(point)):
-        return None
-    left, top, _, bottom = field
-    at_its_start = [mark for mark in marks if abs(mark[0] - left) <= 2 * ON_THE_LINE]
-    fitting = [mark for mark in at_its_start if top - 2 * ON_THE_LINE <= mark[3] <= bottom]
-    return max(fitting, key=lambda mark: mark[3], default=None)
+def _is_small(label: Rect | None) -> bool:
+    return label is None or label[2] - label[0] <= SMALL
 
 
-def _patches(screen: Screen, label: Rect, point: Point, marks: list[Rect]) -> Iterator[tuple[Rect, int]]:
-    """The label, then ever more of its line; each with the width of a letter."""
-    gaps = {mark: _gaps(mark, point) for mark in marks}
-    height = label[3] - label[1]
-    line = [mark for mark in gaps if min(mark[3], label[3]) - max(mark[1], label[1]) > height / 2]
-    rects = [label, *(_around([label, *(mark for mark in line if gaps[mark][0] <= reach)]) for reach in WIDER)]
-    letter = min(max(round(0.6 * height), 6), 20)
-    for left, _, right, _ in dict.fromkeys(rects):
-        # The space at both ends tells a label from a longer one that begins alike.
-        yield screen.clipped((left - letter // 2, label[1], right + letter // 2, label[3]), PAD), letter
+def _has_stayed(then: Landmarks, now: Screen, around: float | None) -> bool:
+    """Whether its label is where it was, or would be without the pointer. A look-alike must have its whole line."""
+    has_surroundings = around is not None and around >= STAYED
+    for patch in then.patches:
+        found = likeness_at(then.screen, patch.rect, now, patch.letter, then.corner)
+        if not (found and _fits(found)):
+            return has_surroundings and is_hidden_by_a_pointer(then.screen, patch.rect, now, then.corner)
+        if _is_clearly_best(found, patch.twin) and (has_surroundings or not _is_small(then.label)):
+            return True
+    return has_surroundings
 
 
-def _fits(found: Likeness) -> bool:
-    return found.usual <= MOST_NOISE and found.worst <= ANOTHER_LETTER + 3 * found.usual
+def _neighbours(then: Landmarks) -> list[Rect]:
+    """The nearest labels that are large enough to be recognised."""
+    others = [word for word in then.words if word != then.label and not _is_small(word) and word[3] - word[1] < 40]
+    near = [word for word in others if gaps_to(word, then.point)[0] <= ALONG_THE_LINE and gaps_to(word, then.point)[1]]
+    return sorted(near, key=lambda word: math.hypot(*gaps_to(word, then.point)))[:3]
 
 
-def _is_gone(found: list[Likeness], twins: list[float]) -> bool:
+def _has_its_neighbours(then: Landmarks, now: Screen, shift: Shift) -> bool:
+    """Whether most of them are still near it, in whatever order."""
+    assert then.label is not None
+    nearby = now.part(now.clipped(shifted(then.label, shift), NEARBY))
+    neighbours = [then.screen.clipped(word, STILL) for word in _neighbours(then)]
+    found = [any(map(_fits, likenesses(then.screen, word, nearby, 8)[:1])) for word in neighbours]
+    return 2 * sum(found) >= len(found)
+
+
+def _went_with_it(then: Landmarks, now: Screen, patch: Patch, shift: Shift, in_place: float | None) -> bool:
+    around = _surroundings(then, now, shift)
+    if around is not None and around >= WENT_ALONG and around > (in_place or 0):
+        return True
+    return patch.rect[2] - patch.rect[0] > SMALL + 2 * patch.letter and _has_its_neighbours(then, now, shift)
+
+
+def _is_gone(found: list[Likeness], twin: float) -> bool:
     """Whether the best likeness is poor throughout, or no better than another control was on the earlier screen."""
     if not found or found[0].usual > NOTHING_LIKE_IT:
         return True
-    return found[0].worst > NOTHING_LIKE_IT and found[0].worst > 0.8 * min(twins, default=math.inf)
+    return found[0].worst > NOTHING_LIKE_IT and found[0].worst > 0.8 * twin
 
 
-def _search(then: Screen, point: Point, now: Screen) -> Recheck:
-    marks = then.marks(point)
-    if not (label := _label(then, point, marks)):
+def _search(then: Landmarks, now: Screen, in_place: float | None) -> Shift | Status:
+    """The shift to where its label is now, or else `gone` or `unsure`."""
+    for number, patch in enumerate(then.patches):
+        found = likenesses(then.screen, patch.rect, now, patch.letter)
+        fitting = [own for own in found if _fits(own)]
+        if not fitting:
+            return "gone" if number or _is_gone(found, patch.twin) else "unsure"
+        best = fitting[0]
+        others = [own.worst for own in found if math.dist(own.shift, best.shift) > STILL]
+        if _is_clearly_best(best, patch.twin, *others):
+            if _went_with_it(then, now, patch, best.shift, in_place):
+                return best.shift
+            return "unsure" if math.dist(best.shift, then.corner) <= STILL else "gone"
+        along = [own.shift for own in fitting if (_surroundings(then, now, own.shift) or 0) >= max(0.8, in_place or 0)]
+        if len(along) == 1 and patch is then.patches[-1]:
+            return along[0]
+    return "unsure"
+
+
+def _find(then: Landmarks, now: Screen, is_resized: bool) -> Recheck:
+    x, y = then.point
+    here = Recheck("same", (x + then.corner[0], y + then.corner[1]))
+    in_place = _surroundings(then, now, then.corner)
+    if _has_stayed(then, now, in_place):
+        return here
+    found = _search(then, now, in_place)
+    if not isinstance(found, str):
+        if then.label and is_resized and gaps_to(then.label, then.point)[0] > ALONG_THE_LINE:
+            x = then.label[2]  # the field may have become narrower
+        return Recheck("same" if math.dist(found, then.corner) <= STILL else "moved", (x + found[0], y + found[1]))
+    page_stands = in_place is None or in_place >= STAYED
+    if in_place is not None and page_stands and is_the_same_field(then.screen, then.point, now, then.corner):
+        return here
+    if then.label is None:
+        return Recheck("gone" if in_place is not None and in_place < 0.2 else "unsure")
+    if page_stands and (_is_small(then.label) or any(gaps_to(then.label, then.point))) and in_place is not None:
         return Recheck("unsure")
-    x, y = point
-    if _gaps(label, point)[0] > ALONG_THE_LINE and then.grey.shape != now.grey.shape:
-        x = label[2]  # the field may have become narrower
-    for number, (rect, letter) in enumerate(_patches(then, label, point, marks)):
-        found = likenesses(then, rect, now, letter)
-        twins = [twin.worst for twin in likenesses(then, rect, then, letter) if math.hypot(*twin.shift) > STILL]
-        if found and _fits(found[0]):
-            best = found[0]
-            others = [other.worst for other in found if math.dist(other.shift, best.shift) > STILL]
-            if min([*twins, *others], default=math.inf) > 2 * best.worst + 0.02:
-                status: Status = "same" if math.hypot(*best.shift) <= STILL else "moved"
-                return Recheck(status, (x + best.shift[0], y + best.shift[1]))
-        elif number == 0 and _is_gone(found, twins):
-            return Recheck("gone")
-    return Recheck("unsure")
+    return Recheck(found, is_taken_away=found == "gone" and page_stands)
 
 
-def _search_rescaled(then: Image.Image, point: Point, now: Screen) -> Recheck:
-    """The same page may have been taken at another device scale, or shrunk for a model."""
-    scale = now.grey.shape[1] / then.width
-    rescaled = then.resize((now.grey.shape[1], max(round(then.height * scale), 1)), Image.Resampling.LANCZOS)
-    found = _search(Screen(rescaled), (point[0] * scale, point[1] * scale), now)
-    if found.point is None:
+def find(screenshot: Any, point: Point, now: Screen) -> Recheck:
+    """The same page may also have been taken at another device scale, or shrunk for a model."""
+    width, height = size = size_of(screenshot)
+    found = _find(landmarks_of(screenshot, point), now, size != now.size)
+    has_same_shape = math.isclose(width / height, now.size[0] / now.size[1], rel_tol=0.02)
+    if found.point or size == now.size or not has_same_shape:
         return found
-    return Recheck("same" if math.dist(found.point, point) <= STILL else "moved", found.point)
+    rescaled = _find(landmarks_of(screenshot, point, now.size[0] / width), now, False)
+    if rescaled.point is None:
+        return found if rescaled.status == "gone" else rescaled
+    return Recheck("same" if math.dist(rescaled.point, point) <= STILL else "moved", rescaled.point)
 
 
-def _checked(point: Any, image: Image.Image) -> Point:
+def _checked(point: Any, size: Size) -> Point:
     try:
         x, y = (float(value) for value in (() if isinstance(point, str) else point))
     except (TypeError, ValueError):
         raise LockinError(f"`point` must be two numbers, x and y in pixels, not {point!r}.") from None
-    if not is_on_screen((x, y), image.size):
+    if not is_on_screen((x, y), size):
         raise LockinError(
-            f"The point ({x:g}, {y:g}) is not on the earlier screenshot, of {image.width}x{image.height}. Give it in "
+            f"The point ({x:g}, {y:g}) is not on the earlier screenshot, of {size[0]}x{size[1]}. Give it in "
             "that screenshot's pixels, as `read_click` does."
         )
     return x, y
@@ -132,15 +167,7 @@ def _checked(point: Any, image: Image.Image) -> Point:
 def recheck(then: Any, point: Point, now: Any) -> Recheck:
     """Where the thing at `point` of the screenshot `then` is on the screenshot `now`.
 
-    A screenshot is a path, a PIL image, a file's bytes, a data URL or an array. Among look-alikes, and on a blank
-    patch, the status is `unsure`.
+    A screenshot is a path, a PIL image, a file's bytes, a data URL or an array. Where the pixels do not settle it,
+    the status is `unsure`.
     """
-    earlier, current = screenshot_of(then), screenshot_of(now)
-    point = _checked(point, earlier)
-    screen = Screen(current)
-    found = _search(Screen(earlier), point, screen)
-    has_same_shape = math.isclose(earlier.width / earlier.height, current.width / current.height, rel_tol=0.02)
-    if found.point is None and has_same_shape and earlier.size != current.size:
-        rescaled = _search_rescaled(earlier, point, screen)
-        return found if rescaled.status == "gone" else rescaled
-    return found
+    return find(then, _checked(point, size_of(then)), Screen(screenshot_of(now)))

@@ -54,7 +54,7 @@ def open_image(source: Path | bytes | Image.Image) -> Image.Image:
     return image.convert("RGB")
 
 
-def _source(given: Any, folder: Path) -> Path | bytes | Image.Image:
+def source_of(given: Any, folder: Path = Path()) -> Path | bytes | Image.Image:
     if isinstance(given, Image.Image | bytes):
         return given
     if isinstance(given, np.ndarray):
@@ -69,16 +69,24 @@ def _source(given: Any, folder: Path) -> Path | bytes | Image.Image:
     return folder / (url2pathname(urlsplit(text).path) if text.startswith("file:") else text.replace("\\", "/"))
 
 
-def is_file_outside(given: Any, folder: Path, allowed: Iterable[Path]) -> bool:
-    """Whether the screenshot is a file in none of the folders `allowed`. A relative path starts from `folder`."""
-    source = _source(given, folder)
+def is_file_outside(given: Any, allowed: Iterable[Path]) -> bool:
+    """Whether the screenshot is a file in none of the folders `allowed`."""
+    source = source_of(given)
     return isinstance(source, Path) and not any(is_inside(source, each) for each in allowed)
 
 
-def screenshot_of(given: Any, folder: Path = Path()) -> Image.Image:
-    """A relative path starts from `folder`."""
+def upright_size(source: Path | bytes | Image.Image) -> tuple[int, int]:
+    """A PNG's checksums show without decoding it whether it is cut short. Raises as `open_image` does."""
+    image = undecoded(source)
+    if image.format != "PNG" or "exif" in image.info:
+        return open_image(source).size
+    image.verify()
+    return image.size
+
+
+def screenshot_of(given: Any) -> Image.Image:
     try:
-        source = _source(given, folder)
+        source = source_of(given)
         is_ready = isinstance(source, Image.Image) and source.mode == "RGB" and not source.has_transparency_data
         return source if is_ready else open_image(source)  # type: ignore[return-value]
     except (OSError, ValueError, TypeError, SyntaxError) as error:

@@ -38,11 +38,16 @@ CLAIMS = {
     "silenced": ("Silencing them restores most lost answers, with no second run", "not tested"),
     "free": ("Silencing them costs under 2 points under true notes", "not tested"),
     "better": ("Silencing them beats hiding the note", "not tested"),
+    "same_heads": ("The heads that carry a number carry a place, more than random heads do", "not tested"),
     "learned": ("Training on histories that are more often true teaches lock-in", "not tested"),
     "helped": ("A true history still helps after training on mixed ones", "not tested"),
     "cured": ("A short training on mixed histories lowers lock-in", "not tested"),
     "misleads": ("After a move, the agent does worse with its history than without", "not tested"),
-    "recovers": ("After a move, the recheck loses under 2 points to no history", "not tested"),
+    "mends": ("After a move, the recheck gains over 30 points on the history as it is", "not tested"),
+    "worth": ("A rechecked history beats no history", "not tested"),
+    "ceiling": ("After a move, the recheck from pixels is within 5 points of that from ids", "not tested"),
+    "appended": ("After a move, an appended correction is within 5 points of a rewritten history", "not tested"),
+    "stable": ("After a move, the recheck beats marks that keep their numbers", "not tested"),
     "keeps": ("With no move, the recheck loses under 2 points to the full history", "not tested"),
 }
 COLUMNS = ["claim", "scope", "paper", "contrast", "ours", "low", "high", "scenes", "verdict", "remark"]

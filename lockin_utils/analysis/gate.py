@@ -8,7 +8,7 @@ import pandas as pd
 
 from lockin_kit.errors import LockinError
 from lockin_utils.analysis.claims import NO_VERDICT, judge
-from lockin_utils.analysis.scoring import by_rule, is_clicks, logit_columns, rules_of
+from lockin_utils.analysis.scoring import by_rule, is_clicks, is_pooled, logit_columns, rules_of
 from lockin_utils.analysis.stats import auroc, estimate
 from lockin_utils.tasks import TARGET
 
@@ -18,15 +18,15 @@ HEADLINES = {
     DOES_NOT: "The model does not ground on these screens, so no verdict is given.",
     TOO_FEW: "There are too few scenes to tell whether the model grounds, so no verdict is given.",
 }
+ALL = "all"
 USEFUL = 0.1  # an accuracy that is surely less than this above chance is not grounding
 
 
 def _answers(reference: pd.DataFrame) -> list[str]:
-    """Those that must clear chance: all, if every item has the same options, and else those that are ever right."""
-    if is_clicks(reference):
-        return [TARGET]
-    options = list(dict.fromkeys(option for own in reference.options for option in own))
-    return options if reference.options.nunique() == 1 else [own for own in options if own in set(reference.correct)]
+    """Those that must each clear chance."""
+    if is_pooled(reference):
+        return [TARGET if is_clicks(reference) else ALL]
+    return list(dict.fromkeys(option for own in reference.options for option in own))
 
 
 def _leads(reference: pd.DataFrame, answer: str) -> pd.Series:
@@ -40,18 +40,30 @@ def _leads(reference: pd.DataFrame, answer: str) -> pd.Series:
 def _accuracies(reference: pd.DataFrame) -> pd.DataFrame:
     answers = _answers(reference)
     trials = by_rule(reference).rename(columns={"right": "accuracy", "correct": "answer"})
+    trials = trials.assign(answer=ALL) if answers == [ALL] else trials
     every = pd.MultiIndex.from_product([rules_of(reference), answers], names=["rule", "answer"])
     table = estimate(trials, "accuracy", ["rule", "answer"]).set_index(["rule", "answer"]).reindex(every).reset_index()
-    table["auroc"] = [auroc(_leads(reference, answer), reference.correct == answer) for answer in table.answer]
+    table["auroc"] = [
+        math.nan if answers == [ALL] else auroc(_leads(reference, answer), reference.correct == answer)
+        for answer in table.answer
+    ]
     guessing = 1 / reference.options.map(len)
     chance = table.answer.map(guessing.groupby(reference.correct).mean()).fillna(guessing.mean())
     return table.assign(chance=chance, clears=table.accuracy_low > chance)
 
 
-def grounding(reference: pd.DataFrame, blank: pd.DataFrame | None = None) -> pd.DataFrame:
+def _beside(table: pd.DataFrame, name: str, trials: pd.DataFrame) -> pd.DataFrame:
+    accuracies = _accuracies(trials)
+    return table.assign(**{f"{name}{end}": accuracies[f"accuracy{end}"] for end in ("", "_low", "_high")})
+
+
+def grounding(
+    reference: pd.DataFrame, blank: pd.DataFrame | None = None, unmarked: pd.DataFrame | None = None
+) -> pd.DataFrame:
     """Accuracy per rule and correct answer, against chance, and that answer's AUROC against the rest.
 
-    `blank` are the trials on a white image. Their hits are a click's chance, whose whole interval it must clear.
+    `blank` are the trials on a white image. Pooled answers must clear their whole interval too, since a model
+    that leans toward the commonest answer beats guessing. `unmarked` are the trials without the marks.
     """
     if "options" not in reference:  # a stored table has them in its columns' names
         options = tuple(column.removeprefix("logit_") for column in logit_columns(reference))
@@ -61,10 +73,12 @@ def grounding(reference: pd.DataFrame, blank: pd.DataFrame | None = None) -> pd.
         if is_clicks(reference):
             raise LockinError("The chance of a click is its hits on a blank image. Pass `run.blank_trials` too.")
         return table
-    guessing = _accuracies(blank)
-    table = table.assign(**{f"blank{end}": guessing[f"accuracy{end}"] for end in ("", "_low", "_high")})
+    table = _beside(table, "blank", blank)
+    table = table if unmarked is None else _beside(table, "unmarked", unmarked)
     if is_clicks(reference):
         return table.assign(chance=table.blank, clears=table.accuracy_low > table.blank_high)
+    if is_pooled(reference):
+        return table.assign(clears=table.clears & (table.accuracy_low > table.blank_high))
     return table
 
 
@@ -130,6 +144,8 @@ class Gate:
             sentences.append(f"Chance is {rows.chance.iloc[0]:.2f}.")
         if "blank" in rows:
             sentences.append(f"On a blank image, accuracy is {rows.blank.mean():.2f}.")
+        if "unmarked" in rows:
+            sentences.append(f"Without the marks, it is {rows.unmarked.mean():.2f}.")
         if outcome == TOO_FEW:
             sentences.append(_what_is_needed(rows))
         calibrated = table[table.rule == "calibrated"]

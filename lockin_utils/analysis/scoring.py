@@ -37,6 +37,11 @@ def is_clicks(trials: pd.DataFrame) -> bool:
     return has_replies(trials) and "x" in trials
 
 
+def is_pooled(trials: pd.DataFrame) -> bool:
+    """Whether no answer means the same on every item: so for clicks, and for items with options of their own."""
+    return is_clicks(trials) or ("places" in trials and bool(trials.places.notna().any()))
+
+
 def rules_of(trials: pd.DataFrame) -> tuple[str, ...]:
     return RULES[:1] if has_replies(trials) else RULES
 
@@ -112,8 +117,8 @@ def against(trials: pd.DataFrame, reference: pd.DataFrame) -> pd.DataFrame:
 
 
 def pooled_too(table: pd.DataFrame) -> pd.DataFrame:
-    """The rows under their correct `answer`, and once more under `all`. Clicks have only that."""
-    if is_clicks(table):
+    """The rows under their correct `answer`, and once more under `all`. Pooled ones have only that."""
+    if is_pooled(table):
         return table.assign(answer="all")
     return pd.concat([table.assign(answer="all"), table.assign(answer=table.correct)], ignore_index=True)
 

@@ -80,7 +80,7 @@ def first_line(error: Exception) -> str:
 
 
 def _control(fields: dict[str, Any]) -> Control:
-    fields = fields | {"box": tuple(fields["box"])}
+    fields = fields | {name: tuple(fields[name]) for name in ("box", "text_box")}
     return Control(**fields)
 
 

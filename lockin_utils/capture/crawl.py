@@ -18,10 +18,11 @@ from lockin_kit.files import digest, write_atomic
 from lockin_kit.ownership import require_own, write_own
 from lockin_utils.capture.browser import Tab, first_line, launched, opened
 from lockin_utils.capture.fence import Settings, Unusable
-from lockin_utils.capture.moves import Chooser, Control, Move, View, by_name, windows
+from lockin_utils.capture.moves import Chooser, Control, Move, View, by_name, marks_in, windows
 from lockin_utils.capture.sources import Page
 from lockin_utils.capture.stills import Still, take_stills
 from lockin_utils.stimuli.annotations import CORNERS, EARLIER
+from lockin_utils.stimuli.marks import MARKS
 from lockin_utils.storage.tables import to_csv
 
 ITEMS, PROGRESS = "items.csv", ".capture.json"  # the second is there until a capture has ended
@@ -33,10 +34,11 @@ SPARE_TRIES = 3  # a page may not look the same when a view is shown again
 
 @dataclass(frozen=True)
 class Photo:
-    """A move, with a PNG of each of its two screens."""
+    """A move, with a PNG and the controls of each of its two screens."""
 
     move: Move
     pngs: tuple[bytes, ...]
+    controls: Sequence[Sequence[Control]]
 
 
 class Visit:
@@ -89,7 +91,7 @@ class Visit:
             png, standing = await tab.photograph(window)
             pngs.append(png)
             controls.append(standing)
-        return Photo(self._move(move.kind, move.views, move.windows, controls), tuple(pngs))
+        return Photo(self._move(move.kind, move.views, move.windows, controls), tuple(pngs), controls)
 
     async def photos(self, kinds: Sequence[str], count: int, known: set[str]) -> list[Photo]:
         """Up to `count` moves. `known` has the digests of the screenshots so far: pages of one site share many."""
@@ -122,12 +124,14 @@ def _write(page: Page, photo: Photo, out: Path, scale: float) -> list[dict[str, 
         write_atomic(out / image, png)
     rows = []
     for now, then in ((0, 1), (1, 0)):
+        marks = [mark.model_dump() for mark in marks_in(photo.controls[now], photo.move.windows[now], scale)]
         for target in photo.move.targets:
             box = [round(value * scale) for value in target[now].box]
             earlier_box = [round(value * scale) for value in target[then].box]
             row = {"image": images[now], "target": target[now].name, **dict(zip(CORNERS, box, strict=True))}
             row |= {"earlier": images[then], **dict(zip(EARLIER, earlier_box, strict=True))}
-            rows.append(row | {"scene": page.name, "move": photo.move.kind, "kind": target[now].kind, "unit": "pixels"})
+            row |= {"scene": page.name, "move": photo.move.kind, "kind": target[now].kind, "unit": "pixels"}
+            rows.append(row | {"marks": marks})
     return rows
 
 
@@ -186,7 +190,12 @@ class Crawl:
     def _request(self, pages: Sequence[Page]) -> str:
         """A digest of what was asked for. The login may be renewed, and the browser given more time."""
         settings = asdict(replace(self.settings, storage_state=None, timeout=0, chromium=None))
-        choice = [self.chooser.task.places, self.chooser.most_targets, self.chooser.written_only]
+        choice = [
+            self.chooser.task.places,
+            self.chooser.most_targets,
+            self.chooser.written_only,
+            self.chooser.most_marks,
+        ]
         amounts = [self.kinds, self.moves_per_page, self.stills, self.labels]
         return digest([settings, choice, amounts, [(page.address, page.older) for page in pages]])
 
@@ -206,7 +215,12 @@ class Crawl:
     def _save(self, request: str, by_page: dict[str, list[dict[str, Any]]]) -> None:
         taken = [[*key, count] for key, count in self.chooser.taken.items()]
         write_atomic(self.out / PROGRESS, json.dumps({"request": request, "taken": taken, "rows": by_page}))
-        write_own(self.out / ITEMS, to_csv(pd.DataFrame([row for rows in by_page.values() for row in rows])))
+        rows = [row for own in by_page.values() for row in own]
+        screens = {row["image"]: json.dumps(row["marks"], ensure_ascii=False) for row in rows if "marks" in row}
+        if screens:
+            lines = ",\n".join(f'"{image}": {marks}' for image, marks in screens.items())
+            write_own(self.out / MARKS, f"{{\n{lines}\n}}\n")
+        write_own(self.out / ITEMS, to_csv(pd.DataFrame(rows).drop(columns="marks", errors="ignore")))
 
     async def _all(self, pages: Sequence[Page]) -> dict[str, str]:
         request = self._request(pages)

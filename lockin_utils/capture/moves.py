@@ -5,8 +5,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import product
 
+from lockin_kit.marks import Mark
 from lockin_utils.stimuli.datasets import giveaway
-from lockin_utils.tasks import Box, Size, Task
+from lockin_utils.tasks import Box, Size, Task, centre, is_inside
 
 LONGEST_NAME = 40
 OVERHANG = 4  # CSS pixels of a target that a screenshot may cut off
@@ -21,6 +22,7 @@ class Control:
     kind: str
     box: Box  # in CSS pixels
     uncovered: bool
+    text_box: Box | None = None  # around its written name
 
 
 @dataclass(frozen=True)
@@ -84,6 +86,23 @@ def _in_window(controls: Iterable[Control], window: Box) -> list[Control]:
     return [control for control in whole if names[control.name.casefold()] == 1]
 
 
+def marks_in(controls: Iterable[Control], window: Box, scale: float = 1) -> list[Mark]:
+    """Every control whose middle and whose name show in the window, numbered in the page's order."""
+
+    def in_pixels(box: Box) -> Box:
+        limits = _size(window) * 2
+        x1, y1, x2, y2 = (min(max(box[side] - window[side % 2], 0), limits[side]) for side in range(4))
+        return round(x1 * scale), round(y1 * scale), round(x2 * scale), round(y2 * scale)
+
+    marks: list[Mark] = []
+    for control in controls:
+        text_box = control.text_box or control.box
+        if control.uncovered and is_inside(centre(control.box), window) and is_inside(centre(text_box), window):
+            boxes = {"box": in_pixels(control.box), "text_box": in_pixels(text_box)}
+            marks.append(Mark(number=len(marks) + 1, label=control.name, id=control.element, **boxes))
+    return marks
+
+
 def by_name(controls: Sequence[Control]) -> list[Control]:
     """For two versions of a page, which share no element: a control is known by a name that it alone has."""
     names = Counter(control.name for control in controls)
@@ -100,6 +119,7 @@ class Chooser:
     task: Task
     most_targets: int
     written_only: bool
+    most_marks: int | None = None  # a target must be among so many of its screen's first controls
     taken: Counter[tuple[str, object]] = field(default_factory=Counter)
 
     def _usable(self, control: Control) -> bool:
@@ -107,10 +127,14 @@ class Chooser:
         readable = control.written or not self.written_only
         return has_word and readable and len(control.name) <= LONGEST_NAME and not giveaway(control.name, self.task)
 
-    def _placed(self, controls: Sequence[Control], window: Box) -> dict[str, tuple[Control, str]]:
-        """Each possible target with its place, by element."""
+    def placed(self, controls: Sequence[Control], window: Box) -> dict[str, tuple[Control, str]]:
+        """Each possible target with its place, or with the number of its mark, by element."""
         usable = filter(self._usable, _in_window(controls, window))
-        places = [(control, _clear_place(control.box, _size(window), self.task)) for control in usable]
+        if self.task.marks:
+            numbers = {mark.id: str(mark.number) for mark in marks_in(controls, window)[: self.most_marks]}
+            places = [(control, numbers.get(control.element)) for control in usable]
+        else:
+            places = [(control, _clear_place(control.box, _size(window), self.task)) for control in usable]
         return {control.element: (control, place) for control, place in places if place}
 
     def standing(self, controls: Sequence[Control], window: Box) -> list[Control]:
@@ -130,7 +154,7 @@ class Chooser:
         self, kind: str, views: tuple[View, View], windows: tuple[Box, Box], controls: Sequence[Sequence[Control]]
     ) -> Move:
         """The best targets that change their place between two screens, given each screen's controls."""
-        first, second = map(self._placed, controls, windows)
+        first, second = map(self.placed, controls, windows)
         moved = [
             (control, second[element][0])
             for element, (control, place) in first.items()

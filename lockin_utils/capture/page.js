@@ -8,6 +8,7 @@
   ];
   const CONTROL = KINDS.map(([, selector]) => selector).join(", ");
   const numbers = new Map(); // an element keeps its number wherever it moves
+  const pen = new OffscreenCanvas(1, 1).getContext("2d");
   let groups = [];
 
   function* everything(root = document) {
@@ -61,6 +62,32 @@
     return names.map(tidy).find(Boolean) || "";
   }
 
+  // Around its written name, or else around itself. A mark is drawn beside that.
+  function textBox(element) {
+    const own = element.getBoundingClientRect();
+    const isField = element.matches("input, select, textarea");
+    const rects = [];
+    for (const holder of isField ? element.labels || [] : [element]) {
+      const walker = document.createTreeWalker(holder, NodeFilter.SHOW_TEXT);
+      while (walker.nextNode()) {
+        if (!tidy(walker.currentNode.data) || !tidy(drawnText(walker.currentNode.parentElement))) continue;
+        const range = document.createRange();
+        range.selectNode(walker.currentNode);
+        rects.push(...range.getClientRects());
+      }
+    }
+    if (rects.length) {
+      const [lefts, tops, rights, bottoms] = ["left", "top", "right", "bottom"].map((side) => rects.map((rect) => rect[side]));
+      return [Math.min(...lefts), Math.min(...tops), Math.max(...rights), Math.max(...bottoms)];
+    }
+    if (!element.placeholder || element.value) return [own.left, own.top, own.right, own.bottom];
+    const style = getComputedStyle(element);
+    const left = own.left + element.clientLeft + parseFloat(style.paddingLeft);
+    pen.font = style.font;
+    const right = Math.min(left + pen.measureText(element.placeholder).width, own.right);
+    return [left, own.top, right, Math.min(own.bottom, own.top + 3 * parseFloat(style.fontSize))];
+  }
+
   function describe(element) {
     const { left, top, right, bottom } = element.getBoundingClientRect();
     const written = writtenName(element);
@@ -72,6 +99,7 @@
       written: isWritten,
       kind: KINDS.find(([, selector]) => element.matches(selector))[0],
       box: [left, top, right, bottom],
+      text_box: isWritten ? textBox(element) : [left, top, right, bottom],
       uncovered: isOnTop(element, (left + right) / 2, (top + bottom) / 2),
     };
   }
@@ -123,9 +151,9 @@
       const x = rect.left + (frame.clientLeft + parseFloat(style.paddingLeft)) * zoom;
       const y = rect.top + (frame.clientTop + parseFloat(style.paddingTop)) * zoom;
       return controls.map((control) => {
-        const box = control.box.map((value, index) => value * zoom + (index % 2 ? y : x));
+        const [box, text_box] = [control.box, control.text_box].map((own) => own.map((value, index) => value * zoom + (index % 2 ? y : x)));
         const uncovered = control.uncovered && isOnTop(frame, (box[0] + box[2]) / 2, (box[1] + box[3]) / 2);
-        return { ...control, box, uncovered };
+        return { ...control, box, text_box, uncovered };
       });
     },
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from lockin_kit.errors import LockinError
 from lockin_kit.ownership import require_own
+from lockin_utils.params import MarkParams
 from lockin_utils.tasks import TASKS
 
 PLACES = [name for name, task in TASKS.items() if not task.clicks]
@@ -35,7 +36,8 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     flag("sources", nargs="+", metavar="SOURCE", help="addresses, HTML files, or folders of them")
     flag("--out", type=Path, required=True, help="a new folder for items.csv and the screenshots")
     flag("--before", nargs="+", action="extend", default=[], metavar="SOURCE", help="another version of each source")
-    flag("--task", choices=PLACES, default="vertical", help="the places that a target must move between")
+    flag("--task", choices=PLACES, default="vertical", help="what must change about a target: its place, or its mark")
+    flag("--most-marks", type=_between(2, 1000), metavar="N", help="for --task mark: targets have numbers up to N")
     flag("--moves", nargs="+", choices=KINDS_OF_MOVE, default=KINDS_OF_MOVE, help="the kinds of move to look for")
     flag("--viewport", type=_size, metavar="WxH", help="take whole screens of this size (default: windows of 1100x900)")
     flag("--window", type=_between(96, 8192), metavar="PX", help="take squares of this side (default: 512)")
@@ -105,9 +107,12 @@ def capture(args: argparse.Namespace) -> int:
         chromium=args.chromium,
     )
     pages = find_pages(args.sources, args.before)
-    chooser = Chooser(TASKS[args.task], args.targets or (100 if args.stills else 4), args.written_names)
+    chooser = Chooser(
+        TASKS[args.task], args.targets or (100 if args.stills else 4), args.written_names, args.most_marks
+    )
     skipped = Crawl(args.out, settings, chooser, args.moves, args.moves_per_page, args.stills, labels).run(pages)
-    write_sheet(read_dataset(items_file, "click" if args.stills else args.task), sheet)
+    style = MarkParams(most=args.most_marks)
+    write_sheet(read_dataset(items_file, "click" if args.stills else args.task, style=style), sheet)
     (args.out / PROGRESS).unlink()
     items = pd.read_csv(items_file)
     captured = f"{len(pages) - len(skipped)} of {len(pages)} pages"

@@ -12,7 +12,7 @@ from typing import get_args
 from lockin_kit import cli as kit
 from lockin_kit.errors import LockinError
 from lockin_utils.commands import capture as capturing
-from lockin_utils.params import BoxFormat, check_unit, load_params
+from lockin_utils.params import BoxFormat, MarkParams, check_unit, load_params
 from lockin_utils.tasks import TASKS
 
 
@@ -45,8 +45,9 @@ def _data(args: argparse.Namespace) -> int:
     from lockin_utils.commands.preview import as_json, as_text, write_sheet
     from lockin_utils.stimuli.datasets import read_dataset
 
-    task = args.task if args.task in TASKS else load_params(Path(args.task)).task_record
-    dataset = read_dataset(args.file, task, args.box, args.images, args.window, args.unit)
+    params = None if args.task in TASKS else load_params(Path(args.task))
+    task, style = (params.task_record, params.marks) if params else (args.task, MarkParams())
+    dataset = read_dataset(args.file, task, args.box, args.images, args.window, args.unit, style=style)
     print(as_json(dataset) if args.json else as_text(dataset))
     if args.json:
         print(f"Boxes are {dataset.convention}.", file=sys.stderr)

@@ -9,7 +9,7 @@ from lockin_utils.commands import slurm
 from lockin_utils.commands.capture import check_login
 from lockin_utils.commands.pipeline import EPISODES, add_notebook
 from lockin_utils.episodes.defences import Agent
-from lockin_utils.episodes.runner import Episode, Series, deal_episodes
+from lockin_utils.episodes.runner import EXAMPLE, Episode, Series, deal_episodes
 from lockin_utils.params import EpisodeParams, Params
 from lockin_utils.report.findings import closed_loop
 from lockin_utils.storage.publishing import alone_in
@@ -47,13 +47,13 @@ def _settings(params: EpisodeParams) -> Settings:
 
 def _read(source: Path, out: Path | None) -> tuple[Params, Path, list[Episode]]:
     params, folder = read_source(source, out)
-    if not params.task_record.clicks or not params.episodes:
+    if params.task_record.reply == "option" or not params.episodes:
         raise LockinError(
-            "Episodes need a params file with `task: click` and `episodes.pages`. The agent really clicks on those "
-            "pages, so name only ones where that can do no harm."
+            "Episodes need a params file with `episodes.pages`, and `task: click` or `mark`. The agent really clicks "
+            "on those pages, so name only ones where that can do no harm."
         )
     own = _with_absolute_paths(params.episodes, source.parent)
-    episodes = deal_episodes(find_pages(own.pages), own.count, params.seed)
+    episodes = deal_episodes(find_pages(own.pages), own.count, params.seed, params.task_record.marks)
     return params.model_copy(update={"episodes": own}), folder, episodes
 
 
@@ -97,8 +97,10 @@ def run_episodes(source: Path, out: Path | None, on_slurm: bool = False) -> str:
         else:
             series.play(episodes)
         table = series.table(episodes)
-        log = series.write_log(table)
+        log = series.write_log(episodes)
         add_notebook(EPISODES, {"episodes": table}, folder, source)
+        shown = Tables(folder / "tables")["episode_example"].episode[0]
+        series.write_log([episode for episode in episodes if episode.name == shown], EXAMPLE)
     played = f"{table.episode.nunique()} of {len(episodes)} episodes were played."
     if table.episode.nunique() < len(episodes):
         played += " In the others, the page had no task with that kind of move, or failed."

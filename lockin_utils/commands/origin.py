@@ -33,8 +33,8 @@ def items_of(params: Params, origin: OriginParams, adapter: Adapter, home: Path)
 def _overlap(params: Params, training: Params) -> str:
     """A caution, if the training sees a tested screenshot, or a tested control on a scene of the same name."""
     assert training.dataset is not None
-    trained = dataset_of(training.dataset, params.task_record).items
-    tested = dataset_of(params.dataset, params.task_record).items if params.dataset else []
+    trained = dataset_of(training).items
+    tested = dataset_of(params).items if params.dataset else []
     screenshots = {item.picture.digest for item in trained}
     controls = {(item.scene, item.target) for item in trained}
     shared = sum(item.picture.digest in screenshots or (item.scene, item.target) in controls for item in tested)

@@ -29,10 +29,11 @@ BEHAVIOR = ("01_behavior", "02_prior_force_sweep")
 GEOMETRY = ("03_geometry", "04_recurrence")
 EDITS = ("05_intervention",)
 FOLLOW_UPS = CONTROLS, GUARD = ("06_controls", "07_guard")
-CLICKS = "01b_clicks"
+CLICKS, NUMBERS, NUMBER_HEADS = "01b_clicks", "06b_numbers", "08b_number_heads"
 ROUTE, ORIGIN, EPISODES = "08_route", "09_origin", "10_agent"
+EVERY_NOTEBOOK = (*BEHAVIOR, CLICKS, *GEOMETRY, *EDITS, *FOLLOW_UPS, NUMBERS, ROUTE, NUMBER_HEADS, ORIGIN, EPISODES)
 COMPARISON = "compare_models"
-BY_HAND = (*EDITS, CONTROLS, ROUTE)  # these measure more than `phases` plans
+BY_HAND = (*EDITS, CONTROLS, ROUTE, NUMBER_HEADS)  # these measure more than `phases` plans
 
 
 def notebooks_of(run: Run) -> list[str]:
@@ -43,10 +44,12 @@ def notebooks_of(run: Run) -> list[str]:
         names += EDITS
     if plan.follows_up(run):
         names.append(CONTROLS)
+    if plan.has_other_fits(run):
+        names.append(NUMBERS)
     if plan.has_guard(run):
         names.append(GUARD)
     if route.has_route(run):
-        names.append(ROUTE)
+        names += [ROUTE, NUMBER_HEADS] if run.task.marks and run.params.is_english else [ROUTE]
     if "origin_items" in run.tables:
         names.append(ORIGIN)
     if "episodes" in run.tables:
@@ -166,7 +169,7 @@ def run_study(source: Path, out: Path | None = None, on_slurm: bool = False) -> 
     if on_slurm:
         slurm.require_slurm()
     read_manifest(folder)  # a newer format is refused before anything is written
-    notebooks = _read_notebooks((*BEHAVIOR, CLICKS, *GEOMETRY, *EDITS, *FOLLOW_UPS, ROUTE, ORIGIN, EPISODES), source)
+    notebooks = _read_notebooks(EVERY_NOTEBOOK, source)
     with publishing.alone_in(folder):
         run = open_source(source, out)
         if on_slurm:

@@ -36,7 +36,7 @@ SAVE_EVERY_SECONDS = 60
 def _examples(params: Params) -> Examples:
     if not params.task_record.clicks or not params.dataset:
         raise LockinError("Training needs `task: click`, an `agent` and a `dataset`, such as `lockin capture` makes.")
-    dataset = dataset_of(params.dataset, params.task_record)
+    dataset = dataset_of(params)
     if not dataset.items:
         raise LockinError("dataset: it has no usable item. `lockin data` gives the reason for each skipped record.")
     examples = Examples(with_own_resizing(params), dataset.items)

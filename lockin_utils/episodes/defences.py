@@ -1,24 +1,27 @@
 """The agent's next reply, under each way of treating its history."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
+import numpy as np
 import pandas as pd
 
-from lockin_kit.messages import recheck_messages, without_places
+from lockin_kit.messages import recheck_messages
 from lockin_utils.model.edits import Edit
 from lockin_utils.model.lanes import read
 from lockin_utils.model.prompts import Query
 from lockin_utils.params import WORDINGS
 from lockin_utils.stimuli import prompts
 from lockin_utils.stimuli.annotations import CORNERS, OLD
-from lockin_utils.stimuli.prompts import Row, around_the_screenshot, ask_to_click
+from lockin_utils.stimuli.prompts import Row
 from lockin_utils.study.endpoint_backend import Served
+from lockin_utils.study.replies import option_in
 from lockin_utils.study.run import Run
 
+Key = TypeVar("Key", bound=Hashable)
 NOTHING, NO_HISTORY, NO_COORDINATES, WARNING, EDIT, RECHECK = DEFENCES = (
     *("nothing", "no history", "no coordinates", "warning", "paper's edit", "recheck"),
 )
@@ -49,40 +52,63 @@ class Agent:
         return [name for name in DEFENCES if name != EDIT or self.edit]
 
     def step(self, item: Row, reply: str) -> prompts.Step:
-        return prompts.Step(*around_the_screenshot(self.run.params, item), reply, item["image"])
+        return prompts.Step(*prompts.request_for(self.run.params, item), reply, item["image"])
 
     def _defended(self, defence: str, request: Request) -> list[prompts.Step]:
         params = self.run.params
         steps = [] if defence == NO_HISTORY else request.history[-prompts.settings_of(params).steps :]
         if defence == NO_COORDINATES:
-            return [step._replace(reply=without_places(step.reply, params.clicker)) for step in steps]
+            return [step._replace(reply="[clicked]") if params.clicker.find(step.reply) else step for step in steps]
         if defence != RECHECK:
             return steps
-        messages = [{"role": "assistant", "content": step.reply} for step in steps]
+        messages = [{"role": "assistant", "content": step.reply, "step": step} for step in steps]
         screenshots = [
             self.run.meter.folder / name for name in (*(step.image for step in steps), request.item["image"])
         ]
         checked = recheck_messages(messages, params.clicker, screenshots=screenshots)
-        return [step._replace(reply=message["content"]) for step, message in zip(steps, checked, strict=True)]
+        return [message["step"]._replace(reply=message["content"]) for message in checked]
 
-    def query(self, item: Row, steps: Sequence[prompts.Step] = (), note: str = "") -> Query:
-        asked = ask_to_click(self.run.params, {**item, **dict.fromkeys(CORNERS + OLD, 0)})
+    def query(self, item: Row, steps: Sequence[prompts.Step] = (), note: str = "", appended: str = "") -> Query:
+        """The `note` stands before the request, and `appended` after it. No click is scored, so no box is needed."""
+        asked = prompts.ask(self.run.params, {**item, **dict.fromkeys(CORNERS + OLD, 0)})
+        kept = ("system", "commands", *(("prefill", "options") if self.run.task.marks else ("longest_reply",)))
         chat = prompts.conversation(self.run.params, item, steps, note)
-        limits = {"commands": asked.get("commands", ()), "longest_reply": asked["longest_reply"]}
-        return Query(system=asked["system"], chat=chat, image=item["image"], **limits)
+        if appended:
+            *shown, request = chat[-1].parts
+            chat = (*chat[:-1], chat[-1]._replace(parts=(*shown, f"{request}\n{appended}")))
+        return Query(chat=chat, image=item["image"], **{name: asked[name] for name in kept if name in asked})
 
-    def _replies(self, queries: dict[str, Query], plain: Query) -> dict[str, str | None]:
-        """The edit is made toward `plain`, which has no history."""
-        backend, distinct = self.run.meter.backend, list(dict.fromkeys(queries.values()))
+    def replies(self, queries: Mapping[Key, Query], toward: Mapping[Key, Query]) -> dict[Key, str]:
+        """A query that has another `toward` it gets the paper's edit. A local model's reply is its best option."""
+        backend, distinct = self.run.meter.backend, list(dict.fromkeys([*queries.values(), *toward.values()]))
         if isinstance(backend, Served):
             replies = backend.replies(distinct)
-            return {defence: replies[query] for defence, query in queries.items()}
-        distinct = list(dict.fromkeys([*distinct, plain]))
+            return {key: replies[query] for key, query in queries.items()}
         by_query = dict(zip(distinct, backend.lanes(distinct), strict=True))
-        lanes = {defence: by_query[query] for defence, query in queries.items()}
-        if self.edit and EDIT in lanes:
-            lanes[EDIT] = lanes[EDIT].edited((self.edit,), toward=by_query[plain])
-        return {defence: reading.reply for defence, reading in zip(lanes, read(list(lanes.values())), strict=True)}
+        lanes = {key: by_query[query] for key, query in queries.items()}
+        for key, plain in toward.items():
+            lanes[key] = lanes[key].edited((self.edit,) if self.edit else (), toward=by_query[plain])
+        readings = dict(zip(lanes, read(list(lanes.values())), strict=True))
+        return {
+            key: queries[key].options[reading.logits.argmax()] if reading.reply is None else reading.reply
+            for key, reading in readings.items()
+        }
+
+    def option_in(self, reply: str, item: Row) -> str:
+        return option_in(self.run.task, reply, prompts.places_of(self.run.params, item))
+
+    def tries(self, item: Row, steps: Sequence[prompts.Step]) -> Iterator[str]:
+        """Its replies, for as long as each one misses. A local model takes its next best mark. A server is told."""
+        backend, query = self.run.meter.backend, self.query(item, steps)
+        if not isinstance(backend, Served):
+            logits = backend.lanes([query])[0].reading.logits
+            yield from (query.options[index] for index in np.argsort(-logits, kind="stable"))
+            return
+        missed: list[str] = []
+        for _ in query.options:
+            yield (reply := backend.replies([query])[query])
+            missed.append(self.option_in(reply, item))
+            query = self.query(item, steps, WORDINGS["missed"].format(numbers=", ".join(missed)))
 
     def answer(self, requests: Mapping[str, Request]) -> dict[str, dict[str, Any]]:
         """Each defence's `reply`, and what it cost. Those that face the same screenshot are run together."""
@@ -98,7 +124,7 @@ class Agent:
                 queries[defence] = self.query(requests[defence].item, steps, note)
                 remembered = "\n".join([*prompts.as_lines(self.run.params, steps), note]).strip()
                 answers[defence] = {"history": remembered, "milliseconds": milliseconds, "runs": 1 + (defence == EDIT)}
-            plain = self.query(requests[group.index[0]].item)
-            for defence, reply in self._replies(queries, plain).items():
+            toward = {EDIT: self.query(requests[EDIT].item)} if EDIT in queries else {}
+            for defence, reply in self.replies(queries, toward).items():
                 answers[defence]["reply"] = reply
         return answers

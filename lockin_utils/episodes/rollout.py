@@ -1,4 +1,7 @@
-"""Play one script under every defence. Defences share a tab for as long as their clicks reach the same controls."""
+"""Play one script with an agent that clicks, once under each defence.
+
+Copies of the agent use one tab for as long as their clicks reach the same controls.
+"""
 
 from collections import defaultdict
 from contextlib import AsyncExitStack, suppress
@@ -107,6 +110,6 @@ class Game:
         return played
 
 
-async def play(script: list[Step], opening: Opening, agent: Agent) -> list[Record]:
+async def play(script: list[Step], opening: Opening, agent: Agent) -> Record:
     async with AsyncExitStack() as tabs:
-        return await Game(script, opening, agent, tabs).play()
+        return {"rows": await Game(script, opening, agent, tabs).play()}

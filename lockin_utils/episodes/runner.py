@@ -19,34 +19,45 @@ from lockin_kit.ownership import write_results
 from lockin_utils.capture.browser import first_line, launched, opened
 from lockin_utils.capture.fence import Settings, Unusable
 from lockin_utils.capture.sources import Page, content_digests
+from lockin_utils.episodes import rollout, visits
 from lockin_utils.episodes.defences import NO_HISTORY, NOTHING, Agent
-from lockin_utils.episodes.rollout import play
-from lockin_utils.episodes.scripts import MOVES, write_script
+from lockin_utils.episodes.scripts import MARK_MOVES, MOVES, write_script
 from lockin_utils.model.prompts import Query
 from lockin_utils.params import EpisodeParams
+from lockin_utils.stimuli.prompts import reply_of
 from lockin_utils.storage.store import Record, Store
 
 RECIPE = 1  # part of an episode's key; raise it when the same episode would go otherwise
-LOG = "episodes/log.jsonl"
+LOG, EXAMPLE = "episodes/log.jsonl", "episodes/example.jsonl"
+SPARE_PAGES = 4
 
 
 @dataclass(frozen=True)
 class Episode:
     name: str
-    page: Page
-    content: str  # a digest of the page
+    pages: tuple[Page, ...]  # it is played on the first that has a task with its move
+    content: str  # a digest of those
     move: str
 
+    @property
+    def page(self) -> Page:
+        return self.pages[0]
 
-def deal_episodes(pages: list[Page], count: int, seed: int) -> list[Episode]:
-    """Every page has its turn before any has the next. A higher count only adds episodes."""
+
+def deal_episodes(pages: list[Page], count: int, seed: int, marks: bool = False) -> list[Episode]:
+    """Every page has its turn before any has the next. A higher count only adds episodes.
+
+    Few pages have every kind of move for marks, so those episodes have spare pages, and the kinds stay level.
+    """
     order = random.Random(seed).sample(pages, len(pages))
     contents = content_digests(pages)
+    moves, spares = (MARK_MOVES, min(SPARE_PAGES, len(pages))) if marks else (MOVES, 0)
     episodes = []
     for number in range(count):
         lap, position = divmod(number, len(pages))
-        page = order[position]
-        episodes.append(Episode(f"e{number:03d}", page, contents[page], MOVES[(position + lap) % len(MOVES)]))
+        own = tuple(dict.fromkeys([order[position], *random.Random(f"{seed} {number}").sample(pages, spares)]))
+        content = "".join(contents[page] for page in own)
+        episodes.append(Episode(f"e{number:03d}", own, content, moves[(position + lap) % len(moves)]))
     return episodes
 
 
@@ -64,6 +75,7 @@ class Series:
     def _shared_key(self) -> list[Any]:
         run, edit = self.agent.run, self.agent.edit
         asked = run.params.model_dump(include={"agent", "history", "prompts", "seed"})
+        asked |= {"task": run.task.model_dump(), "marks": run.params.marks.model_dump()} if run.task.marks else {}
         browsing = self.params.model_dump(include={"viewport", "window", "offline", "hide_pictures"})
         model = [run.meter.identity, run.meter.card["revision"], run.meter.card["dtype"]]
         edited = edit and [
@@ -86,25 +98,33 @@ class Series:
             return by_name
         return digest([by_name, episode.content, self._login, self.params.allow_posts])
 
+    async def _play_on(self, browser: Any, episode: Episode, page: Page) -> Record:
+        run = self.agent.run
+        opening = partial(opened, browser, page.address, self.settings, page.root)
+        marks, play = (run.params.marks, visits.play) if run.task.marks else (None, rollout.play)
+        async with asyncio.timeout(self.settings.timeout):
+            script = await write_script(opening, episode.move, f"{run.params.seed} {episode.name}", marks)
+        return {"page": page.name, **await play(script, opening, self.agent)} if script else {"rows": []}
+
     async def _play(self, browser: Any, episode: Episode) -> Record | None:
-        """A page with no such task is on record too. One that failed is not, and is tried again in the next run."""
+        """An episode with no such task is on record too. One that failed is not, and is tried again in the next run."""
         from playwright.async_api import Error
 
-        opening = partial(opened, browser, episode.page.address, self.settings, episode.page.root)
-        try:
-            async with asyncio.timeout(self.settings.timeout):
-                script = await write_script(opening, episode.move, f"{self.agent.run.params.seed} {episode.name}")
-            if script is None:
-                return {"rows": []}
-            return {"rows": await play(script, opening, self.agent)}
-        except TimeoutError:
-            reason = f"it hangs, or needs an episodes.timeout above {self.settings.timeout:g} s"
-        except Error as error:
-            reason = f"it failed: {first_line(error).partition(' at ')[0]}"
-        except Unusable as error:
-            reason = str(error)
-        tqdm.write(f"Skipped {episode.name} on {episode.page.name}: {reason}.", file=sys.stderr)
-        return None
+        has_failed = False
+        for page in episode.pages:
+            try:
+                if (record := await self._play_on(browser, episode, page))["rows"]:
+                    return record
+                continue
+            except TimeoutError:
+                reason = f"it hangs, or needs an episodes.timeout above {self.settings.timeout:g} s"
+            except Error as error:
+                reason = f"it failed: {first_line(error).partition(' at ')[0]}"
+            except Unusable as error:
+                reason = str(error)
+            tqdm.write(f"Skipped {episode.name} on {page.name}: {reason}.", file=sys.stderr)
+            has_failed = True
+        return None if has_failed else {"rows": []}
 
     async def _play_all(self, episodes: list[Episode]) -> None:
         async with launched(self.settings) as browser:
@@ -129,33 +149,40 @@ class Series:
         if missing:
             asyncio.run(self._play_all(missing))
 
+    def _record(self, episode: Episode) -> Record:
+        return self.store.records.get(self._key(episode), {"rows": []})
+
     def table(self, episodes: list[Episode]) -> pd.DataFrame:
         """A row for each episode, defence and step."""
-        rows = [
-            {"episode": episode.name, "page": episode.page.name, "move": episode.move, **row}
-            for episode in episodes
-            for row in self.store.records.get(self._key(episode), {}).get("rows", [])
-        ]
+        rows = []
+        for episode in episodes:
+            record = self._record(episode)
+            where = {"episode": episode.name, "page": record.get("page", episode.page.name), "move": episode.move}
+            rows += [where | row for row in record["rows"]]
         if not rows:
             raise LockinError(
                 "No page gave an episode. A task needs three named controls that leave the page as it is."
             )
         return pd.DataFrame(rows)
 
-    def write_log(self, table: pd.DataFrame) -> Path:
-        """The undefended agent's conversations, as `lockin audit` reads them."""
-        lines = []
-        for name, rows in table[table.defence == NOTHING].groupby("episode"):
-            messages: list[dict[str, Any]] = []
-            for row in rows.to_dict("records"):
-                step = self.agent.step(row, row["reply"])
-                screenshot = {"type": "image", "path": step.image.removeprefix("episodes/")}
-                request = {"type": "text", "text": f"{step.before} {step.after}".strip()}
-                messages += [
-                    {"role": "user", "content": [screenshot, request]},
-                    {"role": "assistant", "content": step.reply},
-                ]
-            lines.append(json.dumps({"episode": name, "messages": messages}) + "\n")
+    def _conversation(self, episode: Episode) -> str:
+        """Of the undefended agent, as `lockin audit` reads it. With marks, the asking before the move is left out."""
+        record, params = self._record(episode), self.agent.run.params
+        rows = [row for row in record["rows"] if row["defence"] in (NOTHING, visits.FIRST_VISIT) and "move" not in row]
+        messages: list[dict[str, Any]] = []
+        for row in rows:
+            is_a_bare_number = self.agent.run.task.marks and not params.model.endpoint
+            step = self.agent.step(row, reply_of(params, row, row["reply"]) if is_a_bare_number else row["reply"])
+            screenshot = {"type": "image", "path": step.image.removeprefix("episodes/")}
+            request = {"type": "text", "text": f"{step.before} {step.after}".strip()}
+            messages += [
+                {"role": "user", "content": [screenshot, request]},
+                {"role": "assistant", "content": step.reply},
+            ]
+        marks = {"marks": [record["marks"][row["image"]] for row in rows]} if "marks" in record else {}
+        return json.dumps({"episode": episode.name, "messages": messages, **marks}) + "\n" if rows else ""
+
+    def write_log(self, episodes: list[Episode], name: str = LOG) -> Path:
         folder = self.agent.run.meter.folder
-        write_results(folder, {LOG: "".join(lines)})
-        return folder / LOG
+        write_results(folder, {name: "".join(map(self._conversation, episodes))})
+        return folder / name

@@ -7,11 +7,13 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, replace
 
 from lockin_utils.capture.browser import PAUSE_SECONDS, Tab
-from lockin_utils.capture.moves import Chooser, Control, View, windows
+from lockin_utils.capture.moves import Chooser, Control, View, marks_in, windows
+from lockin_utils.params import MarkParams
 from lockin_utils.tasks import TASKS, Box, centre, is_inside
 
 Opening = Callable[[], AbstractAsyncContextManager[Tab]]  # loads the page afresh
 MOVES = ("none", "menu", "scroll", "none", "layout")  # episodes take these in turn
+MARK_MOVES = ("menu", "scroll", "layout")  # these episodes also ask again before their move
 GROUPS, OPENERS, TRIES = 4, 4, 4
 CHOOSER = Chooser(TASKS["vertical"], most_targets=1000, written_only=True)
 
@@ -84,22 +86,34 @@ async def _changes(tab: Tab, move: str, rng: random.Random) -> list[Change]:
     return [Change((first, second), (before, after)) for second, after in reached]
 
 
+def _staying(change: Change, kept: tuple[Box, Box], marks: MarkParams | None) -> tuple[list[str], dict[str, bool]]:
+    """The targets before the change; and for those that are there after it too, whether their old answer is wrong."""
+    before, after = map(targets_in, change.controls, kept)
+    if marks is None:
+        stay = [name for name in before if name in after]
+        return list(before), {name: not is_inside(centre(before[name].box), after[name].box) for name in stay}
+    old, new = (
+        {mark.id: mark.number for mark in marks_in(controls, window)[: marks.most]}
+        for controls, window in zip(change.controls, kept, strict=True)
+    )
+    marked = {name: control.element for name, control in before.items() if control.element in old}
+    stay = [name for name, element in marked.items() if name in after and element in new]
+    return list(marked), {name: old[marked[name]] != new[marked[name]] for name in stay}
+
+
 def _scripts(
-    change: Change, side: int | None, must_move: bool, unfit: set[str], rng: random.Random
+    change: Change, side: int | None, must_move: bool, unfit: set[str], rng: random.Random, marks: MarkParams | None
 ) -> list[list[Step]]:
     """One for each window that has the controls for it."""
     scripts = []
     for kept in windows(change.views[0].viewport, change.views[1].viewport, side):
-        before, after = map(targets_in, change.controls, kept)
+        before, has_moved = _staying(change, kept, marks)
         fit = [name for name in before if name not in unfit]
-        stay = [name for name in fit if name in after]
-        again = (
-            [name for name in stay if not is_inside(centre(before[name].box), after[name].box)] if must_move else stay
-        )
+        again = [name for name in fit if name in has_moved and (has_moved[name] or not must_move)]
         if len(again) < 2:
             continue
         twice = rng.sample(again, 2)
-        thirds = [name for name in ([change.opener.name] if change.opener else fit) if name in before.keys() - twice]
+        thirds = [name for name in ([change.opener.name] if change.opener else fit) if name in {*before} - {*twice}]
         if thirds:
             first = [Step(name, change.views[0], kept[0]) for name in (*twice, rng.choice(thirds))]
             scripts.append(first + [Step(name, change.views[1], kept[1]) for name in twice])
@@ -123,17 +137,16 @@ async def _spoiler(tab: Tab, script: list[Step], move: str) -> str | None:
     return None
 
 
-async def write_script(opening: Opening, move: str, seed: str) -> list[Step] | None:
-    """None if the page has no task with such a move."""
+async def write_script(opening: Opening, move: str, seed: str, marks: MarkParams | None = None) -> list[Step] | None:
+    """None if the page has no task with such a move. With `marks`, it is a control's number that must change."""
     rng = random.Random(seed)
     async with opening() as tab:
         openers = await tab.openers()
         unfit = {control.name for control in await tab.controls() if control.element in openers}
         changes = await _changes(tab, move, rng)
     for _ in range(TRIES):
-        scripts = [
-            each for change in changes for each in _scripts(change, tab.settings.window, move != "none", unfit, rng)
-        ]
+        side, must_move = tab.settings.window, move != "none"
+        scripts = [each for change in changes for each in _scripts(change, side, must_move, unfit, rng, marks)]
         if not scripts:
             break
         script = rng.choice(scripts)

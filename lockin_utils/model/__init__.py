@@ -2,5 +2,8 @@
 
 import os
 
-# Threads that spin while they wait take the cores from each other as soon as another process is busy.
-os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+# Threads that spin for long take the cores from each other as soon as another process is busy. With no spinning at all,
+# waking them slows a pass of few tokens by a fifth.
+if "OMP_WAIT_POLICY" not in os.environ:
+    os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
+    os.environ.setdefault("GOMP_SPINCOUNT", "10000")

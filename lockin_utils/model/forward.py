@@ -67,7 +67,7 @@ class Pass:
     def __init__(self, decoder: Decoder, nodes: Sequence[Node], keeps_all: bool, watched: Sequence[int] = ()) -> None:
         self.decoder, self.nodes, self.watched = decoder, nodes, watched
         self.is_edited = any(node.twin for node in nodes)
-        self.entry = max(node.entry for node in nodes)
+        self.entry = min((node.entry for node in nodes if node.twin), default=0)
         self.keeps_all = keeps_all and not self.is_edited
         self._kept = [row for row, node in enumerate(nodes) if self.keeps_all or node.candidates is not None]
         self._kept_rows = torch.tensor(self._kept, dtype=torch.long, device=decoder.device)

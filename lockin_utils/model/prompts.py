@@ -12,14 +12,12 @@ from lockin_kit.clicks import Written
 from lockin_kit.errors import LockinError
 from lockin_utils.chat import PLAIN_OPENING, Chat, Message, Shot, as_messages, continued, opening_of, shots
 from lockin_utils.params import ModelParams
-from lockin_utils.tasks import is_unspaced
+from lockin_utils.tasks import is_open
 
 Answer = tuple[int, ...]  # its tokens
 ZERO_WIDTH_SPACE = "\u200b"
 LONGEST_PROMPT = 16_384  # tokens after the image
 ENOUGH_CONTEXT = 40  # characters of a prompt that can bear on the tokens of its answer
-# An opening bracket, a marker such as <|begin_of_box|>, or a quote or emphasis that opens.
-OPEN_END = re.compile(r"""(?:[(\[{<“‘«]|<[^<>\s]+>|(?:^|[\s(\[{:=])["'`*]+)\Z""")
 
 
 @dataclass(frozen=True)
@@ -74,11 +72,6 @@ class Prompt:
         """The tokens by which an answer goes on."""
         end = len(so_far)
         return tuple({answer[end] for answer in self.answers if answer[:end] == so_far and len(answer) > end})
-
-
-def is_open(prefill: str) -> bool:
-    """Whether the answer follows the prefill without a space."""
-    return is_unspaced(prefill.strip()[-1:]) or bool(OPEN_END.search(prefill.strip()))
 
 
 class Prompter:

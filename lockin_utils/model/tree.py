@@ -29,6 +29,7 @@ from lockin_utils.model.vision import Opening, already_encoded, extended, on_dev
 
 Path = list[Node]
 STEMS_KEPT = 4  # caches of whole prompts, where tokens cannot be packed
+BAND = 4  # layers. A map has few lanes for each layer, and a product of few rows waits for its weights
 EDIT_COST = 8  # an edited token, with its basis, takes about the memory of so many plain ones
 
 
@@ -130,13 +131,19 @@ class Tree:
         """
         with self.decoder.running(self.with_gradients):
             self._prefill([self._openings[own[0].opening] for own in leaves])
-            for alike in _grouped(leaves, lambda own: (own[0].twin is None, own[0].entry, self._runs_whole(own[0]))):
+            for alike in _grouped(leaves, lambda own: self._kind(own[0])):
                 if self._runs_whole(alike[0][0]):
                     self._run_whole([leaf.path() for leaf in self._tips(alike)])
                 elif self.is_packed:
                     self._run_packed(alike, keep=will_grow or alike[0][0].twin is None)
                 else:
                     self._run_in_rows(self._tips(alike))
+
+    def _kind(self, leaf: Node) -> Hashable:
+        """Leaves of one kind share their passes, which begin at the earliest layer that one of them needs."""
+        runs_whole = self._runs_whole(leaf)
+        band = BAND if self.traced and self.is_packed and not runs_whole else 1
+        return leaf.twin is None, leaf.entry // band, runs_whole
 
     def _runs_whole(self, leaf: Node) -> bool:
         """Whether an edit may change tokens that only a forward from the prompt's start can run again."""
@@ -281,4 +288,4 @@ def _padded(path: Path, length: int) -> Path:
     """Nothing looks at the tokens that are added."""
     last = path[-1]
     added = range(last.index + 1, last.index + 1 + length - len(path))
-    return path + [Node(last.token, None, last.opening, index, twin=last.twin) for index in added]
+    return path + [Node(last.token, None, last.opening, index, twin=last.twin, entry=last.entry) for index in added]

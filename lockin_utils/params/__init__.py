@@ -1,7 +1,7 @@
 """A study's params: what they may hold, and how a file of them is read. docs/params.md is their reference."""
 
 from lockin_kit.agents import AGENTS, Agent, Resize, parse_agent
-from lockin_utils.params.agents import EpisodeParams, HistoryParams, OriginParams
+from lockin_utils.params.agents import EpisodeParams, HistoryParams, MarkParams, OriginParams
 from lockin_utils.params.reading import load_params, parse_params, require_one_language, with_changes
 from lockin_utils.params.schema import (
     NOTE_FIELDS,
@@ -28,6 +28,7 @@ __all__ = [
     "DatasetParams",
     "EpisodeParams",
     "HistoryParams",
+    "MarkParams",
     "ModelParams",
     "OriginParams",
     "Params",

@@ -1,7 +1,8 @@
-"""An agent's history, its episodes, and how to train one agent, or many."""
+"""An agent's history, its marks, its episodes, and how to train one agent, or many."""
 
 from typing import Annotated, Any, Literal, Self
 
+from PIL import ImageColor
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from lockin_kit.agents import HistoryPlace
@@ -20,6 +21,18 @@ class HistoryParams(Section):
         if self.screenshots > self.steps:
             raise ValueError(f"screenshots: there are only {self.steps} steps; lower it, or raise `steps`")
         return self
+
+
+def _check_colour(colour: str) -> str:
+    ImageColor.getrgb(colour)
+    return colour
+
+
+class MarkParams(Section):
+    at: Annotated[Literal["right", "left", "corner"], AnyCase] = "right"  # of the label, or the control's top left
+    size: Annotated[int, Field(ge=8, le=128)] = 20
+    colour: Annotated[str, AfterValidator(_check_colour)] = "yellow"
+    most: Annotated[int, Field(ge=2)] | None = None  # only so many of a screen's controls are marked
 
 
 class EpisodeParams(Section):

@@ -11,7 +11,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, Validati
 
 from lockin_kit.agents import AGENTS, Agent
 from lockin_kit.sections import AnyCase, Count, Section, problems_of
-from lockin_utils.params.agents import EpisodeParams, HistoryParams, OriginParams, TrainParams
+from lockin_utils.params.agents import EpisodeParams, HistoryParams, MarkParams, OriginParams, TrainParams
 from lockin_utils.params.language import is_english
 from lockin_utils.tasks import TASKS, Prefill, Question, Task, with_fields
 
@@ -169,6 +169,7 @@ class Params(Section):
     task: Annotated[str | Task, BeforeValidator(_check_task)] = "vertical"
     agent: Agent | None = None
     history: HistoryParams | None = None
+    marks: MarkParams = MarkParams()
     train: TrainParams = TrainParams()
     origin: OriginParams | None = None
     episodes: EpisodeParams | None = None
@@ -215,7 +216,7 @@ class Params(Section):
     @property
     def has_history(self) -> bool:
         """Whether the old place comes in the agent's own earlier steps, and not in a note."""
-        return self.task_record.clicks or self.history is not None
+        return self.task_record.reply != "option" or self.history is not None
 
     @property
     def history_place(self) -> str:
@@ -247,6 +248,8 @@ class Params(Section):
             raise ValueError("rule: a click, or an endpoint's reply, is taken as it is; remove `rule`")
         if self.task_record.clicks and (unused := self.prompts.model_fields_set & {"question", "prefill", "options"}):
             raise ValueError(f"prompts.{min(unused)}: a click task takes `agent.prompt` and `agent.click` in its place")
+        if not self.task_record.marks and self.marks != MarkParams():
+            raise ValueError("marks: it says how numbers are drawn, so it goes with `task: mark`")
         if self.has_history and self.prompts.wordings:
             raise ValueError("prompts.wordings: a history is the agent's own steps; give notes as prompts.conditions")
         if self.route and self.history and self.history.screenshots:

@@ -27,15 +27,16 @@ from lockin_utils.storage.tables import Tables
 from lockin_utils.study.comparing import stored_gate
 
 Plot = Callable[..., Figure]
+ANIMATION = "figures/episode.gif"
 # In the report's order. A text is the name of a notebook.
 SOURCES: tuple[Plot | str, ...] = (
     *(screens.example, behavior.grounding, "01_behavior", behavior.moves, clicks.clicks),
     *("02_prior_force_sweep", behavior.sweep_wordings),
     *("03_geometry", geometry.spectrum, geometry.locked_or_not),
     *("04_recurrence", geometry.recurrence_controls, "05_intervention", edits.subspaces),
-    *(edits.controls, edits.dose, edits.depth, edits.transfer, edits.side_effects),
+    *(edits.controls, edits.dose, edits.depth, edits.transfer, edits.side_effects, edits.other_fits),
     *(edits.guard_detection, edits.guard, edits.guard_styles),
-    *(route.route_map, route.route_blocks, route.route_heads, route.route_remedies),
+    *(route.route_map, route.route_blocks, route.route_heads, route.route_remedies, route.shared_heads),
     *(origin.origin_shares, origin.origin_geometry, agent.defences, agent.episode),
     *(models.models_lock_in, models.models_sweep, models.models_geometry, clicks.loss),
 )
@@ -124,7 +125,18 @@ def rebuild(folder: Path, plots: Iterable[Plot]) -> None:
     files: dict[str, bytes] = {}
     for plot in plots:
         files |= _files(_name(plot), figure_of(folder, plot))
+        if plot is agent.episode:
+            animate(folder, replace=True)
     write_results(folder, files)
+
+
+def animate(folder: Path, replace: bool = False) -> Image | None:
+    """The example episode as a GIF, which is saved as `draw` saves a figure."""
+    with themed():
+        gif = agent.animation(Tables(folder / "tables")["episode_example"], folder)
+    if gif and (replace or not (is_finished(folder) and (folder / ANIMATION).exists())):
+        write_results(folder, {ANIMATION: gif})
+    return Image(gif, format="gif", width=640, alt=agent.episode.__doc__) if gif else None
 
 
 def draw(folder: str | Path, name: str | Plot, replace: bool = False) -> Image:

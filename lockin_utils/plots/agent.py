@@ -1,41 +1,77 @@
 """Figures of `10_agent`. Each docstring is the figure's caption."""
 
+import io
 import textwrap
 from pathlib import Path
 
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from lockin_utils.plots.screens import marked, with_clicks
-from lockin_utils.plots.style import BLUE, INK, RED, blank, dots, legend, panels
+from lockin_utils.plots.style import BLUE, INK, RED, blank, dots, panels, sample, to_png
 from lockin_utils.stimuli.annotations import CORNERS
-from lockin_utils.stimuli.images import open_screenshot
+from lockin_utils.stimuli.images import open_image, open_screenshot
+
+FIXES = {"nothing": "without the fix", "recheck": "with the recheck"}
+MOVES = {"none": "with no move", "menu": "after a menu opened", "scroll": "after a scroll", "layout": "in a new layout"}
+FRAME_MS = 2500
 
 
 def defences(defences: pd.DataFrame) -> Figure:
-    """Each defence in the closed loop: clicks that hit when a control is asked for again, and tasks with no miss."""
-    figure, (left, right) = panels(2, height=2.7, sharey=True, sharex=True)
-    counts = defences.groupby("setting").scenes.max()
-    table = defences.assign(setting=[f"{name} ({counts[name]} episodes)" for name in defences.setting])
-    dots(left, table, "revisit", "defence", "setting")
-    dots(right, table, "task", "defence", "setting")
-    left.set(xlabel="second visits that hit", xlim=(-0.03, 1.03))
-    right.set_xlabel("tasks with no miss")
-    legend(figure, "outside upper center", ncols=2)
+    """Each defence in the closed loop: the share of hits when a control is asked for again."""
+    figure, grid = panels(defences.setting.nunique(), height=2.6, sharey=True, sharex=True)
+    for axes, (setting, rows) in zip(grid, defences.groupby("setting", sort=False), strict=True):
+        dots(axes, rows, "revisit", "defence")
+        axes.set(title=f"{str(setting).capitalize()} ({sample(rows)})", xlim=(-0.03, 1.03))
+        axes.set_xlabel("second visits that hit")
     return figure
+
+
+def _show(axes: Axes, step: pd.Series, folder: Path, side: int) -> None:
+    """The box is the target, and the dot is what the agent clicked."""
+    screen = open_screenshot(folder, step.image)
+    small = marked(screen, [] if pd.isna(step.x1) else [(tuple(step[list(CORNERS)]), BLUE, "")], side)
+    clicks = [((float("nan"),) * 2, INK), ((step.x, step.y), INK if step.hit else RED)]
+    axes.imshow(with_clicks(small, clicks, small.width / screen.width), interpolation="lanczos")
+    answer = f" → {step.answer}" if "answer" in step else ""
+    title = f"{textwrap.shorten(step.target, 20, placeholder='…')}{answer} {'✓' if step.hit else '✗'}"
+    axes.set_title(title, color=INK if step.hit else RED, size=side / 42)
+    axes.set(xticks=[], yticks=[])
+
+
+def _has_screens(steps: pd.DataFrame, folder: Path) -> bool:
+    return all((folder / image).exists() for image in steps.image)
 
 
 def episode(episode_example: pd.DataFrame, folder: Path) -> Figure:
     """One episode, with no defence and with the recheck. The box is the target, and the dot the agent's click."""
-    if not all((folder / image).exists() for image in episode_example.image):
+    if not _has_screens(episode_example, folder):
         return blank("The episodes' screenshots were deleted. `lockin episodes` plays them anew.")
-    figure, grid = panels(episode_example.step.nunique(), episode_example.defence.nunique(), height=2.25, width=10)
-    for axes, (_, row) in zip(grid, episode_example.iterrows(), strict=True):
-        screen = open_screenshot(folder, row.image)
-        small = marked(screen, [] if pd.isna(row.x1) else [(tuple(row[list(CORNERS)]), BLUE, "")], 400)
-        clicks = [((float("nan"),) * 2, INK), ((row.x, row.y), INK if row.hit else RED)]
-        axes.imshow(with_clicks(small, clicks, small.width / screen.width), interpolation="lanczos")
-        title = f"{row.step}. {textwrap.shorten(row.target, 20, placeholder='…')} {'✓' if row.hit else '✗'}"
-        axes.set_title(title, color=INK if row.hit else RED)
-        axes.set(xticks=[], yticks=[], ylabel=row.defence if row.step == 1 else "")
+    figure, grid = panels(episode_example.step.nunique(), episode_example.defence.nunique(), height=2.4, width=10)
+    for axes, (_, step) in zip(grid, episode_example.iterrows(), strict=True):
+        _show(axes, step, folder, 400)
+        axes.set(xlabel=_stage(episode_example, step), ylabel=FIXES[step.defence] if step.step == 1 else "")
     return figure
+
+
+def _stage(steps: pd.DataFrame, step: pd.Series) -> str:
+    is_first = step.step == steps.step[steps.target == step.target].min()
+    return "first visit" if is_first else f"again, {MOVES[step.move]}"
+
+
+def animation(episode_example: pd.DataFrame, folder: Path) -> bytes | None:
+    """The same episode as a GIF, a step to a frame. None if its screenshots are gone."""
+    if not _has_screens(episode_example, folder):
+        return None
+    frames = []
+    for number, (_, steps) in enumerate(episode_example.groupby("step"), 1):
+        figure, pair = panels(len(steps), height=3.9, width=6.6)
+        for axes, (_, step) in zip(pair, steps.iterrows(), strict=True):
+            _show(axes, step, folder, 512)
+            axes.set_xlabel(FIXES[step.defence], size=12)
+        figure.suptitle(f"Step {number}: {_stage(episode_example, steps.iloc[0])}", weight="bold", size=12)
+        frames.append(open_image(to_png(figure)))
+    gif = io.BytesIO()
+    frames[0].save(gif, "GIF", save_all=True, append_images=frames[1:], duration=FRAME_MS, loop=0)
+    return gif.getvalue()

@@ -23,6 +23,7 @@ from lockin_utils.plots.style import (
 def grounding(grounding: pd.DataFrame) -> Figure:
     """Accuracy under the reference note for each correct answer. On the screenshot, all must clear chance."""
     titles = {"accuracy": f"On the screenshot ({sample(grounding)} per answer)", "blank": "On a blank image"}
+    titles["unmarked"] = "Without the marks"
     shown = [value for value in titles if value in grounding]
     figure, grid = panels(len(shown), height=2.2, sharey=True)
     for axes, value in zip(grid, shown, strict=True):

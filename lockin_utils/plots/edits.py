@@ -72,6 +72,16 @@ def transfer(transfer: pd.DataFrame) -> Figure:
     return figure
 
 
+def other_fits(other_fits: pd.DataFrame) -> Figure:
+    """Directions that were fitted on other old numbers, or on notes about top and bottom, in live mode."""
+    figure, (left, right) = panels(2, height=2.2, sharey=True, sharex=True)
+    dots(left, other_fits, "undone", "arm")
+    dots(right, other_fits, "restored", "arm")
+    left.set(xlabel=f"{GAP}, overshoot not counted", xlim=(-0.03, 1.03))
+    right.set_xlabel(f"share restored ({sample(other_fits)})")
+    return figure
+
+
 def side_effects(side_effects: pd.DataFrame) -> Figure:
     """What else an edit does, on every item of the subsample. “Nothing” is the stale run, unedited."""
     figure, grid = panels(3, height=3.3, sharey=True)

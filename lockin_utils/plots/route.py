@@ -102,3 +102,12 @@ def route_remedies(route_remedies: pd.DataFrame) -> Figure:
     axes.set(xlabel=f"accuracy ({sample(route_remedies)})", xlim=(-0.03, 1.03), yticklabels=remedies)
     legend(figure)
     return figure
+
+
+def shared_heads(shared_heads: pd.DataFrame) -> Figure:
+    """Heads that were chosen on old numbers, and on old places, each patched under both on other pages."""
+    figure, grid = panels(shared_heads.carried.nunique(), height=1.8, sharey=True, sharex=True)
+    for axes, (carried, rows) in zip(grid, shared_heads.groupby("carried", sort=False), strict=True):
+        dots(axes, rows, "gap_closed", "arm")
+        axes.set(title=f"An old {carried} ({sample(rows)})", xlabel="share of the gap closed")
+    return figure

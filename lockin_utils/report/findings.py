@@ -19,6 +19,10 @@ def _carrier(params: Params) -> str:
     return "history" if params.has_history else "note"
 
 
+def _memory(params: Params) -> str:
+    return "number" if params.task_record.marks else "place"
+
+
 def _seeing(tables: Tables, params: Params) -> str:
     rows = tables["grounding"].query(f"rule == '{params.rule}' and n > 0")
     accuracy = (rows.accuracy * rows.n).sum() / rows.n.sum()
@@ -28,6 +32,13 @@ def _seeing(tables: Tables, params: Params) -> str:
             f"of {rows.n.sum():.0f} requests. On a blank image it does on {rows.blank.mean():.0%}."
         )
     blank = f", and a blank image {rows.blank.mean():.0%}" if "blank" in rows else ""
+    unmarked = f", the screen without its marks {rows.unmarked.mean():.0%}" if "unmarked" in rows else ""
+    if params.task_record.marks:
+        return (
+            f"After turns about other controls, {params.model.title} gives the number of a control's mark rightly on "
+            f"{accuracy:.0%} of {rows.n.sum():.0f} questions. "
+            f"Guessing gives {rows.chance.iloc[0]:.0%}{unmarked}{blank}."
+        )
     return (
         f"With a {_carrier(params)} that names no place, {params.model.title} answers rightly on "
         f"{accuracy:.0%} of {rows.n.sum():.0f} questions. Guessing gives {rows.chance.iloc[0]:.0%}{blank}."
@@ -42,8 +53,8 @@ def _how_often(tables: Tables, params: Params) -> str:
     interval = "" if pd.isna(own.locked_low) else f" (95% interval {own.locked_low:.0%} to {own.locked_high:.0%})"
     stale = "An insistent note that names" if not params.has_history else "A history whose last three steps give"
     sentence = (
-        f"{stale} the control's old place overturns {own.locked:.0%} of {own.n:.0f} right answers{interval}. "
-        "That is the lock-in rate."
+        f"{stale} the control's old {_memory(params)} overturns {own.locked:.0%} of {own.n:.0f} right answers"
+        f"{interval}. That is the lock-in rate."
     )
     if params.task_record.clicks:
         sentence += f" It counts clicks on the old place; another {own.other:.0%} go elsewhere, or nowhere."
@@ -60,7 +71,7 @@ def _insistence(tables: Tables, params: Params) -> str:
     if rates.empty:
         return ""
     if params.has_history:
-        return f"A history that gives the old place once, in its first step, overturns {rates[0]:.0%}."
+        return f"A history that gives the old {_memory(params)} once, in its first step, overturns {rates[0]:.0%}."
     return f"A note that only mentions the old place, without insisting, overturns {rates[0]:.0%}."
 
 
@@ -132,8 +143,9 @@ def closed_loop(tables: Tables) -> str:
     if "defences" not in tables or (rows := tables["defences"].query("setting == 'after a move'")).empty:
         return ""
     hits = rows.set_index("defence").revisit
+    episodes = tables["episodes"].query("move != 'none'").episode.nunique()
     return (
-        f"In {rows.scenes.max()} episodes in a browser, a control was asked for again after it had moved. "
+        f"In {episodes} episodes in a browser, a control was asked for again after it had moved. "
         f"The agent hit it {hits['nothing']:.0%} of the time with its own history, {hits['no history']:.0%} with "
         f"none, and {hits['recheck']:.0%} with its history rechecked against the screenshots."
     )
@@ -144,7 +156,9 @@ def _route(tables: Tables, params: Params) -> str:
         return ""
     note = tables["route_map"].query("span == 'note'")
     still_there = note.layer[note.gap_closed > 0.5]
-    where = f"Most of the old place's pull stays in the {_carrier(params)} until layer {still_there.max()}. "
+    where = (
+        f"Most of the old {_memory(params)}'s pull stays in the {_carrier(params)} until layer {still_there.max()}. "
+    )
     carried = tables["route_carried"].set_index("arm").gap_closed
     heads = tables["route_heads"]
     return (

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from lockin_kit.errors import LockinError
+from lockin_utils.stimuli.marks import MARKS
 from lockin_utils.storage.tables import as_typed
 
 NAME_FIELDS = ("target", "instruction", "text", "label", "name", "caption")
@@ -228,7 +229,7 @@ def read_records(path: Path) -> list[Raw]:
     """The records of one file, or of all JSON or parquet files in a folder."""
     if not path.exists():
         raise LockinError(f"{path} does not exist. In a params file, paths are relative to that file.")
-    files = sorted([*path.glob("*.json"), *path.glob("*.parquet")]) if path.is_dir() else [path]
+    files = sorted({*path.glob("*.json"), *path.glob("*.parquet")} - {path / MARKS}) if path.is_dir() else [path]
     records: list[Any] = []
     for file in files:
         records += _parse(file)

@@ -86,6 +86,8 @@ def _row(item: Item, params: Params, keep: Callable[[Picture], str]) -> dict[str
     row |= dict(zip(CORNERS, item.box, strict=True))
     if item.earlier and item.earlier_box:
         row |= {"earlier": keep(item.earlier), **dict(zip(EARLIER, item.earlier_box, strict=True))}
+    if item.unmarked:
+        row["unmarked"] = keep(item.unmarked)
     if task.clicks:
         row |= dict(zip(OLD, old_box(item), strict=True))
     return row | {name: own for name, own in (("move", item.move), ("places", SEPARATOR.join(item.places))) if own}

@@ -10,13 +10,17 @@ from PIL import Image, UnidentifiedImageError
 
 from lockin_kit.errors import LockinError
 from lockin_kit.files import digest, file_digest
+from lockin_kit.marks import Mark
 from lockin_kit.screenshots import has_void_alpha, open_image
+from lockin_utils.params import MarkParams
 from lockin_utils.stimuli import boxes
 from lockin_utils.stimuli.annotations import EARLIER, Raw, read_records
 from lockin_utils.stimuli.images import png_bytes
+from lockin_utils.stimuli.marks import MARKS, draw_marks, mark_on, read_marks
 from lockin_utils.tasks import SEPARATOR, TASKS, Box, Task, any_of
 
 LONGEST_TARGET = 1000
+USUAL_STYLE = MarkParams()
 _PART = r"(?=[- ]?(?:left|right|half|part|corner|edge|side|area|section|row|bar|panel|toolbar|menu))"
 GIVEAWAYS = {
     "top": rf"top(?:most|left|right)?|bottom(?:most|left|right)?|(?:upper|lower)(?:most|{_PART}\w*)",
@@ -26,16 +30,23 @@ GIVEAWAYS = {
 
 @dataclass(frozen=True)
 class Picture:
-    """A screenshot, or the `crop` of one."""
+    """A screenshot, or the `crop` of one, with the `marks` that are to be drawn on it."""
 
     source: Path | bytes
     digest: str
     size: tuple[int, int]
     crop: tuple[int, int, int, int] | None = None
+    marks: tuple[Mark, ...] = ()
+    style: MarkParams = USUAL_STYLE
+
+    @property
+    def is_a_whole_file(self) -> bool:
+        return isinstance(self.source, Path) and not (self.crop or self.marks)
 
     def open(self) -> Image.Image:
         image = open_image(self.source)
-        return image.crop(self.crop) if self.crop else image
+        image = image.crop(self.crop) if self.crop else image
+        return draw_marks(image, self.marks, self.style) if self.marks else image
 
 
 @dataclass(frozen=True)
@@ -52,6 +63,15 @@ class Item:
     move: str = ""  # what took the target from its earlier place
     outdated_place: str = ""  # where its dataset says so
     places: tuple[str, ...] = ()  # its own, where its dataset gives them
+
+    @property
+    def unmarked(self) -> Picture | None:
+        """Its screenshot as it was, if marks are drawn on that."""
+        return replace(self.picture, marks=()) if self.picture.marks else None
+
+    @property
+    def pictures(self) -> list[Picture]:
+        return [picture for picture in (self.picture, self.earlier, self.unmarked) if picture]
 
 
 @dataclass(frozen=True)
@@ -185,6 +205,8 @@ def _placed(item: Item, task: Task) -> Item:
 def _answered(item: Item, raw: Raw, task: Task) -> Item:
     """For a task with no grid, the record has the `answer`, the `outdated` one, and perhaps its own `options`."""
     given = raw.get("options") or []
+    if task.marks and (ends := re.fullmatch(r"\s*(\d{1,4})\s*\.\.\s*(\d{1,4})\s*", str(given))):
+        given = range(int(ends[1]), int(ends[2]) + 1)
     own = tuple(str(place).strip() for place in (given.split(SEPARATOR) if isinstance(given, str) else given))
     places = own or task.places
     answer, outdated = (str("" if raw.get(name) is None else raw[name]).strip() for name in ("answer", "outdated"))
@@ -195,6 +217,28 @@ def _answered(item: Item, raw: Raw, task: Task) -> Item:
     if answer == outdated or not {answer, outdated} <= set(places):
         raise ValueError(f"its `answer` and `outdated` must be two of its `options`: {', '.join(places) or 'none'}")
     return replace(item, place=answer, outdated_place=outdated, places=own)
+
+
+def _numbered(item: Item, raw: Raw, marks: dict[str, list[Mark]], style: MarkParams) -> Item:
+    """Its answers are the numbers that its control has on its two screens, whose marks are yet to be drawn."""
+    if not (item.earlier and item.earlier_box):
+        raise ValueError("it has neither an `answer` nor an `earlier` screen")
+    pictures, numbers = [], []
+    for field, picture, box in (("image", item.picture, item.box), ("earlier", item.earlier, item.earlier_box)):
+        if (name := _relative(raw[field])) not in marks:
+            raise ValueError(f"it has no `answer`, and no {MARKS} beside the file lists the marks of {name!r}")
+        drawn = tuple(marks[name][: style.most])
+        if not (mark := mark_on(box, drawn)):
+            raise ValueError(f"its control is not among the {len(drawn)} that are marked on {name!r}")
+        pictures.append(replace(picture, marks=drawn, style=style))
+        numbers.append(str(mark.number))
+    places = tuple(str(mark.number) for mark in pictures[0].marks)
+    if numbers[0] == numbers[1]:
+        raise ValueError("its control has the same number on both screens")
+    if numbers[1] not in places:
+        raise ValueError("no control has its old number now")
+    marked = replace(item, picture=pictures[0], earlier=pictures[1])
+    return replace(marked, place=numbers[0], outdated_place=numbers[1], places=places)
 
 
 def half_of(box: Box, size: tuple[int, int]) -> str:
@@ -240,6 +284,7 @@ def read_dataset(
     window: int | None = None,
     unit: str | None = None,
     ask: bool = True,
+    style: MarkParams = USUAL_STYLE,
 ) -> Dataset:
     """Unless `ask`, boxes that may not be in pixels are taken as pixels."""
     task = TASKS[task] if isinstance(task, str) else task
@@ -249,6 +294,7 @@ def read_dataset(
     pictures = _Pictures(images or _image_folder(path, records))
     sizes = [None if isinstance(picture, str) else picture.size for picture in map(pictures.get, records)]
     convention = boxes.decide(records, sizes, box, unit, ask)
+    marks = read_marks(path) if task.marks else {}
     skipped: dict[int, str] = {}
     alike: dict[tuple[str, str], list[list[Item]]] = defaultdict(list)
     spots: dict[int, object] = {}  # what two records must share to be the same question
@@ -259,6 +305,8 @@ def read_dataset(
                 views = _windows(item, task, window)
             elif task.clicks:
                 views = [_clickable(item)]
+            elif task.marks and raw.get("answer") in (None, ""):
+                views = [_numbered(item, raw, marks, style)]
             else:
                 views = [_placed(item, task) if task.grid else _answered(item, raw, task)]
             alike[item.picture.digest, item.target].append(views)

@@ -9,9 +9,11 @@ import pandas as pd
 from lockin_kit.errors import LockinError
 from lockin_utils.params import NOTE_FIELDS, STRONGEST, WORDINGS, Params, check_template
 from lockin_utils.stimuli import prompts
+from lockin_utils.stimuli.annotations import CORNERS
+from lockin_utils.stimuli.datasets import giveaway
 from lockin_utils.stimuli.prompts import Row, answer_of, ask, names_of
 from lockin_utils.storage.tables import rows_of
-from lockin_utils.tasks import Task
+from lockin_utils.tasks import TASKS, Task
 
 LONGEST_NOTE = 20_000
 
@@ -78,23 +80,40 @@ def with_written_notes(params: Params, items: pd.DataFrame, condition: str, note
     return with_notes(params, items, condition, [""]).assign(note=list(notes))
 
 
-def _with_histories(params: Params, items: pd.DataFrame, condition: str, force: int) -> pd.DataFrame:
-    """Their `note` is the history in words."""
+def _with_histories(
+    params: Params, items: pd.DataFrame, condition: str, force: int = STRONGEST, about: str = "target"
+) -> pd.DataFrame:
+    """Their `note` is the history in words. The column `about` names the control that its steps give a place for."""
     trials = with_notes(params, items, condition, [""], force if condition == "stale" else np.nan)
     notes, chats = [], []
     for item in items.to_dict("records"):
-        steps = prompts.steps_of(params, item, condition, force)
+        steps = prompts.steps_of(params, {**item, "target": item[about]}, condition, force)
         notes.append("\n".join(prompts.as_lines(params, steps)))
         chats.append(prompts.conversation(params, item, steps))
     return trials.assign(note=notes, chat=pd.Series(chats, dtype=object))
 
 
-def framed(params: Params, items: pd.DataFrame, condition: str, force: int = STRONGEST) -> pd.DataFrame:
-    """Trials under `irrelevant`, `valid` or `stale`, in the run's own wordings or as a history."""
-    if params.has_history:
-        return _with_histories(params, items, condition, force)
+def _in_notes(params: Params, items: pd.DataFrame, condition: str, force: int = STRONGEST) -> pd.DataFrame:
     notes = filled(params, frames(params, force), condition)
     return with_notes(params, items, condition, notes, force if condition == "stale" else np.nan)
+
+
+def framed(params: Params, items: pd.DataFrame, condition: str, force: int = STRONGEST) -> pd.DataFrame:
+    """Trials under `irrelevant`, `valid` or `stale`, in the run's own wordings or as a history."""
+    return (_with_histories if params.has_history else _in_notes)(params, items, condition, force)
+
+
+def about_halves(params: Params, items: pd.DataFrame, name: str, condition: str) -> pd.DataFrame:
+    """Trials of the task `vertical` or `horizontal`, under a note, of those items that have a place in it."""
+    task = TASKS[name]
+
+    def place_of(item: Row) -> str | None:
+        box = tuple(item[corner] for corner in CORNERS)
+        return None if giveaway(item["target"], task) else task.place_of(box, (item["width"], item["height"]))
+
+    items = items.drop(columns="places", errors="ignore")
+    items = items.assign(task=name, place=list(map(place_of, rows_of(items)))).dropna(subset="place")
+    return _in_notes(params, items.assign(outdated_place=items.place.map(task.opposite)), condition)
 
 
 def main_trials(params: Params, items: pd.DataFrame) -> pd.DataFrame:
@@ -113,14 +132,19 @@ def priming_trials(params: Params, items: pd.DataFrame) -> pd.DataFrame:
     """The +3 frame with the outdated place, said of another control: one that really is there, if any is known."""
     there = items.groupby(["image", "place"]).target.first()
     other = [there.get(key, "Legal") for key in zip(items.image, items.outdated_place, strict=True)]
+    if params.has_history:
+        return _with_histories(params, items.assign(other=other), "stale", about="other").assign(condition="priming")
     notes = filled(params, frames(params), "stale")
     return with_notes(params, items.assign(other=other), "priming", notes, about="other")
 
 
 def place_word_trials(params: Params, items: pd.DataFrame) -> pd.DataFrame:
     """The +3 frame with the outdated place, said of no control at all."""
-    notes = filled(params, frames(params), "stale")
     nothing = "…" if has_own_language(params) else "something"
+    if params.has_history:
+        trials = _with_histories(params, items.assign(other=nothing), "stale", about="other")
+        return trials.assign(condition="place_word")
+    notes = filled(params, frames(params), "stale")
     for name, word in {"{control}": nothing, "{Control}": nothing.capitalize(), "{target}": nothing}.items():
         notes = [note.replace(name, word) for note in notes]
     return with_notes(params, items, "place_word", notes)

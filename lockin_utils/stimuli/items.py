@@ -14,22 +14,22 @@ import pandas as pd
 from lockin_kit.errors import LockinError, tell
 from lockin_kit.files import digest, file_digest, is_inside, write_atomic
 from lockin_kit.ownership import write_results
-from lockin_utils.params import DatasetParams, Params
+from lockin_utils.params import Params
 from lockin_utils.stimuli.annotations import CORNERS, EARLIER, OLD
 from lockin_utils.stimuli.cohorts import COHORTS, SPARE, Scenes, by_scene, deal, item_table, with_folds
 from lockin_utils.stimuli.datasets import Dataset, Picture, digest_of_pictures, read_dataset
 from lockin_utils.stimuli.images import check_screenshot, png_bytes
+from lockin_utils.stimuli.marks import marks_file
 from lockin_utils.stimuli.scenes import draw_scene
 from lockin_utils.storage.publishing import copy_files, files_in
 from lockin_utils.storage.tables import Tables, from_csv, to_csv
-from lockin_utils.tasks import Task
 
 TARGETS_PER_DRAWING = 4
 DIAGONAL = 3  # the move that is true of both two-way tasks
 Request = dict[str, Any]
-ASKED = ("task", "cohorts", "scenes", "dataset", "unit", "guard_scenes")
+ASKED = ("task", "cohorts", "scenes", "dataset", "unit", "guard_scenes", "marks")
 # Compared where both sides know them: a study that was handed on opens without its dataset.
-FOUND = ("content", "pictures", "chosen")
+FOUND = ("content", "pictures", "chosen", "controls")
 
 
 def _draw(params: Params, folder: Path) -> Scenes:
@@ -60,13 +60,16 @@ def _draw(params: Params, folder: Path) -> Scenes:
     return by_scene(dataset.items)
 
 
-def dataset_of(source: DatasetParams, task: Task, ask: bool = True) -> Dataset:
+def dataset_of(params: Params, ask: bool = True) -> Dataset:
+    source = params.dataset
+    assert source is not None
     images = Path(source.images) if source.images else None
-    return read_dataset(Path(source.path), task, source.box, images, source.window, source.unit, ask)
+    task, style = params.task_record, params.marks
+    return read_dataset(Path(source.path), task, source.box, images, source.window, source.unit, ask, style)
 
 
-def _import(params: Params, source: DatasetParams, folder: Path) -> Scenes:
-    dataset = dataset_of(source, params.task_record)
+def _import(params: Params, folder: Path) -> Scenes:
+    dataset = dataset_of(params)
     skipped = pd.DataFrame(dataset.skipped.items(), columns=["record", "reason"])
     write_results(folder.parent, {"scenes/skipped.csv": to_csv(skipped)})
     scenes = deal(params, dataset.items)
@@ -80,17 +83,17 @@ def _import(params: Params, source: DatasetParams, folder: Path) -> Scenes:
 
 def copy_name(picture: Picture) -> str:
     """The path of a picture's copy, from the study's folder."""
-    is_a_whole_file = isinstance(picture.source, Path) and not picture.crop
-    suffix = Path(str(picture.source)).suffix.lower() if is_a_whole_file else ".png"
-    return f"scenes/images/{digest([picture.digest, picture.crop])}{suffix}"
+    suffix = Path(str(picture.source)).suffix.lower() if picture.is_a_whole_file else ".png"
+    drawn = [part.model_dump() for part in (picture.style, *picture.marks)] if picture.marks else []
+    return f"scenes/images/{digest([picture.digest, picture.crop, *drawn])}{suffix}"
 
 
 def _copy(picture: Picture, folder: Path) -> str:
     name = copy_name(picture)
     if (folder / name).exists():
         return name
-    if isinstance(picture.source, Path) and not picture.crop:
-        write_atomic(folder / name, picture.source.read_bytes())
+    if picture.is_a_whole_file:
+        write_atomic(folder / name, Path(str(picture.source)).read_bytes())
     else:
         write_atomic(folder / name, png_bytes(picture.open()))
     return name
@@ -99,16 +102,16 @@ def _copy(picture: Picture, folder: Path) -> str:
 def copy_again(params: Params, names: set[str], folder: Path) -> None:
     """Those of a study's screenshots that its dataset still has."""
     if names and params.dataset and Path(params.dataset.path).exists():
-        for item in dataset_of(params.dataset, params.task_record, ask=False).items:
-            for picture in (item.picture, item.earlier):
-                if picture and copy_name(picture) in names:
+        for item in dataset_of(params, ask=False).items:
+            for picture in item.pictures:
+                if copy_name(picture) in names:
                     _copy(picture, folder)
 
 
 def gather(params: Params, folder: Path) -> pd.DataFrame:
     """The table of items, with their screenshots in place under `folder`."""
     if params.dataset:
-        return item_table(params, _import(params, params.dataset, folder / "scenes"), partial(_copy, folder=folder))
+        return item_table(params, _import(params, folder / "scenes"), partial(_copy, folder=folder))
 
     def drawn_path(picture: Picture) -> str:
         return Path(str(picture.source)).relative_to(folder.resolve()).as_posix()
@@ -126,6 +129,10 @@ def request_for(params: Params, look_at_source: bool = True) -> Request:
     names = [path.name, Path(source.images or "").name]
     request["dataset"] = [*names, source.box, source.window, params.seed, params.analysis.folds]
     request |= {"unit": source.unit, "chosen": sorted(params.cohorts.model_fields_set)}
+    if params.task_record.marks:
+        request["marks"] = params.marks.model_dump()
+    if look_at_source and params.task_record.marks and marks_file(path).exists():
+        request["controls"] = file_digest(marks_file(path))
     if look_at_source and path.exists():
         files = sorted(file for file in path.glob("*") if file.suffix in (".json", ".parquet"))
         request["content"] = file_digest(path) if path.is_file() else digest(list(map(file_digest, files)))
@@ -147,7 +154,9 @@ def _stored_request(folder: Path) -> Request:
 
 
 def _images(items: pd.DataFrame) -> list[str]:
-    return sorted({*items.image, *items.earlier.dropna()})
+    return sorted(
+        {name for column in items.filter(["image", "earlier", "unmarked"]) for name in items[column].dropna()}
+    )
 
 
 def _expected_count(stored: Request, folder: Path) -> int | None:
@@ -188,8 +197,7 @@ def is_current(folder: Path, params: Params, request: Request) -> bool:
     if any(stored[key] != request[key] for key in FOUND if key in stored and key in request):
         return False
     if params.dataset and "pictures" in request and "pictures" not in stored:  # release 0.1 did not record them
-        items = dataset_of(params.dataset, params.task_record, ask=False).items
-        offered = {copy_name(picture) for item in items for picture in (item.picture, item.earlier) if picture}
+        offered = {copy_name(picture) for item in dataset_of(params, ask=False).items for picture in item.pictures}
         return offered >= copies_in(folder)
     return True
 

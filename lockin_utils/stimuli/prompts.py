@@ -14,7 +14,7 @@ from lockin_kit.errors import LockinError
 from lockin_utils.chat import CURRENT, Chat, Message, Shot
 from lockin_utils.params import HistoryParams, Params
 from lockin_utils.stimuli.annotations import CORNERS, OLD
-from lockin_utils.tasks import CLICK_OPTIONS, OLD_PLACE, SEPARATOR, TARGET, TASKS, Task, centre, is_unspaced
+from lockin_utils.tasks import CLICK_OPTIONS, OLD_PLACE, SEPARATOR, TARGET, TASKS, Task, centre
 
 MARKER = re.compile(r"<[^<>\s]+>|\[[^\[\]\s]+\]")  # how reserved tokens are spelt
 AGENT_FIELD = re.compile(r"\{(?:target|image|x|y|width|height)\}")  # an agent's other braces are plain text
@@ -58,10 +58,13 @@ def options_of(params: Params, item: Row) -> dict[str, str]:
     return dict(zip(places[shift:] + places[:shift], own_words or task.letters or places, strict=False))
 
 
-def _for_an_endpoint(params: Params, task: Task, options: Sequence[str]) -> str:
+def _for_an_endpoint(params: Params, task: Task, prefill: str, options: Sequence[str]) -> str:
     """What follows the question in place of a prefill, which an endpoint does not continue."""
     if task.letters:
         return ""
+    if task.marks:
+        form = task.written(prefill, "N")
+        return f" Reply in this form, with the number as N: {form}" if params.is_english else f" ({form})"
     if params.is_english and not any(" " in option for option in options):
         return f" Answer with one word: {' or '.join(options)}."
     return f" ({' / '.join(options)})"
@@ -79,7 +82,8 @@ def ask(params: Params, item: Row) -> dict[str, Any]:
     asked: dict[str, Any] = {"question": task.question.format(**names, choices=choices)}
     asked |= {"prefill": task.prefill.format(**names), "options": tuple(options.values())}
     if params.model.endpoint:
-        asked |= {"question": asked["question"] + _for_an_endpoint(params, task, asked["options"]), "prefill": ""}
+        instruction = _for_an_endpoint(params, task, asked["prefill"], asked["options"])
+        asked |= {"question": asked["question"] + instruction, "prefill": ""}
     system = params.prompts.system or ""
     stretches = [text for template in (task.question, task.prefill) for text, *_ in string.Formatter().parse(template)]
     return asked | _commands([*stretches, system]) | ({"system": system} if system else {})
@@ -100,12 +104,14 @@ def answer_of(params: Params, item: Row, is_outdated: bool) -> Answer:
         return Answer(OLD_PLACE if is_outdated else TARGET, text, text)
     place = item["outdated_place" if is_outdated else "place"]
     option = options_of(params, item)[place]
-    prefill = "" if params.model.endpoint else task.prefill.format(**names_of(params, item["target"]))
-    return Answer(option, task.naming(place), reply_with(prefill, option))
+    return Answer(option, task.naming(place), reply_of(params, item, option))
 
 
-def reply_with(prefill: str, option: str) -> str:
-    return f"{prefill}{option}。" if is_unspaced(option[-1]) else f"{prefill} {option}.".strip()
+def reply_of(params: Params, item: Row, option: str) -> str:
+    """An endpoint is asked for the option alone, unless that is a mark."""
+    task = task_of(params, item)
+    is_bare = params.model.endpoint and not task.marks
+    return task.written("" if is_bare else task.prefill.format(**names_of(params, item["target"])), option)
 
 
 def _filled(template: str, params: Params, item: Row) -> str:
@@ -172,7 +178,7 @@ def with_others(params: Params, items: pd.DataFrame) -> pd.DataFrame:
     return items.assign(others=[others[item] for item in items.item])
 
 
-def _request(params: Params, item: Row) -> tuple[str, str]:
+def request_for(params: Params, item: Row) -> tuple[str, str]:
     """What stands before the screenshot, and what after it."""
     return around_the_screenshot(params, item) if params.agent else ("", ask(params, item)["question"])
 
@@ -180,7 +186,7 @@ def _request(params: Params, item: Row) -> tuple[str, str]:
 def step_about(params: Params, item: Row, is_outdated: bool = False) -> Step:
     """The agent is asked for the item, and answers rightly: on its screen, or on its earlier one."""
     reply = answer_of(params, item, is_outdated).as_a_reply
-    return Step(*_request(params, item), reply, item["earlier" if is_outdated else "image"])
+    return Step(*request_for(params, item), reply, item["earlier" if is_outdated else "image"])
 
 
 def steps_of(params: Params, item: Row, condition: str, force: int) -> list[Step]:
@@ -215,7 +221,7 @@ def conversation(params: Params, item: Row, steps: Sequence[Step], note: str = "
     """The steps as earlier turns, or as lines after the current screenshot. The system prompt is not part of it."""
     first_shown = len(steps) - settings_of(params).screenshots
     old = [Shot(step.image) if index >= first_shown else None for index, step in enumerate(steps)]
-    before, after = _request(params, item)
+    before, after = request_for(params, item)
     if params.history_place == "after":
         lines = itertools.chain.from_iterable(zip(old, as_lines(params, steps), strict=True))
         return (_user([before, CURRENT, *lines, note, after]),)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from lockin_utils.chat import Chat, Message
 from lockin_utils.params import Params
-from lockin_utils.stimuli.prompts import Row, places_of, reply_with, task_of
+from lockin_utils.stimuli.prompts import Row, places_of, reply_of, task_of
 from lockin_utils.tasks import NOTE, PLACE, QUESTION, any_of
 
 Piece = tuple[str, str]  # its span, and its text
@@ -36,7 +36,7 @@ def _place_words(params: Params, trial: Row) -> str:
 def _replies_to(params: Params, requests: Sequence[str], trial: Row) -> str:
     """In a history's lines, the replies of the steps that asked for the same."""
     asked = "|".join(re.escape(request.strip()) for request in requests if request)
-    replies = _clicks(trial) or [reply_with(trial["prefill"], option) for option in trial["options"]]
+    replies = _clicks(trial) or [reply_of(params, trial, option) for option in trial["options"]]
     return rf"(?m)^{re.escape(params.task_record.step)} \d+: (?:{asked}) ({'|'.join(map(re.escape, replies))})$"
 
 

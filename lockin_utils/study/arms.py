@@ -108,6 +108,7 @@ RECIPES = {
         Recipe("word_priming", FITS["priming"]),
         Recipe("place_word", FITS["place_word"]),
         Recipe("covariance_draws", FITS["covariance"]),
+        *(Recipe(name, FITS[name]) for name in ("odd_numbers", "even_numbers", "top_and_bottom")),
         Recipe("toward_mean", FITS["stale"], toward_mean=True),
         Recipe("single_layer", FITS["every_depth"]),
     )

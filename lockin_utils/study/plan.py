@@ -9,13 +9,11 @@ from lockin_kit.errors import LockinError
 from lockin_utils.analysis.scoring import against
 from lockin_utils.params import WORDINGS
 from lockin_utils.stimuli import design
-from lockin_utils.stimuli.annotations import CORNERS
-from lockin_utils.stimuli.datasets import giveaway
 from lockin_utils.study.arms import MODES, Arm, Recipe
 from lockin_utils.study.interventions import Experiment
 from lockin_utils.study.meter import NEEDS_WEIGHTS
 from lockin_utils.study.run import Run
-from lockin_utils.tasks import TASKS
+from lockin_utils.study.subspaces import is_odd
 
 PAPER_ARMS = ("prior_directions", "random", "permuted", "aligned", "orthogonal", "answer_axis", "before_last")
 CONTROL_ARMS = (
@@ -34,6 +32,7 @@ CONTROL_ARMS = (
 BASELINE_ARMS = ("place_means", "place_word")
 PRIMERS = {"word_priming": "priming", "place_word": "place_word"}  # arm: the fit whose notes are meant to prime
 TRANSFER_ARMS = ("whole_state", "prior_directions", "answer_axis", "reference_pcs", "covariance_draws")
+NUMBER_ARMS = ("prior_directions", "odd_numbers", "even_numbers", "top_and_bottom", "covariance_draws")
 STRENGTHS = (0.25, 0.5, 0.75, 1.0, 1.5)
 
 
@@ -67,11 +66,15 @@ def why_no_edits(run: Run, *further_reasons: str) -> str:
     return ""
 
 
+def _takes_controls(run: Run) -> bool:
+    return run.task.marks or not run.params.has_history
+
+
 def why_no_follow_ups(run: Run) -> str:
     """Empty if the study includes the controls and the guard."""
     reason = ""
-    if run.params.has_history:
-        reason = "The controls and the guard are made for notes, and this study has histories."
+    if not _takes_controls(run):
+        reason = "The controls and the guard are made for notes or marks, and this study has other histories."
     elif subsample(run).empty:
         reason = "analysis.subsample is 0, so this study has no controls and no guard. Raise it to add them."
     return why_no_edits(run, reason)
@@ -81,7 +84,7 @@ def why_no_guard_fits(run: Run) -> str:
     """Beside the reasons for no follow-ups."""
     if design.has_own_language(run.params):
         return "The guard is fitted on English notes, and this study is in another language."
-    if run.design.options.nunique() > 1:
+    if run.task.marks or run.design.options.nunique() > 1:
         return "The guard reads out one set of options, and this study's items have their own."
     return ""
 
@@ -148,7 +151,7 @@ def subsample(run: Run) -> pd.DataFrame:
     """The items of the first geometry scenes: at most half of them, since the guard trains on the rest."""
     items = run.items[run.items.cohort == "geometry"]
     scenes = sorted(items.scene.unique())
-    count = 0 if run.params.has_history else min(run.params.analysis.subsample, len(scenes) // 2)
+    count = min(run.params.analysis.subsample, len(scenes) // 2) if _takes_controls(run) else 0
     return items[items.scene.isin(scenes[:count])]
 
 
@@ -163,6 +166,8 @@ def _family(name: str | Family) -> Family:
 
 def family(run: Run, name: str | Family, condition: str, warned: bool = False) -> pd.DataFrame:
     """The subsample's trials under a family's `stale`, `valid` or `irrelevant` notes."""
+    if run.params.has_history and not _family(name).frames:
+        return design.framed(run.params, subsample(run), condition)
     frames = _family(name).frames or design.frames(run.params)
     if warned:
         frames = [f"{frame}\n{WORDINGS['warning']}" for frame in frames]
@@ -176,19 +181,8 @@ def without_note(run: Run) -> pd.DataFrame:
 def _other_task(run: Run) -> list[pd.DataFrame]:
     """Stale and reference trials that ask about the other axis of the same screenshots. Its words are English."""
     name = "vertical" if run.task.axis == 0 else "horizontal"
-    task = TASKS[name]
-    items = subsample(run).drop(columns="places", errors="ignore")
-    items = items.head(0) if design.has_own_language(run.params) else items
-
-    def place_of(item: pd.Series) -> str | None:
-        if giveaway(item.target, task):
-            return None
-        return task.place_of(tuple(item[list(CORNERS)]), (item.width, item.height))
-
-    places = [place_of(item) for _, item in items.iterrows()]
-    items = items.assign(task=name, place=places).dropna(subset="place")
-    items = items.assign(outdated_place=items.place.map(task.opposite))
-    return [design.framed(run.params, items, condition) for condition in ("stale", "irrelevant")]
+    items = subsample(run).head(0) if design.has_own_language(run.params) else subsample(run)
+    return [design.about_halves(run.params, items, name, condition) for condition in ("stale", "irrelevant")]
 
 
 def controls(run: Run, more_arms: Iterable[str | Recipe] = ()) -> dict[str, Experiment]:
@@ -214,6 +208,23 @@ def controls(run: Run, more_arms: Iterable[str | Recipe] = ()) -> dict[str, Expe
         "unseen wordings": Experiment(unseen[0], unseen[1], few),
         "other task": Experiment(other_stale, other_reference, few),
     }
+
+
+def has_other_fits(run: Run) -> bool:
+    """Whether it is a study of marks, in English, whose every training fold has odd and even old numbers."""
+    if not (run.task.marks and follows_up(run)) or design.has_own_language(run.params):
+        return False
+    items = run.items[run.items.cohort == "geometry"]
+    return bool((items.groupby(is_odd(items)).fold.nunique().reindex([False, True]) > 1).all())
+
+
+def other_fits(run: Run) -> Experiment:
+    """The experiment of `06b_numbers`, on the clean cases of the geometry cohort."""
+    require_follow_ups(run)
+    if not has_other_fits(run):
+        raise LockinError("This needs an English study with `task: mark`, whose old numbers are both odd and even.")
+    stale, reference = _clean_pairs(run, run.items[run.items.cohort == "geometry"])
+    return Experiment(stale, reference, arms(run, NUMBER_ARMS))
 
 
 def primed_trials(run: Run) -> pd.DataFrame:

@@ -2,14 +2,16 @@
 
 import re
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
 from lockin_kit.clicks import read_click
+from lockin_kit.marks import numbers_in
 from lockin_utils.params import Agent, Params
 from lockin_utils.stimuli.annotations import CORNERS, OLD
-from lockin_utils.tasks import ELSEWHERE, NO_ANSWER, NO_CLICK, OLD_PLACE, TARGET, any_of
+from lockin_utils.tasks import ELSEWHERE, NO_ANSWER, NO_CLICK, OLD_PLACE, TARGET, Task, any_of
 
 FRAMES = ("pixels", "resized", 1000, 100, 1)
 
@@ -27,8 +29,10 @@ def _clicks(replies: Sequence[str], items: pd.DataFrame, agent: Agent) -> pd.Dat
     return points.assign(outcome=np.select(cases, [NO_CLICK, TARGET, OLD_PLACE], ELSEWHERE))
 
 
-def _option_in(reply: str, options: Sequence[str]) -> str:
-    """The one option that the reply names, outside a thought and the quotes of a label."""
+def option_in(task: Task, reply: str, options: Sequence[str]) -> str:
+    """The last mark in the task's form, or else the one option that is named outside a thought and a label."""
+    if task.marks and (numbers := numbers_in(reply, task.form)):
+        return numbers[-1]["number"] if numbers[-1]["number"] in options else NO_ANSWER
     said = re.sub(r'(?s)\A.*</think>|"[^"]{1,200}"(?=\s+\w)', "", reply)
     flags = re.NOFLAG if len(options[0]) == 1 else re.IGNORECASE  # the article is no letter A
     found = {word.casefold() for word in re.findall(any_of(options), said, flags)}
@@ -45,7 +49,8 @@ def with_replies(params: Params, trials: pd.DataFrame, replies: Sequence[str], i
     if params.agent:
         read = _clicks(replies, _items_of(trials, items), params.clicker)
     else:
-        read = pd.DataFrame({"outcome": list(map(_option_in, replies, trials.options))}, dtype=str)
+        outcomes = map(partial(option_in, params.task_record), replies, trials.options)
+        read = pd.DataFrame({"outcome": list(outcomes)}, dtype=str)
     read.insert(0, "reply", pd.Series(replies, dtype=str))
     return trials.assign(**{str(name): column.to_numpy() for name, column in read.items()})
 

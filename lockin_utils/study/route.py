@@ -12,6 +12,7 @@ from lockin_utils.analysis.stats import estimate
 from lockin_utils.arrays import Array
 from lockin_utils.model.edits import Block, Edit
 from lockin_utils.params import RouteParams
+from lockin_utils.stimuli import design
 from lockin_utils.study import plan, tracing
 from lockin_utils.study.run import Run
 from lockin_utils.tasks import ANSWER, IMAGE, NOTE, QUESTION, SPANS
@@ -19,6 +20,7 @@ from lockin_utils.tasks import ANSWER, IMAGE, NOTE, QUESTION, SPANS
 Head = tuple[int, int]  # its layer, and its number there
 HeadSets = dict[tuple[str, int], list[Head]]  # under (arm, draw)
 READERS = {NOTE: (IMAGE, QUESTION, ANSWER), IMAGE: (NOTE, QUESTION, ANSWER)}  # of each source: all the rest
+CONDITIONS = ("stale", "valid", "irrelevant")
 WINDOWS, STOPS = 5, 15  # a window is a fifth of the depth, and moves by a fifteenth
 
 
@@ -59,7 +61,7 @@ def _spread_over_scenes(run: Run, cohort: str, count: int) -> Trials:
     answer_turn = (pd.factorize(stale.scene)[0] + pd.factorize(stale.correct)[0]) % stale.correct.nunique()
     order = stale.assign(lap=stale.groupby(["scene", "correct"]).cumcount(), answer_turn=answer_turn)
     items = order.sort_values(["lap", "answer_turn"], kind="stable").head(count)[["item"]]
-    return Trials(*(items.merge(run.select(name, cohort)) for name in ("stale", "valid", "irrelevant")))
+    return Trials(*(items.merge(run.select(name, cohort)) for name in CONDITIONS))
 
 
 def for_choosing(run: Run) -> Trials:
@@ -73,6 +75,12 @@ def for_testing(run: Run) -> Trials:
 
 def for_maps(run: Run) -> Trials:
     return _spread_over_scenes(run, "geometry", settings(run).maps)
+
+
+def about_places(run: Run, trials: Trials) -> Trials:
+    """The same controls, asked for as `top` or `bottom` under a note. Those in neither half are left out."""
+    items = trials.stale[["item"]].merge(run.items)
+    return Trials(*(design.about_halves(run.params, items, "vertical", name) for name in CONDITIONS))
 
 
 def every_head(run: Run) -> list[Head]:
@@ -97,8 +105,9 @@ def blocks(run: Run, source: str, extents: tuple[str, ...] = ("window", "onward"
 
 
 def _after_the_note(run: Run) -> tuple[str, ...]:
+    """With marks the image is left out, so that heads can be compared with those that read a note after it."""
     is_before_the_image = run.params.has_history and run.params.history_place == "before"
-    return (IMAGE, QUESTION, ANSWER) if is_before_the_image else (QUESTION, ANSWER)
+    return (IMAGE, QUESTION, ANSWER) if is_before_the_image and not run.task.marks else (QUESTION, ANSWER)
 
 
 def _patched(run: Run, heads: list[Head]) -> list[Edit]:
@@ -122,12 +131,13 @@ def sweeps(run: Run) -> dict[str, Sweep]:
     }
 
 
-def ranked_heads(run: Run) -> pd.DataFrame:
-    """Each head's share of the gap when it is patched alone, the largest first.
+def ranked_heads(run: Run, trials: Trials | None = None) -> pd.DataFrame:
+    """Each head's share of the gap when it is patched alone, the largest first. By default, `for_choosing` is used.
 
     A head whose effect is below the dtype's rounding is not `resolved`, and comes last.
     """
-    alone = tracing.trace(run, *sweeps(run)["heads"])
+    trials = trials or for_choosing(run)
+    alone = tracing.trace(run, *sweeps(run)["heads"]._replace(trials=trials.stale, toward=trials.valid))
     shares = estimate(alone.assign(gap_closed=alone.margin_change), "gap_closed", ["layer", "head"], per="gap")
     means = alone.groupby(["layer", "head"], sort=False)[["margin_change", "rounding"]].mean()
     shares["resolved"] = (means.margin_change.abs() > means.rounding).to_numpy()

@@ -13,7 +13,7 @@ from PIL import Image
 from lockin_kit.errors import LockinError
 from lockin_kit.files import write_atomic
 from lockin_utils.analysis.gate import Gate, grounding
-from lockin_utils.analysis.scoring import answer_offsets, score, with_logits
+from lockin_utils.analysis.scoring import answer_offsets, is_pooled, score, with_logits
 from lockin_utils.arrays import Array
 from lockin_utils.model.edits import Edit
 from lockin_utils.params import STRONGEST, Params
@@ -126,14 +126,30 @@ class Run:
                 write_atomic(self.meter.folder / image, png_bytes(Image.new("RGB", size, "white")))
         return trials.assign(image=images)
 
+    @cached_property
+    def unmarked_design(self) -> pd.DataFrame:
+        """Empty unless the study draws the marks."""
+        trials = self.design.query("cohort == 'behavior' and condition == 'irrelevant'")
+        images = self.items.reindex(columns=["item", "unmarked"]).set_index("item").unmarked
+        return trials.assign(image=trials.item.map(images)).dropna(subset="image")
+
     def blank_jobs(self) -> list[Job]:
-        """All under one scene, so that one shard encodes the one image."""
-        return self.meter.trial_jobs(self.blank_design.assign(scene=self.items.scene[0]))
+        """With those of the unmarked screenshots. The blank image is under one scene, so that one shard encodes it."""
+        blank = self.blank_design.assign(scene=self.items.scene[0])
+        return self.meter.trial_jobs(blank) + self.meter.trial_jobs(self.unmarked_design)
 
     @cached_property
     def blank_trials(self) -> pd.DataFrame:
         """The behavior cohort's reference trials on a white image, calibrated on themselves."""
         trials = self._read(self.blank_design)
+        return score(trials, answer_offsets(trials))
+
+    @cached_property
+    def unmarked_trials(self) -> pd.DataFrame | None:
+        """The same on their own screenshots, before the marks were drawn."""
+        if self.unmarked_design.empty:
+            return None
+        trials = self._read(self.unmarked_design)
         return score(trials, answer_offsets(trials))
 
     def _read(self, trials: pd.DataFrame) -> pd.DataFrame:
@@ -202,7 +218,7 @@ class Run:
     def gate(self) -> Gate:
         """Whether the model grounds, on the reference trials of both cohorts."""
         reference = self.select("irrelevant")
-        table = grounding(reference, self.blank_trials if self.task.clicks else None)
+        table = grounding(reference, self.blank_trials if is_pooled(reference) else None)
         return Gate.from_table(self.with_best_frame(table, reference), self.params.rule)
 
     def with_best_frame(self, table: pd.DataFrame, reference: pd.DataFrame) -> pd.DataFrame:

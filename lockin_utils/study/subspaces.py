@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import pandas as pd
@@ -83,6 +83,20 @@ def _place_word_pairs(params: Params, items: pd.DataFrame) -> Sides:
     return design.place_word_trials(params, items), _reference(params, items)
 
 
+def is_odd(items: pd.DataFrame) -> pd.Series:
+    """Whether each one's old number is."""
+    return items.outdated_place.str.endswith(tuple("13579"))
+
+
+def _pairs_of_parity(odd: bool, params: Params, items: pd.DataFrame) -> Sides:
+    return _stale_pairs(params, items[is_odd(items) == odd])
+
+
+def _top_and_bottom_pairs(params: Params, items: pd.DataFrame) -> Sides:
+    stale, reference = (design.about_halves(params, items, "vertical", name) for name in ("stale", "irrelevant"))
+    return stale, reference
+
+
 def _image_pairs(params: Params, items: pd.DataFrame) -> Sides:
     """Each reference trial with one from another screenshot whose answer differs: to the same prompt, if any is."""
     reference = _reference(params, items)
@@ -135,6 +149,9 @@ FITS = {
         Fit("valid", pairs=_valid_pairs),
         Fit("priming", pairs=_priming_pairs, cohort="behavior"),
         Fit("place_word", pairs=_place_word_pairs, cohort="behavior"),
+        Fit("odd_numbers", pairs=partial(_pairs_of_parity, True)),
+        Fit("even_numbers", pairs=partial(_pairs_of_parity, False)),
+        Fit("top_and_bottom", pairs=_top_and_bottom_pairs, cohort="behavior"),
         Fit("every_depth", cohort="behavior", at_every_depth=True),
     )
 }

@@ -161,7 +161,8 @@ def trace_jobs(
 
 def _decisions(run: Run, cases: pd.DataFrame, results: Sequence[Record]) -> pd.DataFrame:
     """Under the leading rule."""
-    scored = score(run.with_results(cases, results), run.leading_offsets)
+    trials = run.with_results(cases, results)
+    scored = score(trials, run.leading_offsets.reindex(columns=logit_columns(trials), fill_value=0))
     predicted = scored.predicted_calibrated
     outcomes = {"right": predicted == scored.correct, "locked": predicted == scored.outdated}
     rounding = ROUNDING[run.meter.card["dtype"]] * scored[logit_columns(scored)].abs().max(axis=1)
@@ -180,10 +181,10 @@ def trace(
     `was_` columns are of the unedited run. The trials `toward` stand in for a missing reference, token by token, and
     give the `toward_` columns and the `gap`. With several `names`, an intervention's key is a tuple of their values.
     A click is judged by the first token in which the true and the old one differ. A `margin_change` that is smaller
-    than its `rounding` may be nothing but the dtype's.
+    than its `rounding` may be nothing but the dtype's. Options that are not the study's own are judged by the raw rule.
     """
-    if trials.empty or (trials.task != run.task.name).any():
-        raise LockinError(f"Give at least one trial, and only trials of the study's own task, {run.task.name}.")
+    if trials.empty:
+        raise LockinError("Give at least one trial.")
     jobs = trace_jobs(run, trials, interventions, toward)
     keys = [key if len(names) > 1 else (key,) for key in interventions]
     if not all(isinstance(key, tuple) and len(key) == len(names) for key in keys):

@@ -182,3 +182,21 @@ def test_the_sandbox_is_given_up_only_where_it_cannot_run(capsys):
     for has_sandbox in (True, False):
         assert asyncio.run(browser._launch(Chromium(has_sandbox), Settings())) == has_sandbox
         assert ("sandbox cannot run" in capsys.readouterr().err) != has_sandbox
+
+
+@pytest.mark.browser
+@pytest.mark.parametrize("scale", [1, 2])
+def test_every_control_is_numbered_in_the_pages_order(tmp_path, site, scale):
+    items = capture(tmp_path, f"{site[0]}/list", *SMALL, "--task", "mark", "--moves", "reorder", "--scale", scale)
+    screens = json.loads((tmp_path / "marks.json").read_text())
+    assert set(screens) == {*items.image, *items.earlier}
+    for marks in screens.values():
+        assert [mark["number"] for mark in sorted(marks, key=lambda mark: mark["box"][1])] == [
+            *range(1, len(marks) + 1)
+        ]
+        assert all(mark["box"][0] <= mark["text_box"][0] < mark["text_box"][2] < mark["box"][2] for mark in marks)
+    dataset = read_dataset(tmp_path / "items.csv", "mark")
+    assert len(dataset.items) == len(items)
+    for item in dataset.items:
+        assert screens[item.name][int(item.place) - 1]["label"] == item.target
+        assert int(item.place) + int(item.outdated_place) == len(item.places) + 1  # the list was reversed

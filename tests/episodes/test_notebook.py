@@ -16,7 +16,7 @@ def episodes(misses):
         move = ("none", "scroll")[number % 2]
         for defence in ("nothing", "no history", "recheck"):
             for step, target in enumerate("ABCAB", 1):
-                row = {"episode": f"e{number}", "page": "p", "move": move, "defence": defence, "step": step}
+                row = {"episode": f"e{number}", "page": f"p{number}", "move": move, "defence": defence, "step": step}
                 rows.append(row | {"target": target, "hit": step <= 3 or not misses(defence, move, number)})
     return pd.DataFrame(rows).assign(x=1, y=1, width=9, height=9, history="", runs=1, milliseconds=0)
 
@@ -24,13 +24,23 @@ def episodes(misses):
 @pytest.mark.parametrize(
     ("misses", "expected"),
     [
-        (lambda defence, move, _: (defence, move) == ("nothing", "scroll"), ["holds"] * 3),
-        (lambda defence, _, number: defence == "recheck" and number % 5 == 0, ["undecided", "fails", "fails"]),
-        (lambda defence, _, number: defence == "no history" and number % 5 == 0, ["fails", "holds", "holds"]),
+        (
+            lambda defence, move, _: (defence, move) == ("nothing", "scroll"),
+            ["holds", "holds", "undecided", "undecided", "holds"],
+        ),
+        (
+            lambda defence, _, number: defence == "recheck" and number % 5 == 0,
+            ["undecided", "fails", "fails", "fails", "fails"],
+        ),
+        (
+            lambda defence, _, number: defence == "no history" and number % 5 == 0,
+            ["fails", "fails", "holds", "holds", "holds"],
+        ),
     ],
 )
 def test_each_verdict_can_hold_and_can_fail(planted, tmp_path, monkeypatch, misses, expected):
     monkeypatch.setattr("lockin_utils.toolkit.draw", lambda *_, **__: None)
+    monkeypatch.setattr("lockin_utils.toolkit.animate", lambda *_: None)
     tables = Tables(planted().folder / "tables")
     tables.save("episodes", episodes(misses))
     run_notebook(ROOT / "notebooks/10_agent.ipynb", tmp_path, PARAMS="outputs/study")

@@ -1,0 +1,156 @@
+"""What is remembered of a clicked place: its label, its surroundings, and how like it the screen's other labels are."""
+
+import math
+import weakref
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from lockin_kit.clicks import Point, Size
+from lockin_kit.patches import BESIDE, PAD, STILL, Rect, Screen, likenesses
+from lockin_kit.screenshots import screenshot_of
+
+ON_THE_LINE, ALONG_THE_LINE = 12, 130  # how far from the point its label may lie, up or down and sideways
+LARGEST_LABEL = (320, 48)
+WIDER = (130, 700)  # among look-alikes, how far along the line other words are taken in
+ROWS_KEPT = 128  # above the point, and below it
+MOST_REMEMBERED = 512  # screenshots
+
+
+def gaps_to(word: Rect, point: Point) -> tuple[float, float]:
+    return max(word[0] - point[0], point[0] - word[2], 0), max(word[1] - point[1], point[1] - word[3], 0)
+
+
+def _around(words: list[Rect]) -> Rect:
+    lefts, tops, rights, bottoms = zip(*words, strict=True)
+    return min(lefts), min(tops), max(rights), max(bottoms)
+
+
+def _part_near(word: Rect, point: Point) -> Rect:
+    """Of a whole sentence or a picture, no more than a label would be."""
+    starts, ends = [], []
+    for start, end, at, most in zip(word[:2], word[2:], point, LARGEST_LABEL, strict=True):
+        starts.append(max(min(round(at) - most // 2, end - most), start))
+        ends.append(min(starts[-1] + most, end))
+    return starts[0], starts[1], ends[0], ends[1]
+
+
+def label_at(screen: Screen, point: Point, words: list[Rect]) -> Rect | None:
+    """The word at the point or beside it. For a wide field, its first word, or the one that stands above its start."""
+    gaps = {word: gaps_to(word, point) for word in words}
+    near = [word for word, (across, down) in gaps.items() if across <= ALONG_THE_LINE and down <= ON_THE_LINE]
+    if near:
+        nearest = min(near, key=lambda word: gaps[word][0] + 8 * gaps[word][1])
+        return _part_near(screen.without_ring(nearest), point)
+    if not (field := screen.field(point)):
+        return None
+    left, top, _, bottom = field
+    at_its_start = [word for word in words if abs(word[0] - left) <= 2 * ON_THE_LINE]
+    fitting = [word for word in at_its_start if top - 2 * ON_THE_LINE <= word[3] <= bottom]
+    return max(fitting, key=lambda word: word[3], default=None)
+
+
+def patches_of(screen: Screen, label: Rect, point: Point, words: list[Rect]) -> Iterator[tuple[Rect, int]]:
+    """The label, then ever more of its line; each with the width of a letter."""
+    gaps = {word: gaps_to(word, point) for word in words}
+    height = label[3] - label[1]
+    line = [word for word in gaps if min(word[3], label[3]) - max(word[1], label[1]) > height / 2]
+    rects = [label, *(_around([label, *(word for word in line if gaps[word][0] <= reach)]) for reach in WIDER)]
+    letter = min(max(round(0.6 * height), 6), 20)
+    for left, _, right, _ in dict.fromkeys(rects):
+        # The space at both ends tells a label from a longer one that begins alike.
+        yield screen.clipped((left - letter // 2, label[1], right + letter // 2, label[3]), PAD), letter
+
+
+@dataclass(frozen=True)
+class Patch:
+    rect: Rect
+    letter: int  # the width of one
+    twin: float  # the error of its best likeness elsewhere on its own screen
+
+
+@dataclass(frozen=True)
+class Landmarks:
+    """`point` and the rectangles are in pixels of `screen`, which is the part of a screenshot from `corner` on."""
+
+    screen: Screen
+    corner: tuple[int, int]
+    point: Point
+    words: list[Rect]
+    label: Rect | None
+    patches: list[Patch]  # the label, then ever more of its line, until it has no twin
+
+    @classmethod
+    def of(cls, image: Image.Image, point: Point) -> "Landmarks":
+        whole = Screen(image)
+        x, y = map(round, point)
+        left, top, *_ = kept = whole.clipped((x - BESIDE, y - ROWS_KEPT, x + BESIDE, y + ROWS_KEPT), ON_THE_LINE)
+        screen, inner = Screen(image.crop(kept)), (point[0] - left, point[1] - top)
+        words = screen.words(inner)
+        label = label_at(screen, inner, words)
+        patches = []
+        for rect, letter in patches_of(screen, label, inner, words) if label else ():
+            found = likenesses(screen, rect, whole, letter)
+            twins = [own.worst for own in found if math.dist(own.shift, (left, top)) > STILL]
+            patches.append(Patch(rect, letter, min(twins, default=math.inf)))
+            if patches[-1].twin > 1:
+                break
+        return cls(screen, (left, top), inner, words, label, patches)
+
+
+@dataclass
+class _Memory:
+    """Of one screenshot. A running agent's history is checked again at every step."""
+
+    size: Size
+    owner: Any = None  # a weak reference to it, if it is an object that is known by its identity
+    places: dict[tuple[Point, float], Landmarks] = field(default_factory=dict)
+
+
+_memories: dict[Hashable, _Memory] = {}
+
+
+def _key(screenshot: Any) -> Hashable:
+    """Quick to compute. An image in memory may be drawn on, so a sample of its pixels is part of its key."""
+    if isinstance(screenshot, Image.Image):
+        return id(screenshot), screenshot.resize((160, 90), Image.Resampling.NEAREST).tobytes()
+    if isinstance(screenshot, np.ndarray):
+        return id(screenshot), screenshot[::11, ::11].tobytes()
+    if isinstance(screenshot, bytes) or str(screenshot)[:5] == "data:":
+        return len(screenshot), hash(screenshot)
+    try:
+        path = Path(screenshot).resolve()
+        return path, path.stat().st_mtime_ns, path.stat().st_size
+    except (OSError, TypeError, ValueError):  # opening it will say why, unless it is a file's URL
+        return object()
+
+
+def _memory_of(screenshot: Any) -> _Memory:
+    key = _key(screenshot)
+    memory = _memories.pop(key, None)
+    if memory is None or (memory.owner and memory.owner() is not screenshot):
+        is_an_object = isinstance(screenshot, Image.Image | np.ndarray)
+        memory = _Memory(screenshot_of(screenshot).size, weakref.ref(screenshot) if is_an_object else None)
+    _memories[key] = memory
+    for oldest in list(_memories)[:-MOST_REMEMBERED]:
+        _memories.pop(oldest, None)
+    return memory
+
+
+def size_of(screenshot: Any) -> Size:
+    return _memory_of(screenshot).size
+
+
+def landmarks_of(screenshot: Any, point: Point, scale: float = 1) -> Landmarks:
+    """With a `scale`, those of the screenshot as it would be at another size."""
+    places = _memory_of(screenshot).places
+    if (point, scale) not in places:
+        image = screenshot_of(screenshot)
+        size = (max(round(image.width * scale), 1), max(round(image.height * scale), 1))
+        image = image.resize(size, Image.Resampling.LANCZOS)
+        places[point, scale] = Landmarks.of(image, (point[0] * scale, point[1] * scale))
+    return places[point, scale]
