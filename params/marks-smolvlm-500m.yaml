@@ -1,0 +1,33 @@
+# SmolVLM-500M as published, as an agent that answers with a mark's number. docs/marks.md describes the study.
+model:
+  name: HuggingFaceTB/SmolVLM-500M-Instruct
+  revision: 753c1752602b5e739af7a7fa6947a635051897a3
+  dtype: bfloat16  # on a CPU without bfloat16 instructions, float32 is quicker
+  processor:
+    # One 512 px tile, 64 image tokens. Without `size` the processor first blows the image up to 2048 px.
+    do_image_splitting: false
+    size: {longest_edge: 512}
+task: mark
+marks:
+  size: 28
+  most: 9
+dataset: ../data/marks/items.csv
+cohorts:
+  behavior: 80
+  geometry: 300
+analysis:
+  draws: 5
+  subsample: 14
+route:
+  choosing: 8
+  testing: 24
+  maps: 10
+  draws: 3
+# For `make episodes`, which downloads the pages.
+episodes:
+  pages: [../data/sites/gentelella-4.2.0/dist, ../data/sites/sneat-bootstrap-html-admin-template-free-1.0.0]
+  count: 180
+  viewport: [1100, 900]
+  window: 512
+  offline: true
+  hide_pictures: true
