@@ -1,6 +1,7 @@
 # A thin layer over `lockin`. The store, not Make, decides what needs measuring.
 RUN ?= pages-smolvlm-256m
 RUNS ?= pages-smolvlm-256m pages-smolvlm-500m pages-smolvlm2-256m pages-smolvlm2-500m smolvlm-256m smolvlm-500m
+AGENT ?= marks-smolvlm-500m
 PYTHON ?= python3
 
 # Three homes: a project laid out by `lockin init` uses the installed package; a checkout uses the active conda
@@ -76,8 +77,8 @@ origin: $(READY)
 
 episodes: $(READY)
 	$(PY) data/sites.py data/sites
-	$(LOCKIN) run params/clicks-smolvlm-256m.yaml
-	$(LOCKIN) episodes params/clicks-smolvlm-256m.yaml
+	$(LOCKIN) run params/$(AGENT).yaml
+	$(LOCKIN) episodes params/$(AGENT).yaml
 
 lint: $(READY)
 	$(PY) -m ruff check .
@@ -94,6 +95,7 @@ bench-gpu: $(READY)
 
 bench-recheck: $(READY)
 	$(PY) data/sites.py data/sites
+	test -d data/sites/ScreenAgent || git clone https://github.com/niuzaisheng/ScreenAgent data/sites/ScreenAgent
 	OMP_NUM_THREADS=1 $(PY) -m benchmarks.rechecks data/sites outputs/recheck.json
 
 # The committed studies were measured with this release of torch. conda brings its own.

@@ -1,4 +1,4 @@
-"""How often `recheck` is right on captured moves, and how long it takes.
+"""How often `recheck` is right on captured moves and on real desktops, and how long it takes.
 
 python -m benchmarks.rechecks data/sites outputs/recheck.json
 """
@@ -16,6 +16,7 @@ from PIL import Image
 
 from lockin_utils import estimate, recheck
 
+from . import desktops, histories
 from .moves import captured
 
 THEMES = {
@@ -37,6 +38,9 @@ def plain_matching(then, point, now):
 def ours(then, point, now):
     found = recheck(then, point, now)
     return found.status, found.point
+
+
+METHODS = {"recheck": ours, "plain matching": plain_matching}
 
 
 def outcome(row, status, point):
@@ -89,11 +93,16 @@ def main(sites, out):
     for split, (themes, most_pages) in THEMES.items():
         folder = sites / "moves" / split
         truth = captured([str(sites / theme) for theme in themes], folder, most_pages)
-        table = outcomes(truth, folder, {"recheck": ours, "plain matching": plain_matching})
+        table = outcomes(truth, folder, METHODS)
         results[split] = {"all": estimate(table, OUTCOMES, "method").to_dict("records")}
-        for by in ("move", "style", "format", "kind", "gone"):
+        for by in ("status", "move", "style", "format", "kind", "gone"):
             results[split][by] = estimate(table[table.method == "recheck"], OUTCOMES, by).to_dict("records")
     results["milliseconds at full HD"] = milliseconds(truth, folder)
+    recordings = sites / "ScreenAgent"
+    results["desktops"] = desktops.summary(desktops.outcomes(recordings, METHODS))
+    clicks = pd.read_csv(desktops.PAIRS).drop_duplicates("then").sort_values(["session", "then"]).itertuples()
+    steps = [(desktops.screenshot(recordings, click.session, click.then), click.x, click.y) for click in clicks]
+    results["seconds for a history of 50 steps at full HD"] = histories.seconds_per_step(steps)
     rounded = json.loads(json.dumps(results), parse_float=lambda text: round(float(text), 4))
     out.write_text(json.dumps(rounded, indent=1) + "\n")
     print(pd.DataFrame(results["held out"]["all"]).round(3).to_string(), results["milliseconds at full HD"])

@@ -4,6 +4,7 @@ import math
 import weakref
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +12,13 @@ import numpy as np
 from PIL import Image
 
 from lockin_kit.clicks import Point, Size
-from lockin_kit.patches import BESIDE, PAD, STILL, Rect, Screen, likenesses
+from lockin_kit.patches import BESIDE, PAD, STILL, Rect, Screen, inked_width, likenesses
 from lockin_kit.screenshots import screenshot_of
 
 ON_THE_LINE, ALONG_THE_LINE = 12, 130  # how far from the point its label may lie, up or down and sideways
 LARGEST_LABEL = (320, 48)
 WIDER = (130, 700)  # among look-alikes, how far along the line other words are taken in
+SMALL, TALLEST = 22, 40  # the most columns of a pointer or an icon, and the most rows of a line of text
 ROWS_KEPT = 128  # above the point, and below it
 MOST_REMEMBERED = 512  # screenshots
 
@@ -80,9 +82,26 @@ class Landmarks:
     screen: Screen
     corner: tuple[int, int]
     point: Point
-    words: list[Rect]
     label: Rect | None
     patches: list[Patch]  # the label, then ever more of its line, until it has no twin
+
+    def around(self, across: int, down: int) -> Rect:
+        x, y = map(round, self.point)
+        return self.screen.clipped((x - across, y - down, x + across, y + down))
+
+    @cached_property
+    def has_letters(self) -> bool:
+        """A label without them may be the pointer, a caret, the frame of a selection, or one of many like icons."""
+        return self.label is not None and inked_width(self.screen, self.label) > SMALL
+
+    @cached_property
+    def neighbours(self) -> list[Rect]:
+        """The nearest labels with letters on other lines."""
+        gaps = {word: gaps_to(word, self.point) for word in self.screen.words(self.point, ROWS_KEPT)}
+        near = [word for word, (across, down) in gaps.items() if across <= ALONG_THE_LINE and down > STILL]
+        labels = [word for word in near if word[3] - word[1] < TALLEST and inked_width(self.screen, word) > SMALL]
+        others = [word for word in labels if not (self.label and gaps_to(word, self.label[2:]) == (0, 0))]
+        return sorted(others, key=lambda word: math.hypot(*gaps[word]))[:3]
 
     @classmethod
     def of(cls, image: Image.Image, point: Point) -> "Landmarks":
@@ -99,7 +118,7 @@ class Landmarks:
             patches.append(Patch(rect, letter, min(twins, default=math.inf)))
             if patches[-1].twin > 1:
                 break
-        return cls(screen, (left, top), inner, words, label, patches)
+        return cls(screen, (left, top), inner, label, patches)
 
 
 @dataclass

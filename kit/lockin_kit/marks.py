@@ -12,7 +12,7 @@ from lockin_kit.patches import Rect, Screen, unlike_width
 
 Box = tuple[float, float, float, float]
 NUMBER = "{number}"
-DIGIT, BADGE_END = 18, 8  # the most pixels that a drawn digit changes, and the end of a badge that has grown
+DIGIT, BADGE_END = 21, 8  # the most pixels that a drawn digit changes, and the end of a badge that has grown
 
 
 class Mark(BaseModel):

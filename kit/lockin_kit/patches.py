@@ -27,7 +27,7 @@ RING = 14  # pixels; a level edge this long is no letter
 RING_WIDTH = 4
 TALLEST_FIELD = 120
 CANDIDATES = 12
-LEAST_LIKENESS = 0.4
+LEAST_LIKENESS, LEAST_FINE_LIKENESS = 0.4, 0.55  # correlations, in the search of a whole screen and close up
 FRAME, LETTER = 3, 7  # pixels
 SAME_LETTER = 0.75  # the least squared correlation of two drawings of one
 
@@ -88,10 +88,10 @@ class Screen:
         is_a_field = BORDER <= height <= min(TALLEST_FIELD, width / 2) and width < right - left
         return (left + x1, top + y1, left + x1 + width, top + y1 + height) if is_a_field else None
 
-    def words(self, point: Point) -> list[Rect]:
+    def words(self, point: Point, above: int = ABOVE) -> list[Rect]:
         """The words, runs of words and icons around a point."""
         x, y = map(round, point)
-        left, top, *_ = near = self.clipped((x - BESIDE, y - ABOVE, x + BESIDE, y + ABOVE))
+        left, top, *_ = near = self.clipped((x - BESIDE, y - above, x + BESIDE, y + above))
         steps = np.abs(cv2.Sobel(self.pixels(near), cv2.CV_16S, 1, 0, ksize=1))
         ink = (steps > INK).astype(np.uint8)
         borders = cv2.morphologyEx(ink, cv2.MORPH_OPEN, np.ones((BORDER, 1), np.uint8))
@@ -99,6 +99,13 @@ class Screen:
         words = cv2.morphologyEx(ink, cv2.MORPH_CLOSE, np.ones((1, 9), np.uint8))
         found = cv2.connectedComponentsWithStats(words)[2][1:, :4].tolist()
         return [(left + x, top + y, left + x + w, top + y + h) for x, y, w, h in found if w >= 6 and h >= 6]
+
+
+def inked_width(screen: Screen, rect: Rect) -> int:
+    """The columns of the rectangle that lie in or between letters."""
+    inner = screen.fine(rect)[(rect[3] - rect[1]) // 4 : -((rect[3] - rect[1]) // 4) or None]
+    inked = (np.abs(inner) > INK / 2).any(axis=0).astype(np.uint8)[None]
+    return int(cv2.morphologyEx(inked, cv2.MORPH_CLOSE, np.ones((1, LETTER), np.uint8)).sum()) if inked.size else 0
 
 
 @dataclass(frozen=True)
@@ -149,6 +156,13 @@ def _errors(patch: Array, other: Array, letter: int) -> tuple[float, float]:
     return float(np.median(errors[inked])) / scale, float(errors.max()) / scale
 
 
+def _correlations(image: Array, patch: Array) -> Array:
+    """Their sizes, as TM_CCORR_NORMED would give them in twice the time."""
+    products = cv2.matchTemplate(image, patch / np.linalg.norm(patch), cv2.TM_CCORR)
+    energies = cv2.sqrBoxFilter(image, cv2.CV_32F, patch.shape[::-1], anchor=(0, 0), normalize=False)
+    return cv2.divide(np.abs(products), cv2.sqrt(energies[: len(products), : products.shape[1]] + INK))
+
+
 def _peaks(scores: Array, apart: tuple[int, int]) -> list[tuple[int, int]]:
     peaks = []
     for _ in range(CANDIDATES):
@@ -161,12 +175,14 @@ def _peaks(scores: Array, apart: tuple[int, int]) -> list[tuple[int, int]]:
 
 
 def _refined(rect: Rect, bare: tuple[Array, Array], screen: Screen, letter: int, guess: Shift) -> Likeness | None:
-    """The patch's likeness at the best shift within a few pixels of the guess. None if that is off the screen."""
+    """The patch's likeness at the best shift within a few pixels of the guess. None if there is hardly any."""
     (patch, own_ring), near = bare, screen.clipped(shifted(rect, guess), PAD)
     if near[3] - near[1] < len(patch) or near[2] - near[0] < patch.shape[1]:
         return None
     scores = cv2.matchTemplate(_evened(screen.fine(near)), _evened(patch), cv2.TM_CCORR_NORMED)
-    *_, (x, y) = cv2.minMaxLoc(np.abs(scores))
+    _, best, _, (x, y) = cv2.minMaxLoc(np.abs(scores))
+    if best < LEAST_FINE_LIKENESS:
+        return None
     shift = (near[0] + x - rect[0], near[1] + y - rect[1])
     other, other_ring = _bare(screen, shifted(rect, shift))
     ring = own_ring | other_ring
@@ -186,18 +202,21 @@ def likenesses(source: Screen, rect: Rect, screen: Screen, letter: int) -> list[
     if np.any(np.greater(small.shape, screen.coarse.shape)) or not small.any():
         return []
     bare = _bare(source, rect)
-    scores = np.abs(cv2.matchTemplate(screen.coarse, small, cv2.TM_CCORR_NORMED))
+    scores = _correlations(screen.coarse, small)
     peaks = _peaks(scores, (min(small.shape[1] // 2, letter // 2 + 1), small.shape[0] // 2))
-    found = {_refined(rect, bare, screen, letter, (2 * (x - margin) - left, 2 * y - top)) for x, y in peaks}
+    guesses = [(2 * (x - margin - left // 2), 2 * (y - top // 2)) for x, y in peaks]
+    found = {_refined(rect, bare, screen, letter, guess) for guess in guesses}
     return sorted(filter(None, found), key=lambda likeness: (likeness.worst, likeness.shift))
 
 
 def _inked(screen: Screen, rect: Rect) -> Array:
     """The gradient inside a control, without its frame, cut to what is drawn there."""
-    inner = screen.clipped(rect, -min(FRAME, (rect[3] - rect[1]) // 4, (rect[2] - rect[0]) // 4))
+    width, height = rect[2] - rect[0], rect[3] - rect[1]
+    ends = height // 2 if width > 4 * height > 4 * BORDER * 1.5 else 0  # those of a wide button may be round
+    inner = screen.clipped((rect[0] + ends, rect[1], rect[2] - ends, rect[3]), -min(FRAME, min(width, height) // 4))
     if inner[0] >= inner[2] or inner[1] >= inner[3]:
         return np.zeros((0, 0), np.float32)
-    gradient = screen.fine(inner)
+    gradient = cv2.blur(screen.fine(inner), (1, 3))  # a line of text may have shifted by part of a pixel
     rows, columns = np.nonzero(np.abs(gradient) > INK / 2)
     return gradient[rows.min() : rows.max() + 1, columns.min() : columns.max() + 1] if len(rows) else gradient[:0, :0]
 

@@ -10,20 +10,19 @@ from typing import Any, Literal
 
 from lockin_kit.clicks import Point, Size, is_on_screen
 from lockin_kit.errors import LockinError
-from lockin_kit.landmarks import ALONG_THE_LINE, Landmarks, Patch, gaps_to, landmarks_of, size_of
-from lockin_kit.patches import STILL, Likeness, Rect, Screen, Shift, likeness_at, likenesses, shifted
+from lockin_kit.landmarks import ALONG_THE_LINE, Landmarks, gaps_to, landmarks_of, size_of
+from lockin_kit.patches import LETTER, STILL, Likeness, Rect, Screen, Shift, likeness_at, likenesses, shifted
 from lockin_kit.screenshots import screenshot_of
-from lockin_kit.surroundings import agreement, is_hidden_by_a_pointer, is_the_same_field
+from lockin_kit.surroundings import agreement, has_only_another_look, is_blank, is_much_the_same, is_the_same_field
 
 Status = Literal["same", "moved", "gone", "unsure"]
 # These were set on captured moves of AdminLTE and SB Admin 2, and on the development part of the real desktops.
 MOST_NOISE = 0.3
 ANOTHER_LETTER = 0.15
-NOTHING_LIKE_IT = 0.4
-SURROUNDINGS = (110, 60)  # how far they reach from the point, sideways and up or down
-STAYED, WENT_ALONG = 0.6, 0.5  # the least share of the surroundings that must agree
-SMALL = 26  # pixels. A label that is no wider may be a pointer, or one of many like icons
-NEARBY = 450  # how far a neighbour may lie after a list has been reordered
+SURROUNDINGS, OWN_LINE = (110, 60), (60, 15)  # how far they reach from the point, sideways and up or down
+# Shares of the surroundings that agree: few of them, enough to have gone along, most, and nearly all.
+FEW, ENOUGH, MOST, NEARLY_ALL = 0.3, 0.45, 0.6, 0.8
+NEARBY = 450  # pixels; how far a neighbour may lie after a list has been reordered
 
 
 @dataclass(frozen=True)
@@ -43,99 +42,111 @@ def _is_clearly_best(found: Likeness, *rivals: float) -> bool:
 
 def _surroundings(then: Landmarks, now: Screen, shift: Shift) -> float | None:
     """The share of them that agrees, without the label. None if they are blank."""
-    x, y = map(round, then.point)
     for times in (1, 2):
-        across, down = (times * reach for reach in SURROUNDINGS)
-        rect = then.screen.clipped((x - across, y - down, x + across, y + down))
+        rect = then.around(*(times * reach for reach in SURROUNDINGS))
         if (share := agreement(then.screen, rect, now, shift, then.label)) is not None:
             return share
     return None
 
 
-def _is_small(label: Rect | None) -> bool:
-    return label is None or label[2] - label[0] <= SMALL
+def _page_stands(then: Landmarks, now: Screen, in_place: float | None) -> bool:
+    """A menu or a tooltip may have opened beside the control, so its own line counts too."""
+    if in_place is None or not FEW <= in_place < MOST:
+        return (in_place or 0) >= MOST
+    return (agreement(then.screen, then.around(*OWN_LINE), now, then.corner) or 0) >= MOST
 
 
-def _has_stayed(then: Landmarks, now: Screen, around: float | None) -> bool:
-    """Whether its label is where it was, or would be without the pointer. A look-alike must have its whole line."""
-    has_surroundings = around is not None and around >= STAYED
+def _is_in_place(then: Landmarks, now: Screen, page_stands: bool) -> bool:
+    """Whether its label is where it was. One of several look-alikes must have its whole line."""
     for patch in then.patches:
         found = likeness_at(then.screen, patch.rect, now, patch.letter, then.corner)
         if not (found and _fits(found)):
-            return has_surroundings and is_hidden_by_a_pointer(then.screen, patch.rect, now, then.corner)
-        if _is_clearly_best(found, patch.twin) and (has_surroundings or not _is_small(then.label)):
+            is_the_label = page_stands and patch is then.patches[0]
+            return is_the_label and has_only_another_look(then.screen, patch.rect, then.point, now, then.corner)
+        if _is_clearly_best(found, patch.twin) and then.has_letters:
             return True
-    return has_surroundings
+    return page_stands
 
 
-def _neighbours(then: Landmarks) -> list[Rect]:
-    """The nearest labels that are large enough to be recognised."""
-    others = [word for word in then.words if word != then.label and not _is_small(word) and word[3] - word[1] < 40]
-    near = [word for word in others if gaps_to(word, then.point)[0] <= ALONG_THE_LINE and gaps_to(word, then.point)[1]]
-    return sorted(near, key=lambda word: math.hypot(*gaps_to(word, then.point)))[:3]
-
-
-def _has_its_neighbours(then: Landmarks, now: Screen, shift: Shift) -> bool:
-    """Whether most of them are still near it, in whatever order."""
+def _neighbours_now(then: Landmarks, now: Screen, shift: Shift) -> list[Rect | None]:
+    """Where the nearest other labels are, if they are near the label's place under this shift."""
     assert then.label is not None
-    nearby = now.part(now.clipped(shifted(then.label, shift), NEARBY))
-    neighbours = [then.screen.clipped(word, STILL) for word in _neighbours(then)]
-    found = [any(map(_fits, likenesses(then.screen, word, nearby, 8)[:1])) for word in neighbours]
-    return 2 * sum(found) >= len(found)
+    left, top, *_ = nearby = now.clipped(shifted(then.label, shift), NEARBY)
+    if left >= nearby[2] or top >= nearby[3]:
+        return [None]
+    part = now.part(nearby)
+    places: list[Rect | None] = []
+    for word in then.neighbours:
+        found = likenesses(then.screen, then.screen.clipped(word, STILL), part, LETTER)[:1]
+        places += [shifted(shifted(word, own.shift), (left, top)) for own in found if _fits(own)] or [None]
+    return places
 
 
-def _went_with_it(then: Landmarks, now: Screen, patch: Patch, shift: Shift, in_place: float | None) -> bool:
-    around = _surroundings(then, now, shift)
-    if around is not None and around >= WENT_ALONG and around > (in_place or 0):
-        return True
-    return patch.rect[2] - patch.rect[0] > SMALL + 2 * patch.letter and _has_its_neighbours(then, now, shift)
+def _has_moved_alone(then: Landmarks, now: Screen, shift: Shift) -> bool:
+    """As in a list that was reordered: most of its neighbours are still near it."""
+    neighbours = _neighbours_now(then, now, shift) if then.has_letters else [None]
+    return 2 * neighbours.count(None) <= len(neighbours)
 
 
-def _is_gone(found: list[Likeness], twin: float) -> bool:
-    """Whether the best likeness is poor throughout, or no better than another control was on the earlier screen."""
-    if not found or found[0].usual > NOTHING_LIKE_IT:
-        return True
-    return found[0].worst > NOTHING_LIKE_IT and found[0].worst > 0.8 * twin
-
-
-def _search(then: Landmarks, now: Screen, in_place: float | None) -> Shift | Status:
+def _search(then: Landmarks, now: Screen, in_place: float) -> Shift | Status:
     """The shift to where its label is now, or else `gone` or `unsure`."""
-    for number, patch in enumerate(then.patches):
+    for patch in then.patches:
         found = likenesses(then.screen, patch.rect, now, patch.letter)
-        fitting = [own for own in found if _fits(own)]
-        if not fitting:
-            return "gone" if number or _is_gone(found, patch.twin) else "unsure"
-        best = fitting[0]
-        others = [own.worst for own in found if math.dist(own.shift, best.shift) > STILL]
-        if _is_clearly_best(best, patch.twin, *others):
-            if _went_with_it(then, now, patch, best.shift, in_place):
+        around = {own: _surroundings(then, now, own.shift) for own in found if own.usual <= MOST_NOISE}
+        fitting = list(filter(_fits, found))
+        others = [own.worst for own in found if fitting and math.dist(own.shift, fitting[0].shift) > STILL]
+        if fitting and _is_clearly_best(fitting[0], patch.twin, *others):
+            best, share = fitting[0], around[fitting[0]] or 0
+            if (share >= ENOUGH and share > in_place) or _has_moved_alone(then, now, best.shift):
                 return best.shift
-            return "unsure" if math.dist(best.shift, then.corner) <= STILL else "gone"
-        along = [own.shift for own in fitting if (_surroundings(then, now, own.shift) or 0) >= max(0.8, in_place or 0)]
-        if len(along) == 1 and patch is then.patches[-1]:
-            return along[0]
-    return "unsure"
+            return "unsure" if share >= FEW or math.dist(best.shift, then.corner) <= STILL else "gone"
+        along = [own for own, share in around.items() if (share or 0) >= max(NEARLY_ALL, in_place)]
+        if (
+            len(along) == 1
+            and not fitting
+            and patch is then.patches[0]
+            and has_only_another_look(then.screen, patch.rect, then.point, now, along[0].shift)
+        ):
+            return along[0].shift
+        if len(along) == 1 and along[0] in fitting and patch is then.patches[-1]:
+            return along[0].shift
+        if not fitting:
+            return "unsure" if any(share is None or share >= ENOUGH for share in around.values()) else "gone"
+    return "unsure" if not then.patches or any(share is None or share >= FEW for share in around.values()) else "gone"
+
+
+def _has_given_way(then: Landmarks, now: Screen) -> bool:
+    """Whether the page is blank where its label was, or one of its neighbours has moved up into that place."""
+    if not (then.label and then.has_letters) or any(gap > LETTER for gap in gaps_to(then.label, then.point)):
+        return False
+    neighbours = _neighbours_now(then, now, then.corner)
+    if is_blank(now, shifted(then.label, then.corner)):
+        return None not in neighbours  # or a whole menu has closed
+    point = then.point[0] + then.corner[0], then.point[1] + then.corner[1]
+    return any(own and gaps_to(own, point)[0] <= OWN_LINE[0] and not gaps_to(own, point)[1] for own in neighbours)
 
 
 def _find(then: Landmarks, now: Screen, is_resized: bool) -> Recheck:
     x, y = then.point
     here = Recheck("same", (x + then.corner[0], y + then.corner[1]))
     in_place = _surroundings(then, now, then.corner)
-    if _has_stayed(then, now, in_place):
+    page_stands = _page_stands(then, now, in_place)
+    if _is_in_place(then, now, page_stands):
         return here
-    found = _search(then, now, in_place)
+    found = _search(then, now, in_place or 0)
     if not isinstance(found, str):
         if then.label and is_resized and gaps_to(then.label, then.point)[0] > ALONG_THE_LINE:
             x = then.label[2]  # the field may have become narrower
         return Recheck("same" if math.dist(found, then.corner) <= STILL else "moved", (x + found[0], y + found[1]))
-    page_stands = in_place is None or in_place >= STAYED
-    if in_place is not None and page_stands and is_the_same_field(then.screen, then.point, now, then.corner):
-        return here
-    if then.label is None:
-        return Recheck("gone" if in_place is not None and in_place < 0.2 else "unsure")
-    if page_stands and (_is_small(then.label) or any(gaps_to(then.label, then.point))) and in_place is not None:
+    if in_place is None and then.label is None:
         return Recheck("unsure")
-    return Recheck(found, is_taken_away=found == "gone" and page_stands)
+    if page_stands and (not then.has_letters or is_the_same_field(then.screen, then.point, now, then.corner)):
+        return here
+    if found == "gone" and then.label:
+        rest_stands = is_much_the_same(then.screen, now, then.corner, then.screen.clipped(then.label, OWN_LINE[0]))
+        if (rest_stands or page_stands) and _has_given_way(then, now):
+            return Recheck("gone", is_taken_away=rest_stands)
+    return Recheck("unsure" if page_stands else "gone" if then.label is None else found)
 
 
 def find(screenshot: Any, point: Point, now: Screen) -> Recheck:

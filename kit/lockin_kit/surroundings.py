@@ -8,7 +8,8 @@ from lockin_kit.patches import INK, Array, Rect, Screen, Shift, shifted, unlike_
 
 CELL = 12  # pixels
 FEWEST_CELLS = 8  # with something drawn in them
-POINTER = (30, 13)  # the most columns that one spoils, and the fewest rows that it has
+NEAR = 32  # pixels beside the point. A difference farther away is in another control
+POINTER = 14  # the fewest rows that one has
 LEAST_FIELD = 120  # pixels wide
 
 
@@ -24,51 +25,77 @@ def _pair(then: Screen, rect: Rect, now: Screen, shift: Shift) -> tuple[Rect, Ar
 def _edges(grey: Array) -> Array:
     """[rows, columns, 2]."""
     smooth = cv2.GaussianBlur(grey.astype(np.float32), (5, 5), 1.0)
-    return np.dstack([cv2.Sobel(smooth, cv2.CV_32F, *axis, ksize=1) for axis in ((1, 0), (0, 1))])
+    return cv2.merge([cv2.Sobel(smooth, cv2.CV_32F, *axis, ksize=1) for axis in ((1, 0), (0, 1))])
 
 
 def _by_cell(one: Array, other: Array) -> Array:
-    products = np.einsum("rcx,rcx->rc", one, other)
-    return cv2.resize(products, (products.shape[1] // CELL, len(products) // CELL), interpolation=cv2.INTER_AREA)
+    """The mean product in each cell, for each of the two directions."""
+    rows, columns = len(one) // CELL, one.shape[1] // CELL
+    return cv2.resize((one * other)[: rows * CELL, : columns * CELL], (columns, rows), interpolation=cv2.INTER_AREA)
 
 
-def agreement(then: Screen, rect: Rect, now: Screen, shift: Shift, without: Rect | None) -> float | None:
+def agreement(then: Screen, rect: Rect, now: Screen, shift: Shift, without: Rect | None = None) -> float | None:
     """Of the cells in which something was drawn, the share with the same shapes now. None if there are too few.
 
     Letters count for more than a straight line, which is the same wherever it slides to.
     """
     here, earlier, current = _pair(then, rect, now, shift)
     if min(earlier.shape) < CELL:
-        return 0
+        return 0 if min(rect[2] - rect[0], rect[3] - rect[1]) >= CELL else None
     old, new = _edges(earlier), _edges(current)
     if without:
         left, top, right, bottom = (max(side, 0) for side in shifted(without, (-here[0], -here[1])))
         old[max(top - 3, 0) : bottom + 3, max(left - 3, 0) : right + 3] = 0
-    own, others, shared = _by_cell(old, old), _by_cell(new, new), _by_cell(old, new)
-    across = _by_cell(old[..., :1], old[..., :1]) / np.maximum(own, 1e-6)
+    by_direction = _by_cell(old, old)
+    own, others, shared = (each.sum(axis=2) for each in (by_direction, _by_cell(new, new), _by_cell(old, new)))
+    across = by_direction[..., 0] / np.maximum(own, 1e-6)
     weights = (own > INK) * np.where((across > 0.1) & (across < 0.9), 1, 0.3)
     if (own > INK).sum() < FEWEST_CELLS:
         return None
     return float(np.sum(weights * (shared**2 > 0.5 * own * others) * (others > own / 16)) / weights.sum())
 
 
-def is_hidden_by_a_pointer(then: Screen, label: Rect, now: Screen, shift: Shift) -> bool:
-    """Whether the label differs only in a few columns, and there also above or below its letters."""
+def is_much_the_same(then: Screen, now: Screen, shift: Shift, without: Rect) -> bool:
+    """Whether half of the edges on all of `then` are where they were. It is rough, and quick."""
+    here, earlier, current = _pair(then, (0, 0, *then.size), now, shift)
+    if not earlier.size:
+        return False
+    old, new = (np.diff(pixels[::3, ::2].astype(np.int16)) for pixels in (earlier, current))
+    left, top, right, bottom = (max(side, 0) for side in shifted(without, (-here[0], -here[1])))
+    old[top // 3 : bottom // 3, left // 2 : right // 2] = 0
+    is_an_edge = np.abs(old) > INK
+    return bool(2 * (is_an_edge & (np.abs(old - new) < INK)).sum() >= is_an_edge.sum())
+
+
+def has_only_another_look(then: Screen, label: Rect, point: Point, now: Screen, shift: Shift) -> bool:
+    """Whether the label differs only far from the point, or in part and with a pointer or a highlight on it.
+
+    Another letter, unlike those, changes nothing above or below its line.
+    """
     here, earlier, current = _pair(then, then.clipped((label[0], label[1] - 8, label[2], label[3] + 12)), now, shift)
     if min(earlier.shape) < CELL:
         return False
     old, new = (_edges(pixels)[..., 0] for pixels in (earlier, current))
     own_rows = slice(max(label[1] - here[1], 0), label[3] - here[1])
-    unlike = np.flatnonzero(unlike_columns(old[own_rows], new[own_rows]))
-    if not len(unlike) or unlike[-1] - unlike[0] > POINTER[0]:
-        return not len(unlike)
-    changed = np.abs(np.abs(old) - np.abs(new))[:, unlike[0] : unlike[-1] + 1] > INK
-    return bool(changed.any(axis=1).sum() >= POINTER[1])
+    unlike = unlike_columns(old[own_rows], new[own_rows])
+    inked = (np.abs(old[own_rows]) > INK / 2).any(axis=0)
+    is_near = np.abs(np.arange(here[0], here[2]) - point[0]) <= NEAR
+    if (inked & is_near).any() and not unlike[is_near].any():
+        return True
+    has_a_pointer = (np.abs(np.abs(old) - np.abs(new))[:, unlike] > INK).any(axis=1).sum() >= POINTER
+    is_highlighted = abs(np.median(earlier[own_rows]) - np.median(current[own_rows])) > INK
+    hidden = (inked & unlike).sum()
+    return bool((has_a_pointer and hidden <= 2 * NEAR / 3 + 8) or (is_highlighted and hidden <= 0.8 * inked.sum()))
+
+
+def is_blank(screen: Screen, rect: Rect) -> bool:
+    inner = screen.clipped(rect)
+    return inner[0] < inner[2] and inner[1] < inner[3] and not (np.abs(screen.fine(inner)) > INK / 2).any()
 
 
 def is_the_same_field(then: Screen, point: Point, now: Screen, shift: Shift) -> bool:
     """Whether a wide field lies around the point on both screens, whatever is typed in it."""
-    for down in (0, -10, 10):  # a letter may lie on the point itself
+    for down in (0, -10, 10, -14, 14):  # a letter may lie on the point itself
         old = then.field((point[0], max(point[1] + down, 0)))
         there = point[0] + shift[0], max(point[1] + down + shift[1], 0)
         new = old and there[0] < now.size[0] and there[1] < now.size[1] and now.field(there)

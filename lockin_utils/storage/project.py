@@ -25,7 +25,8 @@ def lay_out(folder: Path, update: bool = False) -> str:
     Those that are there stay, but with `update` the notebooks and the Makefile are set aside and replaced.
     """
     programs = [*sorted(SHIPPED.glob("notebooks/*.ipynb")), SHIPPED / "Makefile"]
-    others = [*SHIPPED.glob("params/*.yaml"), *SHIPPED.glob("data/pages/**/*"), *SHIPPED.glob("adapters/*/*")]
+    patterns = ("params/*.yaml", "data/pages/**/*", "data/marks/**/*", "adapters/*/*")
+    others = [path for pattern in patterns for path in SHIPPED.glob(pattern)]
     names = {path: path.relative_to(SHIPPED).as_posix() for path in (*programs, *others) if path.is_file()}
     absent = [path for path, name in names.items() if not (folder / name).exists()]
     unlike = [path for path in programs if path not in absent and not holds(folder / names[path], path.read_bytes())]

@@ -21,22 +21,20 @@ def conversation(replies, now=None):
 
 
 @pytest.mark.parametrize("agent", AGENTS)
-def test_each_format_is_corrected_kept_or_removed(agent):
+def test_each_format_is_corrected_kept_or_dropped(agent):
     messages = conversation([write_click(point, parse_agent(agent), SIZE).text for point in MENU.values()])
     before = copy.deepcopy(messages)
     result = recheck_messages(messages, agent)
     assert messages == before
     assert read_click(result[2]["content"], agent, SIZE) == pytest.approx(NOW["Save"], abs=7)
-    assert read_click(result[6]["content"], agent, SIZE) is None
-    assert [index for index, message in enumerate(result) if message is not messages[index]] == [2, 6]
+    others = [*messages[:2], *messages[3:5], messages[7]]  # the last click goes with its request
+    assert all(one is other for one, other in zip(result[:2] + result[3:], others, strict=True))
 
 
 def test_a_thought_is_kept_and_its_echo_of_the_place_is_changed():
     reply = "Thought: row 100 of 160 is at ({0}, {1}).\nAction: click(start_box='({0},{1})')"
     agent = {"base": "ui-tars-1.5", "frame": "pixels"}
-    result = recheck_messages(conversation([reply.format(100, 60), reply.format(400, 260)]), agent)
-    assert result[2]["content"] == reply.format(320, 120)
-    assert result[4]["content"] == reply.format("null", "null")
+    assert recheck_messages(conversation([reply.format(100, 60)]), agent)[2]["content"] == reply.format(320, 120)
 
 
 def test_a_box_moves_whole():
@@ -57,13 +55,13 @@ def test_tool_calls_stay_json_in_every_layout():
     replies = [
         ChatCompletionMessage(role="assistant", tool_calls=[call]),
         {"role": "assistant", "content": [{"type": "tool_use", "id": "156, 150", "input": arguments(156, 150)}]},
-        {"role": "assistant", "tool_calls": [{"function": {"arguments": arguments(625, 650)}}], "content": None},
+        {"role": "assistant", "tool_calls": [{"function": {"arguments": arguments(156, 150)}}], "content": None},
         {"role": "assistant", "tool_calls": ChatCompletionMessage(role="assistant", tool_calls=[call]).tool_calls},
     ]
     result = recheck_messages(conversation(replies), "qwen3-vl")
     assert json.loads(result[2]["tool_calls"][0]["function"]["arguments"]) == arguments(500, 300)
     assert result[4]["content"] == [{"type": "tool_use", "id": "156, 150", "input": arguments(500, 300)}]
-    assert result[6]["tool_calls"][0]["function"]["arguments"] == arguments(None, None)
+    assert result[6]["tool_calls"][0]["function"]["arguments"] == arguments(500, 300)
     assert result[8] == result[2]
 
 
@@ -89,7 +87,7 @@ def test_a_drag_or_a_scroll_is_no_click(agent, reply):
 def test_a_reply_that_follows_another_did_not_see_its_screenshot():
     messages = conversation(["scroll down"])
     messages.insert(3, {"role": "assistant", "content": "(156, 150)"})
-    assert recheck_messages(messages, "uground")[3]["content"] == "[clicked]"
+    assert recheck_messages(messages, "uground") == messages
 
 
 def test_messages_with_nothing_to_check_come_back_as_they_are():
@@ -112,14 +110,11 @@ def test_a_place_is_rewritten_for_a_screen_of_another_size():
     assert result[2]["content"] == "(78, 400)"
 
 
-def test_a_click_whose_screenshot_was_dropped_is_unsure():
+def test_a_click_whose_screenshot_was_dropped_stays():
     messages = conversation(["(156, 400)", "(156, 400)", "(1500, 400)"])
     messages[3] = {"role": "user", "content": "Go on."}
-    assert [each["content"] for each in recheck_messages(messages, "uground")[2::2]] == [
-        "(156, 400)",
-        *["[clicked]"] * 2,
-    ]
-    assert recheck_messages(messages, "uground", unsure="keep") == messages
+    assert recheck_messages(messages, "uground") == messages
+    assert recheck_messages(messages, "uground", unsure="remove") == [*messages[:3], messages[-1]]
 
 
 @pytest.mark.parametrize("content", ["Go on.", "<image>Go on.", [{"type": "image"}]])
@@ -136,3 +131,48 @@ def test_bad_messages_are_named():
         recheck_messages([{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "(1, 2)"}], "uground")
     with pytest.raises(LockinError, match="Message 1 has no `role`"):
         recheck_messages(["Hi"], "uground")
+
+
+def test_a_click_on_a_page_that_the_agent_has_left_stays():
+    menu = {"Cut": (100, 60), "Copy to": (100, 95), "Paste": (100, 130)}
+    messages = [user(screen(menu)), {"role": "assistant", "content": "(156, 238)"}, user(screen({"Done": (400, 300)}))]
+    assert recheck_messages(messages, "uground") == messages
+
+
+@pytest.mark.parametrize(
+    ("reply", "said"),
+    [("click(start_box='(1,2)')", "read as ui-tars-1.5"), ("Action: Click [12]", "name elements by number")],
+)
+def test_replies_in_another_format_are_refused(reply, said):
+    with pytest.raises(LockinError, match=said):
+        recheck_messages(conversation([reply]), "qwen3-vl")
+    assert recheck_messages(conversation(["Rows (1, 2) of the table are as they should be."]), "qwen3-vl")
+
+
+def test_the_servers_size_is_asked_for_where_it_matters():
+    def checked(reply, now, **settings):
+        then = {"Save": (400, 300), "Open file": (588, 441)}
+        screens = [user(screen(own, (1920, 1080))) for own in (then, then | now)]
+        messages = [screens[0], {"role": "assistant", "content": f"click(start_box='{reply}')"}, screens[1]]
+        return recheck_messages(messages, "ui-tars-1.5", **settings)[1]["content"]
+
+    assert "(402,304)" in checked("(402,304)", {})
+    with pytest.raises(LockinError, match="max_pixels"):
+        checked("(402,304)", {"Save": (900, 300)})
+    assert "(905,304)" in checked("(402,304)", {"Save": (900, 300)}, processor={"max_pixels": 12_845_056})
+    assert "(402,304)" in checked("(402,304)", {"Save": (900, 300)}, processor={"max_pixels": 1_003_520})
+
+
+def test_a_pattern_cannot_hang_and_a_format_needs_no_prompt(monkeypatch):
+    monkeypatch.setattr("lockin_kit.agents.PATIENCE", 0.05)
+    agent = {"click": "a{x},{y}", "pattern": "(a|aa)+{x},{y}", "frame": "pixels"}
+    assert read_click("a3,4", agent, SIZE) == (3, 4)
+    with pytest.raises(LockinError, match="took over"):
+        read_click("a" * 80 + ", 1", agent, SIZE)
+
+
+def test_an_old_screenshot_is_opened_once(monkeypatch):
+    messages = conversation(["(156, 150)"], screen(NOW | {"New": (500, 60)}))
+    recheck_messages(messages, "uground")
+    monkeypatch.setattr("lockin_kit.landmarks.screenshot_of", None)
+    assert recheck_messages([*messages[:-1], user(screen(NOW))], "uground")[2]["content"] == "(500, 300)"

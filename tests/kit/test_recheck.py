@@ -112,3 +112,35 @@ def test_every_form_of_a_screenshot_gives_the_same(tmp_path):
 def test_bad_input_is_named(point, now, message):
     with pytest.raises(LockinError, match=message):
         recheck(screen(), point, now)
+
+
+def listing(names, left=60, top=60):
+    image = Image.new("RGB", (640, 400), "white")
+    for row, name in enumerate(names):
+        ImageDraw.Draw(image).text((left, top + 24 * row), name, "black", ImageFont.load_default(14), "lm")
+    return image
+
+
+FONTS = ["Courier", "Garamond", "Helvetica", "Palatino", "Verdana"]
+
+
+def test_the_same_text_without_its_surroundings_is_another_control():
+    assert result(listing(FONTS), (80, 108), listing(FONTS, 300, 200)) == ("moved", (320, 248))
+    assert result(listing(FONTS), (80, 108), listing(FONTS[3:] + FONTS[:3])) == ("moved", (80, 156))
+    assert result(listing(FONTS), (80, 108), listing(["Helvetica"], 300, 200)) == ("gone", None)
+
+
+@pytest.mark.parametrize("point", [(80, 108), (200, 108)], ids=["on the label", "beside it"])
+def test_the_pointer_is_no_part_of_a_control(point):
+    def with_pointer(x, y):
+        image = listing(FONTS)
+        ImageDraw.Draw(image).polygon([(x, y), (x, y + 17), (x + 5, y + 12), (x + 12, y + 12)], "black", "white")
+        return image
+
+    assert result(with_pointer(400, 300), point, with_pointer(*point)) == ("same", point)
+    assert result(with_pointer(*point), point, with_pointer(400, 300)) == ("same", point)
+
+
+def test_another_digit_in_the_same_place_is_no_pointer():
+    then, now = (listing([*FONTS[:2], f"Level {digit}", *FONTS[3:]]) for digit in "17")
+    assert recheck(then, (80, 108), now).point is None
