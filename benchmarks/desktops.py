@@ -25,7 +25,9 @@ def outcomes(recordings: Path, methods: dict[str, Callable]) -> pd.DataFrame:
     """An answer is right if it gives the control's place, or says `gone` of one that is."""
     rows = []
     for pair in pd.read_csv(PAIRS).itertuples():
-        then, now = (Image.open(screenshot(recordings, pair.session, own)).convert("RGB") for own in (pair.then, pair.now))
+        then, now = (
+            Image.open(screenshot(recordings, pair.session, own)).convert("RGB") for own in (pair.then, pair.now)
+        )
         place = {"same": (pair.x, pair.y), "moved": (pair.now_x, pair.now_y)}.get(pair.truth)
         for name, method in methods.items():
             found, point = method(then, (pair.x, pair.y), now)

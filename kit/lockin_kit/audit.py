@@ -142,7 +142,9 @@ def audit(path: Path, agent: str | None, out: Path | None, images: Path | None, 
     if max_pixels and not isinstance(reader, str):
         reader = agent_of(reader, {"max_pixels": max_pixels})
     shown = [path if path.is_dir() else path.parent, *filter(None, [images])]
-    findings, entries, clicks, compared = [], [], 0, 0
+    findings: list[Finding] = []
+    entries: list[dict[str, Any]] = []
+    clicks = compared = 0
     in_a_file: Counter[Path] = Counter(run.file for run in log.runs)
     numbers: Counter[Path] = Counter()
     for run in log.runs:

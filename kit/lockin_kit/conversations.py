@@ -1,8 +1,7 @@
 """An agent's messages as its turns, each with the screenshot that it answered."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
 from typing import Any
 
 from lockin_kit.errors import LockinError
@@ -22,10 +21,10 @@ class Turn:
     request: str  # the user's last words before it
     screenshot: Any  # the one that it answered, or None if that is no longer there
     marks: Any = None  # of that screenshot, if the agent answers with their numbers
+    reply: str = field(init=False)  # its words, and the arguments of its calls
 
-    @cached_property
-    def reply(self) -> str:
-        return "\n".join(texts_of(self.message))
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "reply", "\n".join(texts_of(self.message)))
 
 
 @dataclass(frozen=True)
@@ -52,7 +51,8 @@ def _with_screenshots(messages: Sequence[Message], screenshots: Sequence[Any]) -
             f"{len(screenshots)} screenshots came with messages that have {wanted} image placeholders and {replies} "
             "replies. Give one for each placeholder; or one for each reply, and then the current one."
         )
-    return [*([(next(given), None)] if _is_reply(message) else [] for message in messages), [(next(given), None)]]
+    apart: list[Images] = [[(next(given), None)] if _is_reply(message) else [] for message in messages]
+    return [*apart, [(next(given), None)]]
 
 
 def _screens(images: Images, calls: Sequence[Call]) -> list[Any]:

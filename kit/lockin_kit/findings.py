@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
+from PIL import ImageChops
 
 from lockin_kit.agents import Agent
 from lockin_kit.clicks import Point, Size, clicks_in, is_on_screen, numbers_of, to_pixels
@@ -80,8 +81,8 @@ def clicks_of(
 
 
 def _is_another_screen(first: Click, again: Click) -> bool:
-    thumbnails = [screenshot_of(click.screenshot).convert("L").resize((64, 36)) for click in (first, again)]
-    return bool((np.abs(np.subtract(*thumbnails, dtype=float)) > 8).mean() > ANOTHER_SCREEN)
+    one, other = (screenshot_of(click.screenshot).convert("L").resize((64, 36)) for click in (first, again))
+    return bool((np.asarray(ImageChops.difference(one, other)) > 8).mean() > ANOTHER_SCREEN)
 
 
 def _stale_number(first: Click, again: Click) -> Finding | None:

@@ -35,7 +35,7 @@ def is_message(value: Any) -> bool:
 def as_message(value: Any, index: int) -> Message:
     if not is_message(message := plain(value)):
         raise LockinError(f"Message {index + 1} has no `role`. Give chat messages, each with `role` and `content`.")
-    return message  # type: ignore[no-any-return]
+    return message
 
 
 def role_of(message: Message) -> str:
@@ -112,7 +112,7 @@ def as_observation(result: Message) -> Message:
         return {"role": "user", "content": [{**output, "type": "input_image"}]}
     if output is not None:
         return {"role": "user", "content": output}
-    parts = []
+    parts: list[Message] = []
     for part in parts_of(result):
         inner = _result_in(part)
         parts += [{"text": json.dumps(inner["response"], default=str)}] if inner and "response" in inner else []

@@ -113,7 +113,6 @@ def _requests(values: list[Any], path: Path, log: Log) -> Iterator[dict[str, Any
 
 def _conversation(request: dict[str, Any]) -> Conversation:
     conversation = conversation_of(request["messages"] + _response_in(request), request.get("images") or [])
-    _ = [turn.reply for turn in conversation.turns]  # so that one that is nested too deeply fails here
     return _with_marks(conversation, request["marks"]) if "marks" in request else conversation
 
 

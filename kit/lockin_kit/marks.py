@@ -57,7 +57,7 @@ def parse_marks(given: Any, where: str) -> list[Mark]:
 
 def numbers_in(reply: str, forms: str | Sequence[str]) -> list[re.Match[str]]:
     """Where the reply names a mark in one of the `forms`, with any spacing. Each match has the group `number`."""
-    found = []
+    found: list[re.Match[str]] = []
     for form in forms if isinstance(forms, list | tuple) else [forms]:
         if not isinstance(form, str) or form.count(NUMBER) != 1:
             raise LockinError(f"With marks, `agent` is a reply's form, such as 'Click [{NUMBER}]'; not {form!r}.")

@@ -107,7 +107,10 @@ def recheck_messages(
     """
     if unsure not in ("remove", "keep"):
         raise LockinError(f"`unsure` must be 'remove' or 'keep', not {unsure!r}.")
-    conversation = conversation_of(messages, screenshots)
+    try:
+        conversation = conversation_of(messages, screenshots)
+    except RecursionError:
+        raise LockinError("These messages are nested too deeply to be a chat.") from None
     if marks is None:
         mendings = _outdated_clicks(conversation, agent_of(agent, processor), unsure == "keep")
     else:

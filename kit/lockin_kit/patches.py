@@ -104,7 +104,7 @@ class Screen:
 def inked_width(screen: Screen, rect: Rect) -> int:
     """The columns of the rectangle that lie in or between letters."""
     inner = screen.fine(rect)[(rect[3] - rect[1]) // 4 : -((rect[3] - rect[1]) // 4) or None]
-    inked = (np.abs(inner) > INK / 2).any(axis=0).astype(np.uint8)[None]
+    inked = np.array([(np.abs(inner) > INK / 2).any(axis=0)], np.uint8)
     return int(cv2.morphologyEx(inked, cv2.MORPH_CLOSE, np.ones((1, LETTER), np.uint8)).sum()) if inked.size else 0
 
 

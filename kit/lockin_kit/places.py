@@ -11,7 +11,7 @@ from typing import Any, Literal
 from lockin_kit.clicks import Point, Size, is_on_screen
 from lockin_kit.errors import LockinError
 from lockin_kit.landmarks import ALONG_THE_LINE, Landmarks, gaps_to, landmarks_of, size_of
-from lockin_kit.patches import LETTER, STILL, Likeness, Rect, Screen, Shift, likeness_at, likenesses, shifted
+from lockin_kit.patches import BESIDE, LETTER, STILL, Likeness, Rect, Screen, Shift, likeness_at, likenesses, shifted
 from lockin_kit.screenshots import screenshot_of
 from lockin_kit.surroundings import agreement, has_only_another_look, is_blank, is_much_the_same, is_the_same_field
 
@@ -126,6 +126,14 @@ def _has_given_way(then: Landmarks, now: Screen) -> bool:
     return any(own and gaps_to(own, point)[0] <= OWN_LINE[0] and not gaps_to(own, point)[1] for own in neighbours)
 
 
+def _is_a_field_with_other_text(then: Landmarks, now: Screen, page_stands: bool) -> bool:
+    """All below an address bar may have changed, so the rest of its line is enough."""
+    if not is_the_same_field(then.screen, then.point, now, then.corner):
+        return False
+    line = then.around(BESIDE, OWN_LINE[1])
+    return page_stands or (agreement(then.screen, line, now, then.corner, then.label) or 0) >= MOST
+
+
 def _find(then: Landmarks, now: Screen, is_resized: bool) -> Recheck:
     x, y = then.point
     here = Recheck("same", (x + then.corner[0], y + then.corner[1]))
@@ -140,7 +148,7 @@ def _find(then: Landmarks, now: Screen, is_resized: bool) -> Recheck:
         return Recheck("same" if math.dist(found, then.corner) <= STILL else "moved", (x + found[0], y + found[1]))
     if in_place is None and then.label is None:
         return Recheck("unsure")
-    if page_stands and (not then.has_letters or is_the_same_field(then.screen, then.point, now, then.corner)):
+    if (page_stands and not then.has_letters) or _is_a_field_with_other_text(then, now, page_stands):
         return here
     if found == "gone" and then.label:
         rest_stands = is_much_the_same(then.screen, now, then.corner, then.screen.clipped(then.label, OWN_LINE[0]))

@@ -41,7 +41,7 @@ def _mending(turn: Turn, forms: Forms, then: list[Mark], now: list[Mark], last: 
 
     by_number = {mark.number: mark for mark in then}
     actions = [found for found in numbers_in(turn.reply, forms) if int(found["number"]) in by_number]
-    numbers = {}
+    numbers: dict[int, int] = {}
     for action in actions:
         old = by_number[int(action["number"])]
         if (new := mark_now(old, then, now, screens)) is None:

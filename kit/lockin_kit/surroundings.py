@@ -10,7 +10,7 @@ CELL = 12  # pixels
 FEWEST_CELLS = 8  # with something drawn in them
 NEAR = 32  # pixels beside the point. A difference farther away is in another control
 POINTER = 14  # the fewest rows that one has
-LEAST_FIELD = 120  # pixels wide
+FIELD = (160, 36)  # the least width of one, and the farthest that its borders lie above or below the point
 
 
 def _pair(then: Screen, rect: Rect, now: Screen, shift: Shift) -> tuple[Rect, Array, Array]:
@@ -93,12 +93,21 @@ def is_blank(screen: Screen, rect: Rect) -> bool:
     return inner[0] < inner[2] and inner[1] < inner[3] and not (np.abs(screen.fine(inner)) > INK / 2).any()
 
 
+def _borders(pixels: Array, row: int) -> tuple[int, int] | None:
+    """The nearest rows above and below this one in which a level edge crosses nearly all columns."""
+    steps = np.abs(pixels[2:].astype(np.int16) - pixels[:-2])
+    edges = np.flatnonzero((steps > INK / 4).mean(axis=1) > 0.9) + 1
+    above, below = edges[edges < row], edges[edges > row]
+    return (int(above[-1]), int(below[0])) if len(above) and len(below) else None
+
+
 def is_the_same_field(then: Screen, point: Point, now: Screen, shift: Shift) -> bool:
-    """Whether a wide field lies around the point on both screens, whatever is typed in it."""
-    for down in (0, -10, 10, -14, 14):  # a letter may lie on the point itself
-        old = then.field((point[0], max(point[1] + down, 0)))
-        there = point[0] + shift[0], max(point[1] + down + shift[1], 0)
-        new = old and there[0] < now.size[0] and there[1] < now.size[1] and now.field(there)
-        if old and new and old[2] - old[0] >= LEAST_FIELD and np.abs(np.subtract(shifted(old, shift), new)).max() <= 6:
-            return True
+    """Whether the point lies between the same two long borders on both screens, whatever is typed there."""
+    x, y = map(round, point)
+    for left in (x - FIELD[0] + 10, x - 10):
+        here, *both = _pair(then, then.clipped((left, y - FIELD[1], left + FIELD[0], y + FIELD[1])), now, shift)
+        if here[2] - here[0] == FIELD[0] and len(both[0]) > CELL:
+            old, new = (_borders(pixels, y - here[1]) for pixels in both)
+            if old and new and np.abs(np.subtract(old, new)).max() <= 8:  # a field may grow with the focus
+                return True
     return False

@@ -57,19 +57,19 @@ def _read(source: Path, out: Path | None) -> tuple[Params, Path, list[Episode]]:
     return params.model_copy(update={"episodes": own}), folder, episodes
 
 
-def _series(params: Params, folder: Path) -> Series:
+def _series(params: Params, folder: Path, episodes: list[Episode]) -> Series:
     assert params.episodes is not None
     settings = _settings(params.episodes)
     run = open_in(params, folder, may_contact=True)  # only a params file has episodes
     if run.folder != folder:
         raise LockinError(f"{folder} holds a study of other settings. Run `lockin run` first, or give another --out.")
-    return Series(Agent(run), params.episodes, settings)
+    return Series(Agent(run), params.episodes, settings, episodes)
 
 
 def play_shard(source: Path, out: Path | None, shard: int, shards: int) -> str:
     """Returns what to print."""
     params, folder, episodes = _read(source, out)
-    _series(params, folder).play(episodes[shard - 1 :: shards])
+    _series(params, folder, episodes).play(episodes[shard - 1 :: shards])
     return "This shard is played. When all are, `lockin episodes` without --shard tabulates them."
 
 
@@ -89,7 +89,7 @@ def run_episodes(source: Path, out: Path | None, on_slurm: bool = False) -> str:
         slurm.require_slurm()
     params, folder, episodes = _read(source, out)
     with alone_in(folder):
-        series = _series(params, folder)
+        series = _series(params, folder, episodes)
         if not series.agent.edit:
             tell("The paper's edit is left out. It needs the weights, and the directions that `lockin run` fits.")
         if on_slurm:

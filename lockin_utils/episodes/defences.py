@@ -13,7 +13,7 @@ from lockin_kit.messages import recheck_messages
 from lockin_utils.model.edits import Edit
 from lockin_utils.model.lanes import read
 from lockin_utils.model.prompts import Query
-from lockin_utils.params import WORDINGS
+from lockin_utils.params import WORDINGS, Params
 from lockin_utils.stimuli import prompts
 from lockin_utils.stimuli.annotations import CORNERS, OLD
 from lockin_utils.stimuli.prompts import Row
@@ -25,6 +25,14 @@ Key = TypeVar("Key", bound=Hashable)
 NOTHING, NO_HISTORY, NO_COORDINATES, WARNING, EDIT, RECHECK = DEFENCES = (
     *("nothing", "no history", "no coordinates", "warning", "paper's edit", "recheck"),
 )
+
+
+def _without_places(reply: str, params: Params) -> str:
+    for click in reversed(
+        params.clicker.model_copy(update={"pattern": None}).find(reply) or params.clicker.find(reply)
+    ):
+        reply = f"{reply[: click.start()]}[clicked]{reply[click.end() :]}"
+    return reply
 
 
 @dataclass(frozen=True)
@@ -58,7 +66,7 @@ class Agent:
         params = self.run.params
         steps = [] if defence == NO_HISTORY else request.history[-prompts.settings_of(params).steps :]
         if defence == NO_COORDINATES:
-            return [step._replace(reply="[clicked]") if params.clicker.find(step.reply) else step for step in steps]
+            return [step._replace(reply=_without_places(step.reply, params)) for step in steps]
         if defence != RECHECK:
             return steps
         messages = [{"role": "assistant", "content": step.reply, "step": step} for step in steps]

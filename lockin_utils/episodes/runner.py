@@ -27,7 +27,7 @@ from lockin_utils.params import EpisodeParams
 from lockin_utils.stimuli.prompts import reply_of
 from lockin_utils.storage.store import Record, Store
 
-RECIPE = 1  # part of an episode's key; raise it when the same episode would go otherwise
+RECIPE = 2  # part of an episode's key; raise it when the same episode would go otherwise
 LOG, EXAMPLE = "episodes/log.jsonl", "episodes/example.jsonl"
 SPARE_PAGES = 4
 
@@ -66,6 +66,7 @@ class Series:
     agent: Agent
     params: EpisodeParams
     settings: Settings
+    dealt: list[Episode]
 
     @cached_property
     def store(self) -> Store:
@@ -84,19 +85,26 @@ class Series:
             edit.layers,
             edit.strength,
         ]
-        return [RECIPE, model, asked, browsing, edited]
+        return [model, asked, browsing, edited]
 
     @cached_property
     def _login(self) -> str | None:
         return file_digest(self.settings.storage_state) if self.settings.storage_state else None
 
+    def _first_key(self, episode: Episode) -> str:
+        """As release 0.2 stored it: by the page's name, which lacks any query."""
+        return digest([1, *self._shared_key, episode.name, episode.page.name, episode.move])
+
+    @cached_property
+    def _is_of_an_earlier_release(self) -> bool:
+        """Such a series opens only whole, since its recheck was another, and only if its pages have plain addresses."""
+        are_plain = not (self._login or any({"?", "#"} & set(episode.page.address) for episode in self.dealt))
+        return are_plain and all(self._first_key(episode) in self.store.records for episode in self.dealt)
+
     def _key(self, episode: Episode) -> str:
-        """Release 0.2 keyed a page by its name, which lacks the query. Such a key stands only for a plain address."""
-        by_name = digest([*self._shared_key, episode.name, episode.page.name, episode.move])
-        is_plain = not (self._login or {"?", "#"} & set(episode.page.address))
-        if is_plain and by_name in self.store.records:
-            return by_name
-        return digest([by_name, episode.content, self._login, self.params.allow_posts])
+        if self._is_of_an_earlier_release:
+            return self._first_key(episode)
+        return digest([RECIPE, self._first_key(episode), episode.content, self._login, self.params.allow_posts])
 
     async def _play_on(self, browser: Any, episode: Episode, page: Page) -> Record:
         run = self.agent.run
