@@ -17,6 +17,7 @@ ROOT = Path(__file__).parent.parent
 LOCKIN = [sys.executable, "-m", "lockin_utils"]
 DRAWN = ("smolvlm-256m", "smolvlm-500m")
 PAGES = ("pages-smolvlm-256m", "pages-smolvlm-500m", "pages-smolvlm2-256m", "pages-smolvlm2-500m")
+MARKS = ("marks-smolvlm-500m", "marks-smolvlm2-500m")
 CLICKS = "clicks-smolvlm-256m"
 MEASURED = PAGES[0]  # the committed study that keeps its measurements
 SMALL = {
@@ -52,7 +53,8 @@ def copy_of(name, home):
     """A committed study and its params, laid out under `home` as in the checkout."""
     shutil.copytree(ROOT / "params", home / "params", dirs_exist_ok=True)
     if not (home / "data").exists():
-        shutil.copytree(ROOT / "data/pages", home / "data/pages")
+        for dataset in ("pages", "marks"):
+            shutil.copytree(ROOT / "data" / dataset, home / "data" / dataset)
     local = shutil.ignore_patterns("scratch", "saved", "origin", "slurm", "variants")
     return shutil.copytree(ROOT / "outputs" / name, home / "outputs" / name, ignore=local)
 

@@ -18,18 +18,19 @@ from lockin_utils.commands import cli
 from lockin_utils.commands.pipeline import BEHAVIOR, EDITS, FOLLOW_UPS, GEOMETRY, ROUTE
 from lockin_utils.model.identity import model_identity
 from lockin_utils.report import write_latex
+from lockin_utils.stimuli.marks import read_marks
 from lockin_utils.storage import store
 from lockin_utils.storage.manifest import read_manifest
-from lockin_utils.storage.tables import Tables
+from lockin_utils.storage.tables import Tables, from_csv
 from lockin_utils.study import phases, plan
 from lockin_utils.study.interventions import edit_jobs
 from lockin_utils.study.meter import FORBID
 from lockin_utils.study.open_run import read_source
 
-from .support import CLICKS, DRAWN, MEASURED, PAGES, ROOT, assert_same_tables, copy_of
+from .support import CLICKS, DRAWN, MARKS, MEASURED, PAGES, ROOT, assert_same_tables, copy_of
 
 STORED = [f"{MEASURED}/notebooks/{name}.ipynb" for name in (*BEHAVIOR, *GEOMETRY, *EDITS, *FOLLOW_UPS, ROUTE)]
-STORED += [f"{CLICKS}/notebooks/{name}.ipynb" for name in ("09_origin", "10_agent")]
+STORED += [f"{CLICKS}/notebooks/09_origin.ipynb", f"{MARKS[0]}/notebooks/10_agent.ipynb"]
 STORED += ["compare/notebooks/compare_models.ipynb"]
 
 
@@ -59,15 +60,45 @@ def test_nbval_recomputes_every_table(tmp_path, name):
     assert_same_tables(folder, ROOT / "outputs" / name)
 
 
-def test_nbval_recomputes_the_origin_and_the_defences_from_their_clicks(tmp_path):
-    folder = copy_of(CLICKS, tmp_path)
-    for pattern in ("defence*", "origin_shares*", "origin_geometry*", "origin_c*", "claims/09_*", "claims/10_*"):
-        for path in folder.glob(f"tables/{pattern}"):
-            path.unlink()
-    assert plots.figure_of(folder, "episode").axes  # git has its screenshots
+@pytest.mark.parametrize(
+    ("name", "computed"),
+    [
+        (CLICKS, ("origin_shares*", "origin_geometry*", "origin_c*", "claims/09_*")),
+        (MARKS[0], ("defence*", "episode_example*", "claims/10_*")),
+    ],
+)
+def test_nbval_recomputes_the_origin_and_the_defences_from_their_answers(tmp_path, name, computed):
+    folder = copy_of(name, tmp_path)
+    for path in [path for pattern in computed for path in folder.glob(f"tables/{pattern}")]:
+        path.unlink()
     done = nbval(folder, "[01][09]_*")
     assert done.returncode == 0, done.stdout[-6000:]
-    assert_same_tables(folder, ROOT / "outputs" / CLICKS)
+    assert_same_tables(folder, ROOT / "outputs" / name)
+    assert plots.figure_of(folder, "episode").axes  # git has its screenshots
+
+
+def test_the_example_episode_can_be_audited(tmp_path, capsys):
+    log = ROOT / "outputs" / MARKS[0] / "episodes/example.jsonl"
+    assert cli.main(["audit", str(log), "--out", str(tmp_path / "page.html")]) == 0
+    steps = tables_of(MARKS[0])["episode_example"].query("defence == 'nothing'")
+    repeats = (steps.answer == steps.remembered).sum()
+    assert repeats
+    assert f"{repeats} of 5 clicks went to an old number" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("name", MARKS)
+def test_a_study_of_marks_has_the_numbers_that_were_captured(name):
+    marks = read_marks(ROOT / "data/marks/items.csv")
+    captured = from_csv(ROOT / "data/marks/items.csv")
+
+    def numbers(screens):
+        own = zip(screens, captured.target, strict=True)
+        return [next(str(mark.number) for mark in marks[screen] if mark.label == label) for screen, label in own]
+
+    cases = tables_of(name)["cases"]
+    real = set(zip(captured.target, numbers(captured.image), numbers(captured.earlier), strict=True))
+    assert set(zip(cases.target, cases.correct, cases.outdated, strict=True)) <= real
+    assert (cases.cohort == "geometry").sum() >= 300
 
 
 def _if_absent(source, target):

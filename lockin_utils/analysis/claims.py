@@ -43,6 +43,7 @@ CLAIMS = {
     "helped": ("A true history still helps after training on mixed ones", "not tested"),
     "cured": ("A short training on mixed histories lowers lock-in", "not tested"),
     "misleads": ("After a move, the agent does worse with its history than without", "not tested"),
+    "recovers": ("After a move, the recheck loses under 2 points to no history", "not tested"),
     "mends": ("After a move, the recheck gains over 30 points on the history as it is", "not tested"),
     "worth": ("A rechecked history beats no history", "not tested"),
     "ceiling": ("After a move, the recheck from pixels is within 5 points of that from ids", "not tested"),

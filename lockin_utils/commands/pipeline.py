@@ -32,6 +32,7 @@ FOLLOW_UPS = CONTROLS, GUARD = ("06_controls", "07_guard")
 CLICKS, NUMBERS, NUMBER_HEADS = "01b_clicks", "06b_numbers", "08b_number_heads"
 ROUTE, ORIGIN, EPISODES = "08_route", "09_origin", "10_agent"
 EVERY_NOTEBOOK = (*BEHAVIOR, CLICKS, *GEOMETRY, *EDITS, *FOLLOW_UPS, NUMBERS, ROUTE, NUMBER_HEADS, ORIGIN, EPISODES)
+ADDED = ("origin_", "episode", "defence", "claims/")  # how the tables of ORIGIN and EPISODES begin
 COMPARISON = "compare_models"
 BY_HAND = (*EDITS, CONTROLS, ROUTE, NUMBER_HEADS)  # these measure more than `phases` plans
 
@@ -210,7 +211,7 @@ def add_notebook(name: str, measured: dict[str, pd.DataFrame], folder: Path, sou
                     plots.draw(draft, figure)
             write_latex(draft)
             write_report(draft)
-        users_own = set(had) - set(manifest.get("tables", had))
+        users_own = {each for each in had if each not in manifest.get("tables", had) and not each.startswith(ADDED)}
         write_manifest(draft, manifest | {"tables": [each for each in tables.names() if each not in users_own]})
         _store_notebooks({name: executed}, draft, _study_parameters(".."))
         publishing.publish(folder)

@@ -29,7 +29,7 @@ from lockin_utils.model.vision import Opening, already_encoded, extended, on_dev
 
 Path = list[Node]
 STEMS_KEPT = 4  # caches of whole prompts, where tokens cannot be packed
-BAND = 4  # layers. A map has few lanes for each layer, and a product of few rows waits for its weights
+BANDS = 7  # of layers. A map has few lanes for each layer, and a product of few rows waits for its weights
 EDIT_COST = 8  # an edited token, with its basis, takes about the memory of so many plain ones
 
 
@@ -142,7 +142,8 @@ class Tree:
     def _kind(self, leaf: Node) -> Hashable:
         """Leaves of one kind share their passes, which begin at the earliest layer that one of them needs."""
         runs_whole = self._runs_whole(leaf)
-        band = BAND if self.traced and self.is_packed and not runs_whole else 1
+        in_bands = self.traced and self.is_packed and not runs_whole
+        band = max(len(self.decoder.layers) // BANDS, 1) if in_bands else 1
         return leaf.twin is None, leaf.entry // band, runs_whole
 
     def _runs_whole(self, leaf: Node) -> bool:

@@ -11,7 +11,7 @@ from lockin_utils.commands import cli
 from lockin_utils.storage.manifest import read_manifest
 from lockin_utils.storage.tables import Tables
 
-from ..support import CLICKS, PAGES, copy_of, run_notebook, snapshot, write_dataset, write_params
+from ..support import CLICKS, MARKS, PAGES, copy_of, run_notebook, snapshot, write_dataset, write_params
 
 BEHAVIOR_ALONE = {"cohorts": {"geometry": 0}}
 RESULTS = ("notebooks/01_behavior.ipynb", "tables/lock_in.csv", "tables/latex/claims.tex", "report.html")
@@ -63,7 +63,7 @@ def test_each_hand_edit_has_a_variant_of_its_own(finished):
     ("study", "name", "old", "new"),
     [
         (CLICKS, "09_origin", '== "old place"', '== "elsewhere"'),
-        (CLICKS, "10_agent", "0.02 * both", "0.5 * both"),
+        (MARKS[0], "10_agent", "both.answer == both", "both.answer != both"),
         ("compare", "compare_models", '"../../smolvlm-500m"', ""),
     ],
 )

@@ -26,16 +26,13 @@ def episodes(misses):
     [
         (
             lambda defence, move, _: (defence, move) == ("nothing", "scroll"),
-            ["holds", "holds", "undecided", "undecided", "holds"],
+            "holds holds holds undecided undecided holds",
         ),
         (
             lambda defence, _, number: defence == "recheck" and number % 5 == 0,
-            ["undecided", "fails", "fails", "fails", "fails"],
+            "undecided fails fails fails fails fails",
         ),
-        (
-            lambda defence, _, number: defence == "no history" and number % 5 == 0,
-            ["fails", "fails", "holds", "holds", "holds"],
-        ),
+        (lambda defence, _, number: defence == "no history" and number % 5 == 0, "fails holds fails holds holds holds"),
     ],
 )
 def test_each_verdict_can_hold_and_can_fail(planted, tmp_path, monkeypatch, misses, expected):
@@ -44,7 +41,7 @@ def test_each_verdict_can_hold_and_can_fail(planted, tmp_path, monkeypatch, miss
     tables = Tables(planted().folder / "tables")
     tables.save("episodes", episodes(misses))
     run_notebook(ROOT / "notebooks/10_agent.ipynb", tmp_path, PARAMS="outputs/study")
-    assert list(tables.claims().verdict) == expected
+    assert list(tables.claims().verdict) == expected.split()
 
 
 def test_a_study_whose_episodes_were_deleted_still_runs(finished):

@@ -114,13 +114,16 @@ def test_an_arm_edits_every_token_against_the_reference_fed_the_same_answer(fami
         ]
         assert_allclose(reading.logits, scores, atol=1e-3)
         assert np.abs(reading.logits - edited.reading.logits).max() > 0.01
-    reply = []
+    reply, has_an_image = [], False
     while (
         len(reply) < LONGEST
         and (best := plain_arm(engine, arms[0], stale, reference, reply)[-1].argmax()) not in engine.head.stops
     ):
         reply.append(best)
-    assert results[0][0].reply == engine.prompter.tokenizer.decode(reply)
+        if has_an_image := best == engine.model.config.image_token_id:  # a plain forward cannot go on from that
+            break
+    written = engine.prompter.tokenizer.decode(reply)
+    assert results[0][0].reply.startswith(written) if has_an_image else results[0][0].reply == written
     assert (whole.reply, whole.logits) == (toward.reading.reply, pytest.approx(toward.reading.logits, abs=1e-3))
     assert len({tuple(reading.logits) for reading in random}) == 2
 

@@ -20,6 +20,7 @@ FULL_HD = Image.fromarray(np.random.default_rng(0).integers(256, size=(1080, 192
 # params file: its family, its image processor's class, and its real patch size
 PATCHED = {
     "qwen3-vl-8b": ("qwen3_vl", "Qwen2VLImageProcessor", 16),
+    "marks-qwen3-vl-8b": ("qwen3_vl", "Qwen2VLImageProcessor", 16),
     "glm-4.6v-flash": ("glm4v", "Glm46VImageProcessor", 14),
     "llava-onevision-1.5-8b": ("llava_onevision1_5", "Qwen2VLImageProcessor", 14),
 }
@@ -30,7 +31,7 @@ CLICKING = [
 
 def test_every_large_params_file_is_tested_here():
     large = {path.stem for path in ROOT.glob("params/*.yaml") if "SmolVLM" not in load_params(path).model.name}
-    assert large == {*PATCHED, *CLICKING, "internvl3.5-8b"}
+    assert large == {*PATCHED, *CLICKING, "internvl3.5-8b", "marks-endpoint"}
 
 
 @pytest.mark.parametrize("name", CLICKING)

@@ -11,7 +11,7 @@ from lockin_utils import LockinError, figure_of, plots
 from lockin_utils.storage.project import SHIPPED
 from lockin_utils.storage.tables import Tables
 
-from ..support import CLICKS, PAGES, ROOT
+from ..support import CLICKS, MARKS, PAGES, ROOT
 
 # figure: for each panel in turn, its table, its column, and the axis that shows it. None is a heat map, or its scale
 PLOTTED = {
@@ -61,6 +61,9 @@ PLOTTED = {
     ],
     "route_heads": [None, ("route_carried", "gap_closed", "x"), ("route_carried", "in_directions", "x"), None],
     "route_remedies": [("route_remedies", "right", "x")],
+    "other_fits": [("other_fits", column, "x") for column in ("undone", "restored")],
+    "shared_heads": [(f"shared_heads:carried == '{name}'", "gap_closed", "x") for name in ("number", "place")],
+    "defences": [(f"defences:setting == '{name}'", "revisit", "x") for name in ("after a move", "with no move")],
     "origin_shares": [("origin_shares", column, "y") for column in ("locked", "spoiled", "help")],
     "origin_geometry": [
         ("origin_geometry:scope == 'all items'", column, "y") for column in ("relative", "concentration", "packing")
@@ -107,18 +110,12 @@ def dots_of(axes):
 
 
 def folder_of(name):
-    return ROOT / "outputs" / {"models": "compare", "origin": CLICKS}.get(name.partition("_")[0], PAGES[0])
+    studies = {"models": "compare", "origin": CLICKS, **dict.fromkeys(("other", "shared", "defences"), MARKS[0])}
+    return ROOT / "outputs" / studies.get(name.partition("_")[0], PAGES[0])
 
 
 def test_every_figure_but_the_screenshots_is_tested():
-    assert {*PLOTTED, "clicks", "loss", "defences"} == set(plots.definitions()) - {"example", "episode"}
-
-
-def test_the_figure_of_the_defences_plots_its_table():
-    rates = {"revisit": [0.2, 0.7], "task": [0.1, 0.4]}
-    table = pd.DataFrame({"setting": "after a move", "defence": ["nothing", "recheck"], "scenes": 9, **rates})
-    for axes, wanted in zip(plots.definitions()["defences"](table).axes, rates.values(), strict=True):
-        assert [x for x, _ in dots_of(axes)] == wanted
+    assert {*PLOTTED, "clicks", "loss"} == set(plots.definitions()) - {"example", "episode"}
 
 
 def test_the_figures_of_clicks_and_of_training_plot_their_tables():

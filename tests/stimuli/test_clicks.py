@@ -58,7 +58,7 @@ def test_a_written_click_reads_back_and_knows_its_first_digits(name, across, dow
     agent, point = parse_agent(name), (across * HD[0], down * HD[1])
     click = write_click(point, agent, HD)
     assert read_click(click.text, name, HD) == pytest.approx(point, abs=0.0051 * HD[0])
-    found = agent.reader.search(click.text)
+    [found] = agent.find(click.text)
     assert [click.x_at, click.y_at] == [found.start(axis) + 2 * (agent.frame == 1) for axis in "xy"]
 
 

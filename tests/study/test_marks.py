@@ -55,7 +55,8 @@ def test_every_notebook_runs_on_marks(tmp_path, in_process):
     assert set(run.tables["shared_heads"].carried) == {"number", "place"}
     assert "Case " in Inspector(run.folder).view.value
     for fit, parity in (("odd_numbers", 1), ("even_numbers", 0)):
-        assert set(run.subspaces.pairs(fit)[0].outdated.astype(int) % 2) == {parity}
+        fitted_on = run.subspaces.pairs(fit, fold=0)[0]
+        assert (set(fitted_on.outdated.astype(int) % 2), 0 in set(fitted_on.fold)) == ({parity}, False)
 
 
 def test_the_history_has_the_number_that_the_control_really_had(tmp_path):

@@ -51,7 +51,7 @@ def test_no_scene_is_on_both_sides_of_a_split(planted):
     run = planted(analysis={"subsample": 3})
     assert (run.items.groupby("scene")[["cohort", "fold"]].nunique() == 1).all(axis=None)
     for fold, held_out in run.items[run.items.cohort == "geometry"].groupby("fold"):
-        for source in FITS:
+        for source in FITS.keys() - {"odd_numbers", "even_numbers"}:  # test_marks.py has those
             fitted_on = set(pd.concat(run.subspaces.pairs(source, fold)).scene)
             assert fitted_on
             assert fitted_on.isdisjoint(held_out.scene)
