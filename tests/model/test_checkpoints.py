@@ -83,6 +83,8 @@ def test_a_quantised_checkpoint_runs_on_a_cpu_with_no_setting(base, tmp_path, me
         config, dtype = transformers.TorchAoConfig(Int8WeightOnlyConfig(version=2)), torch.float32
     else:
         bits = {"load_in_8bit": True} if method == "int8" else {"load_in_4bit": True, "bnb_4bit_quant_type": "nf4"}
+        # With AVX-512, four bits are packed by 64 columns, which these tiny layers do not have.
+        bits["llm_int8_skip_modules"] = ["model.vision_tower", "model.multi_modal_projector", "down_proj", "lm_head"]
         config, dtype = transformers.BitsAndBytesConfig(**bits, bnb_4bit_compute_dtype="bfloat16"), torch.bfloat16
     model = transformers.AutoModelForImageTextToText.from_pretrained(base, quantization_config=config, dtype=dtype)
     folder = shutil.copytree(base, tmp_path / "quantised")
