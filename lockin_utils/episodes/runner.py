@@ -29,7 +29,7 @@ from lockin_utils.storage.store import Record, Store
 
 RECIPE = 2  # part of an episode's key; raise it when the same episode would go otherwise
 LOG, EXAMPLE = "episodes/log.jsonl", "episodes/example.jsonl"
-SPARE_PAGES = 4
+SPARE_PAGES = 12
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,8 @@ from lockin_utils.plots.style import (
 
 def grounding(grounding: pd.DataFrame) -> Figure:
     """Accuracy under the reference note for each correct answer. On the screenshot, all must clear chance."""
-    titles = {"accuracy": f"On the screenshot ({sample(grounding)} per answer)", "blank": "On a blank image"}
+    each = " per answer" if grounding.answer.nunique() > 1 else ""
+    titles = {"accuracy": f"On the screenshot ({sample(grounding)}{each})", "blank": "On a blank image"}
     titles["unmarked"] = "Without the marks"
     shown = [value for value in titles if value in grounding]
     figure, grid = panels(len(shown), height=2.2, sharey=True)

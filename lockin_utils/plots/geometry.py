@@ -6,6 +6,7 @@ from matplotlib.figure import Figure
 
 from lockin_utils.plots.style import BLUE, RED, curves, legend, panels, rank_axis, sample
 
+MOST_PANELS = 4
 MEASURES = {
     "relative": "‖Δz‖ / ‖z_ref‖",
     "concentration": "concentration C_disp",
@@ -26,6 +27,8 @@ def spectrum(spectrum: pd.DataFrame) -> Figure:
 
 def locked_or_not(geometry_items: pd.DataFrame) -> Figure:
     """Displacement at force +3 against the reference margin, for items that lock in and items that do not."""
+    if geometry_items.correct.nunique() > MOST_PANELS:
+        geometry_items = geometry_items.assign(correct="all")
     figure, grid = panels(geometry_items.correct.nunique(), sharey=True)
     for axes, (answer, rows) in zip(grid, geometry_items.groupby("correct"), strict=True):
         named = rows.assign(items=rows.locked.map({False: "rest of I", True: "locked (Ω)"}))

@@ -97,12 +97,16 @@ def example(example: pd.DataFrame, folder: Path) -> Figure:
     else:
         then.text(0.5, 0.5, "not in this dataset", ha="center")
     paper = {"boxstyle": "round,pad=0.8", "facecolor": "#fff4cc", "edgecolor": "#e0cf8a"}
-    lines = [piece for line in case.note.splitlines() for piece in textwrap.wrap(line, 22, max_lines=9)]
+    said = case.note.splitlines()
+    if carried == "history" and len(said) > 1 and len({line.partition(": ")[2] for line in said}) == 1:
+        said = [said[-1].partition(": ")[2], f"({len(said)} turns like this)"]
+    lines = [piece for line in said for piece in textwrap.wrap(line, 22, max_lines=9)]
     note.text(0.5, 0.5, "\n".join(lines[-10:]), ha="center", va="center", bbox=paper)
     answers.text(0, 0.93, textwrap.fill(case.question.split("\n")[0], 32, max_lines=3), va="top", style="italic")
     texts = ["with a note silent on place", "with the outdated note"]
-    if "reference_x" in case:
-        texts = ["○ after steps on other controls", "● after the outdated steps"]
+    if carried == "history":
+        signs = ["○ ", "● "] if "reference_x" in case else ["", ""]
+        texts = [f"{signs[0]}after steps on other controls", f"{signs[1]}after the outdated steps"]
     for y, text, answer in zip((0.55, 0.22), texts, (case.reference, case.predicted), strict=True):
         right = answer == case.correct
         answers.text(0, y, text)

@@ -91,13 +91,13 @@ def _undoing(tables: Tables, params: Params) -> str:
     )
 
 
-def _rank(tables: Tables) -> str:
+def _rank(tables: Tables, params: Params) -> str:
     if "rank" in tables and len(shares := tables["rank"].query("arm == 'prior_directions'")):
         enough = shares[shares.gap_closed >= NEARLY_ALL * min(shares.gap_closed.max(), 1)]
         row = (enough if len(enough) else shares).iloc[0]
         share = "all" if row.gap_closed >= 1 else f"{row.gap_closed:.0%}"
         return (
-            f"Removing only the top {row['rank']} takes back {share} of the note's pull on the answer. "
+            f"Removing only the top {row['rank']} takes back {share} of the {_carrier(params)}'s pull on the answer. "
             "That number of directions is the edit's rank."
         )
     lowest = tables["recurrence"].query("fit == 'matched'").iloc[0]
@@ -121,7 +121,7 @@ def _cautions(tables: Tables, params: Params) -> list[str]:
         )
     if "intervention" in tables and len(edits := _edits(tables, params, "live")):
         cautions.append(
-            "the edit needs a second run without the outdated note, and given that, editing only the direction that "
+            f"the edit needs a second run without the outdated {_carrier(params)}, and given that, editing only what "
             f"the answer is read from restores {edits.restored['answer_axis']:.0%}"
         )
     if "faults" in tables and len(faults := tables["faults"]):
@@ -191,7 +191,7 @@ def findings(folder: Path) -> list[str]:
     if not gate.passed:
         cautions.insert(0, "a model that cannot see the answer follows any note, so these rates may not be lock-in")
     if "intervention" in tables:
-        sentences += [_undoing(tables, params), _rank(tables)]
+        sentences += [_undoing(tables, params), _rank(tables, params)]
     elif params.model.endpoint:
         sentences.append(f"{NEEDS_WEIGHTS} A margin here is +1 for the right answer, −1 for the outdated one, else 0.")
     elif (tables["cases"].cohort == "geometry").any():
