@@ -170,16 +170,15 @@ def test_the_committed_study_is_whole_and_grounds(tmp_path, monkeypatch):
         run.ask("A note that was never measured.")
 
 
-def test_screenshots_that_git_does_not_keep_are_copied_again(tmp_path):
-    folder = copy_of(PAGES[1], tmp_path)
-    shutil.rmtree(folder / "scenes/images", ignore_errors=True)
+@pytest.mark.parametrize("name", [PAGES[1], MARKS[1], DRAWN[1]])
+def test_screenshots_that_git_does_not_keep_are_made_again(tmp_path, name):
+    folder = copy_of(name, tmp_path)
+    for path in folder.glob("scenes/*/*.png"):
+        path.unlink()
     assert "Case " in Inspector(folder).view.value
-    own, others = (
-        {path.name: path.read_bytes() for path in f.glob("scenes/images/*")}
-        for f in (folder, ROOT / "outputs" / PAGES[0])
-    )
-    assert len(own) > 100
-    assert own.items() <= others.items()
+    assert all((folder / image).exists() for image in tables_of(name)["trials"].image.unique())
+    if name in PAGES:
+        assert open_run(folder).folder == folder  # their digest is the one that was measured
 
 
 def test_the_study_of_clicks_is_of_the_committed_adapter_and_its_outcomes_follow_from_its_replies():

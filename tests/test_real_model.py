@@ -38,6 +38,7 @@ def loaded():
 def margin(loaded):
     """A stored trial's margin, from its image and prompt, through transformers alone."""
     model, processor = loaded
+    open_run(FOLDER)  # which copies the screenshots that git does not keep
 
     def measure(trial, edit):
         image = Image.open(FOLDER / trial.image).convert("RGB")

@@ -100,8 +100,10 @@ def _copy(picture: Picture, folder: Path) -> str:
 
 
 def copy_again(params: Params, names: set[str], folder: Path) -> None:
-    """Those of a study's screenshots that its dataset still has."""
-    if names and params.dataset and Path(params.dataset.path).exists():
+    """Those of a study's screenshots that its dataset still has, or that can be drawn."""
+    if names and not params.dataset:
+        _draw(params, folder / "scenes")
+    elif names and params.dataset and Path(params.dataset.path).exists():
         for item in dataset_of(params, ask=False).items:
             for picture in item.pictures:
                 if copy_name(picture) in names:
@@ -225,17 +227,16 @@ def _store(params: Params, folder: Path) -> None:
 
 
 def restore_screenshots(params: Params, folder: Path) -> None:
-    """A study may be handed on without the screenshots that are copies of its dataset's."""
+    """A study may be handed on without the screenshots that are drawn, or are copies of its dataset's."""
     if is_stored(folder):
         copy_again(params, {name for name in _images(_read_table(folder)) if not (folder / name).exists()}, folder)
 
 
 def load_items(params: Params, folder: Path, request: Request) -> pd.DataFrame:
     """The folder's items, gathered anew if they are not current or a screenshot is gone."""
-    is_there = is_current(folder, params, request) and all(
-        (folder / name).exists() for name in _images(_read_table(folder))
-    )
-    if not is_there:
+    if is_still_asked_for := is_current(folder, params, request):
+        restore_screenshots(params, folder)
+    if not (is_still_asked_for and all((folder / name).exists() for name in _images(_read_table(folder)))):
         _store(params, folder)
     items = _read_table(folder)
     for name in _images(items):

@@ -105,9 +105,11 @@ def blocks(run: Run, source: str, extents: tuple[str, ...] = ("window", "onward"
 
 
 def _after_the_note(run: Run) -> tuple[str, ...]:
-    """With marks the image is left out, so that heads can be compared with those that read a note after it."""
+    """The spans in which heads are patched. Marks take the answer alone, which a history and a note have in common."""
+    if run.task.marks:
+        return (ANSWER,)
     is_before_the_image = run.params.has_history and run.params.history_place == "before"
-    return (IMAGE, QUESTION, ANSWER) if is_before_the_image and not run.task.marks else (QUESTION, ANSWER)
+    return (IMAGE, QUESTION, ANSWER) if is_before_the_image else (QUESTION, ANSWER)
 
 
 def _patched(run: Run, heads: list[Head]) -> list[Edit]:
