@@ -2,7 +2,6 @@
 model:
   name: HuggingFaceTB/SmolVLM-500M-Instruct
   revision: 753c1752602b5e739af7a7fa6947a635051897a3
-  dtype: bfloat16  # on a CPU without bfloat16 instructions, float32 is quicker
   processor:
     # One 512 px tile, 64 image tokens. Without `size` the processor first blows the image up to 2048 px.
     do_image_splitting: false
