@@ -5,7 +5,7 @@ from lockin_utils.analysis.claims import judge, judge_across_models
 from lockin_utils.analysis.concentration import compactness, concentration_terms, recurrence_terms
 from lockin_utils.analysis.gate import grounding
 from lockin_utils.analysis.scoring import against, by_rule, pooled_too, runner_up
-from lockin_utils.analysis.stats import auroc, auroc_interval, rank_correlation
+from lockin_utils.analysis.stats import auroc, auroc_interval, partial_rank_correlation, rank_correlation
 from lockin_utils.plots import animate, draw, style
 from lockin_utils.storage.display import Shown
 from lockin_utils.storage.tables import Tables
@@ -41,6 +41,7 @@ __all__ = [
     "intervene",
     "judge",
     "judge_across_models",
+    "partial_rank_correlation",
     "plan",
     "pooled_too",
     "rank_correlation",

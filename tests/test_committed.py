@@ -227,6 +227,7 @@ def test_the_report_stands_alone_and_opens_with_the_findings(name):
     [rate] = tables["lock_in"].query("rule == 'calibrated' and answer == 'all'").itertuples()
     opening = page.partition("<h2>")[0]
     assert f"overturns {rate.locked:.0%} of {rate.n} right answers" in opening
+    assert ("random directions of like variance, which is the harder test" in opening) == ("controls" not in tables)
     assert opening.index("<img") < opening.index("<li>")
     assert 5 <= opening.count("<li>") <= 7
 

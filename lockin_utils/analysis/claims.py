@@ -99,21 +99,35 @@ def judge(
 
 
 def judge_across_models(
-    claim: str, rho: float, p: float, models: int, sign: int, scope: str = "", void: str = "", scenes: float = np.inf
+    claim: str,
+    rho: float,
+    p: float,
+    models: int,
+    sign: int,
+    scope: str = "",
+    void: str = "",
+    scenes: float = np.inf,
+    given_share: float | None = None,
 ) -> pd.DataFrame:
     """A claim about the order of models, which expects a rank correlation of the given sign.
 
-    `scenes` is the number that the models were measured on.
+    `scenes` is the number that the models were measured on. For adapters of one model, `given_share` is the
+    correlation beyond their training's true share. If that has the other sign, nothing is decided.
     """
     text, paper = CLAIMS[claim]
     kind = "exact p" if models <= EXACT_UP_TO else "permutation p"
     size = "< 0.001" if p < 0.001 else f"= {p:.3f}"
-    remark = f"{kind} {size} over {models} grounded models" if models > 1 else "fewer than two grounded models"
+    compared = "grounded models" if given_share is None else "adapters"
+    remark = f"{kind} {size} over {models} {compared}" if models > 1 else f"fewer than two {compared}"
+    is_confounded = False
+    if given_share is not None and not np.isnan(given_share):
+        remark += f"; given the true share, ρ = {given_share:+.2f}"
+        is_confounded = rho * given_share <= 0
     if void:
         verdict, remark = NO_VERDICT, void
     elif scenes < FEWEST_SCENES:
         verdict, remark = "undecided", f"fewer than {FEWEST_SCENES} scenes"
-    elif models >= FEWEST_MODELS and p < 0.05:
+    elif models >= FEWEST_MODELS and p < 0.05 and not is_confounded:
         verdict = "holds" if rho * sign > 0 else "fails"
     else:
         verdict = "undecided"

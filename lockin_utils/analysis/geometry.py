@@ -47,12 +47,14 @@ def centred(vectors: Array) -> Array:
 
 def coordinates(basis: Array, vectors: Array) -> Array:
     """[items, layers, k]."""
-    return (vectors.swapaxes(0, 1) @ basis.swapaxes(1, 2)).swapaxes(0, 1)
+    by_layer = vectors.swapaxes(0, 1) @ basis.swapaxes(1, 2)
+    return np.ascontiguousarray(by_layer.swapaxes(0, 1))
 
 
 def project(basis: Array, vectors: Array) -> Array:
     """P x, [items, layers, d]."""
-    return (coordinates(basis, vectors).swapaxes(0, 1) @ basis).swapaxes(0, 1)
+    by_layer = coordinates(basis, vectors).swapaxes(0, 1) @ basis
+    return np.ascontiguousarray(by_layer.swapaxes(0, 1))
 
 
 def energy(vectors: Array) -> Array:

@@ -228,3 +228,12 @@ def rank_correlation(x: Array | pd.Series, y: Array | pd.Series) -> tuple[float,
     method = scipy.stats.PermutationMethod(factorial(EXACT_UP_TO), rng=np.random.default_rng(0))
     test = scipy.stats.pearsonr(x, y, method=method)
     return float(test.statistic), float(test.pvalue)
+
+
+def partial_rank_correlation(x: Array | pd.Series, y: Array | pd.Series, given: Array | pd.Series) -> float:
+    """Spearman's rho of x and y, beyond what both have in common with `given`."""
+    rho = pd.DataFrame(np.transpose([x, y, given]), columns=["x", "y", "given"]).corr("spearman")
+    unexplained = (1 - rho.x.given**2) * (1 - rho.y.given**2)
+    if np.isclose(unexplained, 0):
+        return np.nan
+    return float((rho.x.y - rho.x.given * rho.y.given) / np.sqrt(unexplained))

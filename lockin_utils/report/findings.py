@@ -80,14 +80,28 @@ def _edits(tables: Tables, params: Params, mode: str) -> pd.DataFrame:
 
 
 def _undoing(tables: Tables, params: Params) -> str:
-    edits = _edits(tables, params, "live")
+    edits, recorded = (_edits(tables, params, mode) for mode in ("live", "recorded"))
     if edits.empty:
         return "No clean case was found: no outdated note overturned a right answer, so nothing was edited."
     carriers = "histories" if params.has_history else "notes"
     return (
         f"Such {carriers} push the model's inner state along a few recurring directions, the Prior Directions. "
-        f"Removing the top {len(tables['angles'])} restores {edits.restored['prior_directions']:.0%} of "
-        f"{edits.n.iloc[0]} overturned answers; a random edit of the same size restores {edits.restored['random']:.0%}."
+        f"{_beside_like_variance(tables)} "
+        f"Over all {edits.n.iloc[0]} overturned answers, removing the top {len(tables['angles'])} in live mode "
+        f"restores {edits.restored['prior_directions']:.0%}, and noise of the same size "
+        f"{edits.restored['random']:.0%}. In recorded mode, which is how we read the paper, it is "
+        f"{recorded.restored['prior_directions']:.0%} against {recorded.restored['random']:.0%}."
+    )
+
+
+def _beside_like_variance(tables: Tables) -> str:
+    controls = tables["controls"].set_index("arm") if "controls" in tables else pd.DataFrame()
+    if not {"prior_directions", "covariance_draws"} <= set(controls.index):
+        return "They were not compared with random directions of like variance, which is the harder test."
+    ours, drawn = controls.loc["prior_directions"], controls.loc["covariance_draws"]
+    return (
+        f"On a sample of {ours.n:.0f} overturned answers, removing them in live mode restores {ours.restored:.0%}, "
+        f"and removing as many random directions of like variance {drawn.restored:.0%}."
     )
 
 
@@ -161,10 +175,13 @@ def _route(tables: Tables, params: Params) -> str:
     )
     carried = tables["route_carried"].set_index("arm").gap_closed
     heads = tables["route_heads"]
+    helpful = heads.gap_closed.clip(lower=0)
+    share = "all" if carried["chosen heads"] >= 1 else f"{carried['chosen heads']:.0%}"
     return (
-        f"{where if len(still_there) else ''}On other scenes, {heads.chosen.sum()} chosen attention heads of "
-        f"{len(heads)} carry {carried['chosen heads']:.0%} of the pull, and as many random ones "
-        f"{carried['random heads']:.0%}."
+        f"{where if len(still_there) else ''}Giving {heads.chosen.sum()} chosen attention heads of {len(heads)} what "
+        f"they write under a true {_carrier(params)} takes back {share} of its pull on other scenes, and as many "
+        f"random ones {carried['random heads']:.0%}. Patched one at a time, the chosen ones have "
+        f"{helpful[heads.chosen].sum() / helpful.sum():.0%} of the effect of all heads that help."
     )
 
 

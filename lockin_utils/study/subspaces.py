@@ -215,6 +215,9 @@ class Subspaces:
         return [self.meter.states(self.meter.keys(trials), layers) for trials in self._sides(fit, fold)]
 
     def _find_basis(self, fit: Fit, fold: int, rank: int, layers: tuple[int, ...], draw: int) -> Array:
+        widest = max(self.params.analysis.ranks)
+        if fit.draws == 1 and rank < widest:
+            return self._basis(fit, fold, widest, layers, draw)[:, :rank].copy()  # safetensors scrambles a slice
         noted, reference = self._states(fit, fold, layers)
         trials = self._sides(fit, fold)[0]
         vectors = np.asarray(fit.vectors(Sample(trials, noted, reference, layers, rank, fold, self.params.seed, draw)))
@@ -228,8 +231,7 @@ class Subspaces:
     def basis(self, fit: Fit | str, fold: int, rank: int, layers: tuple[int, ...], draw: int = 0) -> Array:
         """[layers, rank, d]. Lower ranks are slices of one fit, except for random draws."""
         fit, fold = _resolved(fit, fold)
-        widest = rank if fit.draws > 1 else max(rank, *self.params.analysis.ranks)
-        return self._basis(fit, fold, widest, layers, draw)[:, :rank]
+        return self._basis(fit, fold, rank, layers, draw)
 
     def _find_mean_reference(self, fold: int, layers: tuple[int, ...]) -> Array:
         _, reference = self._states(FITS["stale"], fold, layers)

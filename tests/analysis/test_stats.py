@@ -9,7 +9,7 @@ from lockin_utils.analysis.claims import judge, judge_across_models
 from lockin_utils.analysis.concentration import compactness
 from lockin_utils.analysis.gate import GROUNDS, TOO_FEW, Gate
 from lockin_utils.analysis.scoring import TIE, answer_offsets, decide
-from lockin_utils.analysis.stats import auroc, auroc_interval, rank_correlation
+from lockin_utils.analysis.stats import auroc, auroc_interval, partial_rank_correlation, rank_correlation
 
 
 def table(values, per_scene=1):
@@ -174,3 +174,14 @@ def test_a_ratio_refuses_a_missing_denominator_and_skips_resamples_without_one()
     assert estimate(rows, "x", per="whole").loc[0, ["x", "x_low", "x_high"]].tolist() == [0.5] * 3
     with pytest.raises(LockinError, match="`whole` has missing values"):
         estimate(rows.assign(whole=[2, np.nan, 1]), "x", per="whole")
+
+
+def test_a_correlation_that_a_third_measure_explains_decides_nothing():
+    share = np.repeat(np.arange(6), 2)
+    locked, measure = 2 * share + [0, 1] * 6, 2 * share + [1, 0] * 6
+    rho, p = rank_correlation(locked, measure)
+    partial = partial_rank_correlation(locked, measure, given=share)
+    assert rho > 0.9
+    assert partial == pytest.approx(-1)
+    assert judge_across_models("concentrated", rho, p, 12, 1, given_share=partial).verdict[0] == "undecided"
+    assert judge_across_models("concentrated", rho, p, 12, 1, given_share=0.4).verdict[0] == "holds"

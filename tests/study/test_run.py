@@ -5,10 +5,11 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
+import safetensors.numpy
 from numpy.testing import assert_allclose
 
 from lockin_utils import Edit, LockinError, estimate, open_run
-from lockin_utils.analysis.geometry import energy, project
+from lockin_utils.analysis.geometry import captured, centred, energy, project
 from lockin_utils.commands.check import check
 from lockin_utils.model.lanes import read
 from lockin_utils.stimuli.datasets import read_dataset
@@ -216,3 +217,12 @@ def test_check_pins_no_dtype(planted, monkeypatch):
     monkeypatch.setattr("lockin_utils.model.loading.choose_dtype", lambda _params: "bfloat16")
     phases.measure(run := planted(model={"dtype": "auto"}))
     assert open_run(run.folder).meter.card["dtype"] == "bfloat16"
+
+
+def test_the_arrays_that_a_run_hands_out_are_saved_as_they_are(planted):
+    run = planted()
+    basis, states = run.basis(rank=2), run.states("stale")
+    arrays = {"basis": basis, "states": states, "projected": project(basis, states)}
+    arrays |= {"captured": captured(basis, states), "centred": centred(states)}
+    for name, saved in safetensors.numpy.load(safetensors.numpy.save(arrays)).items():
+        np.testing.assert_array_equal(saved, arrays[name])
