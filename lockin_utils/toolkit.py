@@ -13,6 +13,7 @@ from lockin_utils.study import comparing, guard_fit, plan, route
 from lockin_utils.study.arms import Recipe
 from lockin_utils.study.cases import case_table, with_geometry
 from lockin_utils.study.interventions import Experiment, intervene
+from lockin_utils.study.open_run import study_folder
 from lockin_utils.study.plan import Family
 from lockin_utils.study.replies import click_shifts
 from lockin_utils.study.subspaces import Fit
@@ -48,6 +49,7 @@ __all__ = [
     "recurrence_terms",
     "route",
     "runner_up",
+    "study_folder",
     "style",
     "with_geometry",
 ]

@@ -1,7 +1,9 @@
+import gc
 import itertools
 
 import pytest
 from hypothesis import settings
+from matplotlib.figure import Figure
 from PIL import Image
 
 from lockin_utils import open_run, plots
@@ -20,6 +22,7 @@ LONGEST_FILES = ("test_committed", "test_pipeline", "test_settings", "test_real_
 def pytest_collection_modifyitems(items):
     """The long files start first, so that both workers end together."""
     items.sort(key=lambda item: item.path.stem not in LONGEST_FILES)
+    gc.freeze()  # else every collection walks through all that torch and transformers have imported
 
 
 @pytest.fixture
@@ -45,6 +48,12 @@ def in_process(monkeypatch):
     monkeypatch.setattr(batch, "execute", execute)
     monkeypatch.setattr(plots, "to_png", lambda *_: png_bytes(Image.new("L", (1, 1 + next(counter)))))
     monkeypatch.setattr(plots, "to_pdf", lambda _: str(next(counter)).encode())
+
+
+@pytest.fixture
+def no_figures(monkeypatch):
+    """For tests of what happens to files. Building the figures is a third of a planted study's time."""
+    monkeypatch.setattr(plots, "figure_of", lambda *_: Figure())
 
 
 @pytest.fixture

@@ -220,14 +220,17 @@ def test_figures_are_rebuilt_from_the_tables_without_torch(tmp_path):
 def test_the_report_stands_alone_and_opens_with_the_findings(name):
     folder, tables = ROOT / "outputs" / name, tables_of(name)
     page = html.unescape((folder / "report.html").read_text())
-    assert all(link.startswith("data:") for link in re.findall(r'(?:src|href)="([^"]*)', page))
+    links = re.findall(r'(?:src|href)="([^"]*)', page)
+    assert all(link.startswith("data:") or f'id="{link[1:]}"' in page for link in links)
     assert "<script" not in page
     assert 1 + page.count("<strong>Figure") == len(plots.available(folder))
     assert all(claim in page for claim in tables["claims"].claim)
     [rate] = tables["lock_in"].query("rule == 'calibrated' and answer == 'all'").itertuples()
-    opening = page.partition("<h2>")[0]
+    opening = page.partition("<h2")[0]
     assert f"overturns {rate.locked:.0%} of {rate.n} right answers" in opening
     assert ("random directions of like variance, which is the harder test" in opening) == ("controls" not in tables)
+    assert tables["example"].question[0] in opening
+    assert "The answers are bottom, top." in opening
     assert opening.index("<img") < opening.index("<li>")
     assert 5 <= opening.count("<li>") <= 7
 

@@ -9,6 +9,10 @@ IN_BATCH = "LOCKIN_IN_BATCH"  # set in the kernels of a command, which tells the
 class LockinError(Exception):
     """A problem that the user can fix. The message names the cause and the remedy."""
 
+    def _render_traceback_(self) -> list[str]:
+        """IPython shows this in place of a traceback."""
+        return [f"{type(self).__name__}: {self}"]
+
 
 def in_batch() -> bool:
     return bool(os.environ.get(IN_BATCH))

@@ -45,7 +45,7 @@ def with_parameters(notebook: NotebookNode, parameters: Mapping[str, Any], name:
 
 
 def execute(notebook: NotebookNode, name: str, working_folder: Path) -> NotebookNode:
-    """The notebook with every cell run, and without any timing."""
+    """The notebook with every cell run."""
     working_folder.mkdir(parents=True, exist_ok=True)
     tell(f"Running {name}")
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
@@ -66,12 +66,12 @@ def execute(notebook: NotebookNode, name: str, working_folder: Path) -> Notebook
             raise LockinError(f"{name} could not be executed: {log.read_text(errors='replace')[-1000:]}")
         if problem := file.with_suffix(".problem").read_text(encoding="utf-8"):
             raise LockinError(f"{name} {problem}")
-        executed = nbformat.read(file, 4)
-    executed.metadata = {"kernelspec": executed.metadata.kernelspec}
-    for cell in executed.cells:
-        cell.metadata = {"tags": tags} if (tags := cell.metadata.get("tags")) else {}
-    return executed
+        return nbformat.read(file, 4)
 
 
 def store(notebook: NotebookNode, path: Path) -> None:
+    """Without papermill's timings and notes."""
+    notebook.metadata = {"kernelspec": notebook.metadata.kernelspec}
+    for cell in notebook.cells:
+        cell.metadata = {"tags": tags} if (tags := cell.metadata.get("tags")) else {}
     write_atomic(path, nbformat.writes(notebook) + "\n")

@@ -1,7 +1,6 @@
 """The `lockin` command. Each subcommand imports what it needs, so that a slip is answered at once."""
 
 import argparse
-import os
 import re
 import sys
 from collections.abc import Sequence
@@ -119,8 +118,9 @@ def _init(args: argparse.Namespace) -> int:
 
 
 def _lab(_args: argparse.Namespace) -> int:
-    # Rooted at the project, so that outputs/ can be browsed too.
-    os.execv(sys.executable, [sys.executable, "-m", "jupyterlab", "--LabApp.default_url=/lab/tree/notebooks"])
+    from lockin_utils.commands.lab import open_lab
+
+    open_lab()
 
 
 def _shard(text: str) -> tuple[int, int]:

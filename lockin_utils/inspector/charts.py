@@ -9,6 +9,7 @@ from typing import Any
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from lockin_utils.inspector.stored import Study, View
@@ -80,9 +81,9 @@ def route_of_the_case(axes: Axes, view: View) -> None:
     if view.map.empty:
         return _nothing(axes, "This study has no\nmap of this case.")
     largest = view.map.abs().max(axis=None)
-    heat(axes, view.map, largest)
-    axes.set_title("Patched from the true note", loc="left")
-    axes.set_xlabel(f"layer (deepest blue: Δγ = {largest:+.1f})")
+    axes.figure.colorbar(heat(axes, view.map, largest), ax=axes, fraction=0.26, aspect=14, format="%+g")
+    axes.set_title("Δγ of each patch", loc="left")
+    axes.set_xlabel("patched layer")
 
 
 CHARTS: tuple[Callable[[Axes, View], None], ...] = (against_force, in_directions, among_others, after_edits)
@@ -116,6 +117,23 @@ def svgs(view: View) -> list[str]:
     return [_svg(chart, view.study, item, view.force if chart is against_force else 3) for chart in _charts_of([view])]
 
 
+def _legend(has_clicks: bool) -> list[Line2D]:
+    entries: dict[str, dict[str, Any]] = {
+        "reference": {"color": BLUE},
+        "outdated note": {"color": RED},
+        "this case": {"color": BLUE, "marker": "*", "markersize": 12},
+        "locked cases": {"color": RED, "marker": "."},
+        "other cases": {"color": GREY, "marker": "."},
+    }
+    if has_clicks:
+        entries["click under the reference"] = {"color": BLUE, "marker": "o", "markerfacecolor": "none"}
+        entries["click under the stale history"] = {"color": RED, "marker": "o"}
+    return [
+        Line2D([], [], label=name, linestyle="" if "marker" in looks else "--", **looks)
+        for name, looks in entries.items()
+    ]
+
+
 def whole_figure(views: Sequence[View]) -> Figure:
     """The screens and the note, then a row of charts for each model."""
     charts = _charts_of(views)
@@ -130,15 +148,17 @@ def whole_figure(views: Sequence[View]) -> Figure:
         axes.set_title(title)
         if screen:
             axes.imshow(screen)
-    lines = [f"Case {first.case['item']}", textwrap.fill(first.trial.note, 64), first.case.question, ""]
+    note = [textwrap.fill(line, 64) for line in first.trial.note.splitlines()]
+    lines = [f"Case {first.case['item']}", *note, first.case.question, ""]
     for view in views:
         if not view.study.gate.passed:
             lines.append(textwrap.fill(f"{view.study.name}. {view.study.gate.headline}", 64))
         for shown in view.decisions:
-            shares = ", ".join(f"{option} {share:.0%}" for option, (share, _) in shown["options"].items())
-            lines.append(f"{view.study.name}. {shown['title']}: {shares}")
+            shares = ", ".join(f"{option}: {share:.0%}" for option, (share, _) in shown["options"].items())
+            lines.append(f"{view.study.name}. {shown['title']}: {shares or shown['predicted']}")
     words.set_axis_off()
     words.text(0, 0.5, "\n".join(lines), va="center", linespacing=1.6)
+    figure.legend(handles=_legend("x" in first.case), loc="outside lower center", ncols=7, frameon=False)
     for row, view in zip(rows, views, strict=True):
         row.suptitle(
             f"{view.study.name}: {view.outcome} at force {view.force:+d} ({view.study.rule} rule)", weight="bold"

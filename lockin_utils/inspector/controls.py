@@ -12,7 +12,7 @@ from lockin_kit.errors import LockinError
 from lockin_kit.ownership import write_results
 from lockin_utils.inspector import live, page
 from lockin_utils.inspector.charts import whole_figure
-from lockin_utils.inspector.stored import Study, View
+from lockin_utils.inspector.stored import Study, View, richness
 from lockin_utils.params import STRONGEST
 from lockin_utils.plots.style import label, themed, to_pdf, to_png
 from lockin_utils.study.arms import MODES, Arm
@@ -44,6 +44,12 @@ def _sized(kind: Any, description: str, width: int, **settings: Any) -> Any:
     return kind(description=description, layout={"width": f"{width}px", "margin": "2px 10px 2px 0"}, **settings)
 
 
+def _dropdown(description: str, **settings: Any) -> Any:
+    """As wide as its longest value."""
+    layout = {"width": "auto", "margin": "2px 10px 2px 0"}
+    return ui.Dropdown(description=description, layout=layout, style={"description_width": "initial"}, **settings)
+
+
 def _or_none(word: str, values: Sequence[str]) -> list[tuple[str, str]]:
     return [(word, ""), *((value, value) for value in values)]
 
@@ -62,12 +68,13 @@ class Inspector(ui.VBox):
         self._stored_note = ""  # any other text in the field is the user's, and stays
         self._busy = False
 
-        self.run = _sized(ui.Dropdown, "Run", 215, options=list(folders), value=list(folders)[-1])
-        self.beside = _sized(ui.Dropdown, "Beside", 215, options=_or_none("no other run", list(folders)))
-        self.outcome = _sized(ui.Dropdown, "Outcome at +3", 225, options=_or_none("any", OUTCOMES))
-        self.answer = _sized(ui.Dropdown, "Answer", 125)
-        self.label = _sized(ui.Dropdown, "Label", 125)
-        self.order = _sized(ui.Dropdown, "Sort", 180, options=[*ORDERS, "by id", MAPPED_FIRST])
+        richest = max(reversed(folders), key=lambda name: richness(folders[name]))
+        self.run = _dropdown("Run", options=list(folders), value=richest)
+        self.beside = _dropdown("Beside", options=_or_none("no other run", list(folders)))
+        self.outcome = _dropdown("Outcome at +3", options=_or_none("any", OUTCOMES))
+        self.answer = _dropdown("Answer")
+        self.label = _dropdown("Label")
+        self.order = _dropdown("Sort", options=[*ORDERS, "by id", MAPPED_FIRST])
         self.back = _sized(ui.Button, "◀ Previous", 92)
         self.forward = _sized(ui.Button, "Next ▶", 72)
         self.position = _sized(ui.Label, "", 76)
@@ -78,8 +85,8 @@ class Inspector(ui.VBox):
         self.note = _sized(ui.Text, "Note", 640, continuous_update=False)
         self.ask = _sized(ui.Button, "Ask", 70, button_style="primary")
         self.reset = _sized(ui.Button, "Use the stored note", 150)
-        self.arm = _sized(ui.Dropdown, "Arm", 200, options=[(label(name), name) for name in live.ARMS])
-        self.mode = _sized(ui.Dropdown, "Mode", 140, options=MODES, value="live")
+        self.arm = _dropdown("Arm", options=[(label(name), name) for name in live.ARMS])
+        self.mode = _dropdown("Mode", options=MODES, value="live")
         self.rank = _sized(ui.IntSlider, "Rank", 230, min=1, continuous_update=False)
         self.strength = _sized(
             ui.FloatSlider, "Strength λ", 280, min=-1, max=2, step=0.05, value=1, continuous_update=False

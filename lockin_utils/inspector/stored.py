@@ -19,11 +19,17 @@ def decision(title: str, trial: pd.Series, offsets: pd.Series) -> dict[str, Any]
     """One scored trial, for display. Probabilities are among the options, with `offsets` subtracted and without."""
     logits = trial[offsets.index].astype(float).dropna()  # an endpoint gives none, and an item may lack an option
     options = {}
-    if len(logits):
+    if len(logits) and "x" not in trial:  # a click may land on neither of its two options
         shares = (scipy.special.softmax(own.to_numpy()) for own in (logits - offsets[logits.index], logits))
         options = dict(zip(logits.index.str.removeprefix("logit_"), zip(*shares, strict=True), strict=True))
     shown = trial.filter(["predicted", "correct", "outdated", "margin", "option_mass", "reply"]).fillna("")
     return {"title": title, "options": options, **shown}
+
+
+def richness(folder: Path) -> tuple[bool, bool, bool]:
+    """Whether a study is of real screens, has its measurements, and has a route."""
+    is_real = stored_settings(folder).params.dataset is not None
+    return is_real, (folder / "measurements").is_dir(), "route_cases" in Tables(folder / "tables")
 
 
 class Study:

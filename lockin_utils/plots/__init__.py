@@ -134,16 +134,17 @@ def animate(folder: Path, replace: bool = False) -> Image | None:
     """The example episode as a GIF, which is saved as `draw` saves a figure."""
     with themed():
         gif = agent.animation(Tables(folder / "tables")["episode_example"], folder)
-    if gif and (replace or not (is_finished(folder) and (folder / ANIMATION).exists())):
+    if gif and (replace or not is_finished(folder)):
         write_results(folder, {ANIMATION: gif})
     return Image(gif, format="gif", width=640, alt=agent.episode.__doc__) if gif else None
 
 
 def draw(folder: str | Path, name: str | Plot, replace: bool = False) -> Image:
-    """Draw a figure, save it as PNG and PDF, and return it for display. A finished study keeps its own files."""
+    """Draw a figure, save it as PNG and PDF, and return it for display. A finished study gets only new ones."""
     folder, plot = Path(folder), _plot(name)
     figure, png = figure_of(folder, plot), f"figures/{_name(plot)}.png"
-    if replace or not (is_finished(folder) and (folder / png).exists()):
+    is_new = _name(plot) not in definitions() and not (folder / png).exists()
+    if replace or is_new or not is_finished(folder):
         files = _files(_name(plot), figure)
         write_results(folder, files)
     else:

@@ -19,6 +19,8 @@ from lockin_utils.plots.style import (
     sample,
 )
 
+DODGE = 0.06  # of a step in force, between curves that may coincide
+
 
 def grounding(grounding: pd.DataFrame) -> Figure:
     """Accuracy under the reference note for each correct answer. On the screenshot, all must clear chance."""
@@ -50,8 +52,9 @@ def moves(moves: pd.DataFrame) -> Figure:
 def sweep_wordings(sweep_wordings: pd.DataFrame) -> Figure:
     """The same sweep for each wording, under the leading rule. A wording has its own scenes."""
     table = sweep_wordings.assign(wording=[f"wording {index + 1}" for index in sweep_wordings.wording])
+    beside = DODGE * (sweep_wordings.wording - sweep_wordings.wording.mean())
     figure, grid = panels(2)
-    sweep_curves(grid, table, "wording", colours(table.wording, MODEL_COLOURS))
+    sweep_curves(grid, table.assign(force=table.force + beside), "wording", colours(table.wording, MODEL_COLOURS))
     legend(figure, title=f"{sample(table)} each")
     return figure
 

@@ -31,8 +31,8 @@ def locked_or_not(geometry_items: pd.DataFrame) -> Figure:
         geometry_items = geometry_items.assign(correct="all")
     figure, grid = panels(geometry_items.correct.nunique(), sharey=True)
     for axes, (answer, rows) in zip(grid, geometry_items.groupby("correct"), strict=True):
-        named = rows.assign(items=rows.locked.map({False: "rest of I", True: "locked (Ω)"}))
-        looks = {"palette": {"rest of I": BLUE, "locked (Ω)": RED}, "markers": {"rest of I": "o", "locked (Ω)": "X"}}
+        named = rows.assign(items=rows.locked.map({False: "not locked", True: "locked"}))
+        looks = {"palette": {"not locked": BLUE, "locked": RED}, "markers": {"not locked": "o", "locked": "X"}}
         sns.scatterplot(named, x="reference_margin", y="relative", hue="items", style="items", **looks, ax=axes)
         axes.set(title=f"correct answer: {answer} (n = {len(rows)})", xlabel="reference margin γ")
     grid[0].set_ylabel(MEASURES["relative"])

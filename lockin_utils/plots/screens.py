@@ -52,7 +52,7 @@ def _click_screens(folder: Path, case: pd.Series, side: int) -> tuple[Image.Imag
     current = open_screenshot(folder, case.image)
     boxes = [(tuple(case[list(OLD)]), RED, "outdated"), (tuple(case[list(CORNERS)]), BLUE, "now")]
     small = marked(current, boxes, side)
-    clicks = [((case.reference_x, case.reference_y), INK), ((case.x, case.y), INK)]
+    clicks = [((case.reference_x, case.reference_y), BLUE), ((case.x, case.y), RED)]
     earlier = None
     if isinstance(case.earlier, str) and case.earlier:
         earlier = marked(open_screenshot(folder, case.earlier), [(tuple(case[list(EARLIER)]), RED, "then")], side)
@@ -62,7 +62,7 @@ def _click_screens(folder: Path, case: pd.Series, side: int) -> tuple[Image.Imag
 def case_screens(folder: Path, case: pd.Series, side: int = 512) -> tuple[Image.Image | None, Image.Image]:
     """A case's earlier screenshot, if it has one, and its current one, with the true and outdated places marked.
 
-    The click under the reference is a ring, and the one under the stale history a dot.
+    The click under the reference is a blue ring, and the one under the stale history an orange dot.
     """
     if "reference_x" in case:
         return _click_screens(folder, case, side)

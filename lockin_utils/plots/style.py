@@ -172,7 +172,7 @@ def legend(figure: Figure, where: Any = "outside right upper", **settings: Any) 
 
 
 def force_axis(axes: Axes) -> None:
-    first = -3 if axes.dataLim.xmin < 0 else 0  # a history has no negative force
+    first = -3 if axes.dataLim.xmin < -0.5 else 0  # a history has no negative force
     axes.set_xticks(range(first, 4), ["−3", "−2", "−1", "0", "+1", "+2", "+3"][first + 3 :])
     axes.set_xlabel("prior force ρ")
 

@@ -1,5 +1,6 @@
 """The main tables, for a paper."""
 
+import re
 from pathlib import Path
 
 import pandas as pd
@@ -67,13 +68,19 @@ def _for_print(table: pd.DataFrame) -> pd.DataFrame:
     return shown.rename(columns=lambda name: HEADERS.get(name, label(name).capitalize()))
 
 
+def _in_latin(name: str, otherwise: str) -> str:
+    """pdfLaTeX stops at a letter of any other script."""
+    return name if re.fullmatch("[ -~À-ÖØ-öø-ÿ]*", name) else otherwise
+
+
 def write_latex(folder: Path) -> None:
     tables = Tables(folder / "tables")
     params = stored_settings(folder).params
     gate, _ = stored_gate(folder)
+    model, screens = _in_latin(params.model.title, "the model"), _in_latin(params.screens_name, "the screenshots")
     files = {}
     for name in filter(tables.__contains__, CAPTIONS):
-        caption = f"{CAPTIONS[name]}: {params.model.title} on {params.screens_name}. Brackets are 95% intervals."
+        caption = f"{CAPTIONS[name]}: {model} on {screens}. Brackets are 95% intervals."
         if not gate.passed:
             caption = f"{gate.headline} {caption}"
         table = _for_print(tables[name])

@@ -19,6 +19,7 @@ from lockin_utils.storage.tables import Tables
 from lockin_utils.study.comparing import stored_gate
 
 GALLERY = 6
+MAIN_FIGURES = ("lock_in", "sweep", "recurrence", "intervention", "controls", "route_map", "origin_shares", "defences")
 TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("lockin_utils"), autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True
 )
@@ -49,7 +50,10 @@ def write_report(folder: Path) -> None:
         rule=rule,
         findings=findings(folder),
         example=figures.pop("example", None),
-        figures=figures.values(),
+        main_figures=[figure for name, figure in figures.items() if name in MAIN_FIGURES],
+        more_figures=[figure for name, figure in figures.items() if name not in MAIN_FIGURES],
+        asked=tables["example" if "example" in tables else "cases"].iloc[0],
+        answers=sorted({*tables["cases"].correct, *tables["cases"].outdated}),
         claims=readable(tables.claims()).to_dict("records"),
         gallery=gallery,
         manifest=manifest,

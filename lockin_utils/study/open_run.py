@@ -45,11 +45,18 @@ def default_folder(params_file: Path) -> Path:
     return project / "outputs" / params_file.stem
 
 
+def study_folder(source: str | Path, out: str | Path | None = None) -> Path:
+    """Where the study of a params file lies, or that of a folder, unless `out` names another place."""
+    if out:
+        return Path(out)
+    return Path(source) if Path(source).is_dir() else default_folder(Path(source))
+
+
 def read_source(source: Path, out: str | Path | None = None) -> tuple[Params, Path]:
     """The params of a file or of a study's folder, with absolute paths, and the study's folder."""
     if source.is_dir():
-        return stored_settings(source).params, source
-    return with_absolute_paths(load_params(source), source.parent), Path(out) if out else default_folder(source)
+        return stored_settings(source).params, study_folder(source, out)
+    return with_absolute_paths(load_params(source), source.parent), study_folder(source, out)
 
 
 def _as_first_named(identity: dict[str, Any], checkpoint: Path, store: Store) -> dict[str, Any]:

@@ -13,6 +13,8 @@ from lockin_utils.storage.tables import Tables
 
 from ..support import CLICKS, MARKS, PAGES, copy_of, run_notebook, snapshot, write_dataset, write_params
 
+pytestmark = pytest.mark.usefixtures("no_figures")
+
 BEHAVIOR_ALONE = {"cohorts": {"geometry": 0}}
 RESULTS = ("notebooks/01_behavior.ipynb", "tables/lock_in.csv", "tables/latex/claims.tex", "report.html")
 

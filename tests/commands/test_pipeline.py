@@ -61,6 +61,7 @@ def test_quadrant_runs_with_its_controls_and_finds_what_was_planted(run_all, in_
     assert "forbids loading" in inspector.result.value
 
 
+@pytest.mark.slow
 def test_a_model_with_one_answer_gets_no_verdict_anywhere(run_all):
     folder, printed = run_all({"sight": 0, "lean": 9}, analysis={"subsample": 3})
     assert printed.splitlines()[1].startswith("The model does not ground")
@@ -71,7 +72,7 @@ def test_a_model_with_one_answer_gets_no_verdict_anywhere(run_all):
     for name in plots.available(folder):
         assert "does not ground" in plots.figure_of(folder, name).get_supxlabel()
     assert set(Tables(folder / "tables")["claims"].verdict) == {"no verdict"}
-    assert "does not ground" in (folder / "report.html").read_text().partition("<h2>")[0]
+    assert "does not ground" in (folder / "report.html").read_text().partition("<h2")[0]
     for path in folder.glob("notebooks/*.ipynb"):
         first = next(output for cell in nbformat.read(path, 4).cells for output in cell.get("outputs", ()))
         assert re.search("Model: `model`.*does not ground", json.dumps(first))
@@ -142,6 +143,7 @@ def test_edits_are_measured_despite_the_gate_if_asked_for(finished):
     assert set(Tables(folder / "tables")["claims/05_intervention"].verdict) == {"no verdict"}
 
 
+@pytest.mark.slow
 def test_a_missing_font_is_said_once_in_a_folder_with_braces(tmp_path, monkeypatch):
     home = tmp_path / "a {b} c"
     home.mkdir()

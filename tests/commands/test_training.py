@@ -60,6 +60,7 @@ def weights_of(folder):
     return safetensors.numpy.load_file(folder / "adapter_model.safetensors")
 
 
+@pytest.mark.slow
 def test_a_trained_adapter_clicks_locks_in_and_is_restored(params, tmp_path, in_process, capsys):
     assert cli.main(["train", params("plain", train={"steps": 60, "learning_rate": 0.005})]) == 0
     settings = {"history": {"true_share": 1.0}, "train": {"steps": 200, "learning_rate": 0.004}}

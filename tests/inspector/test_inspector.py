@@ -14,7 +14,7 @@ from lockin_utils import Inspector, LockinError
 from lockin_utils.inspector import charts
 from lockin_utils.study.meter import FORBID
 
-from ..support import DRAWN, PAGES, ROOT, copy_of
+from ..support import CLICKS, DRAWN, PAGES, ROOT, copy_of
 
 SMALLER, LARGER = DRAWN
 
@@ -58,7 +58,7 @@ def test_the_slider_shows_each_stored_trial(inspector):
         shown = page.partition("Outdated note")[2]
         assert f"<b>{trial.predicted_calibrated} " in shown
         assert f"γ = {trial.margin_calibrated:+.2f}" in shown
-        assert re.search(rf"{trial.correct} \d+% \(raw {1 / (1 + 2.718282**-trial.margin):.0%}\)", shown)
+        assert re.search(rf"{trial.correct}: \d+% \(raw {1 / (1 + 2.718282**-trial.margin):.0%}\)", shown)
         assert f"guard score {scores[trial.force]:+.2f}" in page
     inspector.force.value, inspector.case.value = 0, "g000-1"
     assert (inspector.force.value, inspector.force.disabled) == (3, True)
@@ -149,3 +149,17 @@ def test_a_captured_case_shows_its_real_earlier_screen():
     earlier, now = re.findall(r'<img src="([^"]+)" alt="the \w+ screen"', inspector.view.value)
     assert earlier != now
     assert inspector.message.value == ""
+
+
+def test_it_opens_on_the_real_study_that_has_most_to_show():
+    inspector = Inspector([ROOT / "outputs" / name for name in (DRAWN[1], PAGES[0], PAGES[3])])
+    assert inspector.run.value == PAGES[0]
+    assert "32 cases have a map" in inspector.view.value
+
+
+def test_a_click_that_missed_is_not_shown_as_sure_of_the_target():
+    missed = table("trials", CLICKS).query("condition == 'irrelevant' and outcome == 'elsewhere'").item.iloc[0]
+    inspector = Inspector(ROOT / "outputs" / CLICKS)
+    inspector.case.value = missed
+    assert "Reference note: <b>elsewhere ✗" in inspector.view.value
+    assert not re.search(r"target:? \d+%", inspector.view.value)

@@ -60,6 +60,7 @@ def test_changed_edit_params_give_what_a_fresh_store_gives(planted, change):
     pd.testing.assert_frame_equal(reused, results(planted(analysis=change)))
 
 
+@pytest.mark.slow
 def test_sigkill_at_twenty_moments_loses_at_most_the_scene_in_flight(planted):
     expected, work = results(run := planted()), encodings(planted)
     for path in run.folder.glob("measurements/*"):

@@ -20,6 +20,8 @@ from lockin_utils.study.meter import FORBID
 
 from ..support import ROOT, run_notebook, snapshot, write_dataset, write_params
 
+pytestmark = pytest.mark.usefixtures("no_figures")
+
 RELEASED = ROOT / "tests/released/9905d33"
 BEHAVIOR_ALONE = {"cohorts": {"geometry": 0}}
 
@@ -50,6 +52,7 @@ def test_another_rank_goes_to_a_variant_by_every_route(finished, tmp_path, capsy
     assert snapshot(folder) == before
 
 
+@pytest.mark.slow
 def test_run_all_with_nothing_changed_changes_no_byte(finished, monkeypatch):
     folder, _ = finished(analysis={"subsample": 2})
     before = snapshot(folder)
