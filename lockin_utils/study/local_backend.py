@@ -1,8 +1,6 @@
 """The back end for a model whose weights are here: jobs go to the engine in batches within the token budget."""
 
-import ctypes
 import gc
-import platform
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -40,12 +38,6 @@ def _company(job: Job) -> Hashable:
     """A trace keeps every token's states, so only the jobs of one traced question are run together."""
     marks = job.queries[0].marks
     return (job.image, marks[-1]) if marks else None
-
-
-def _return_free_memory() -> None:
-    """oneDNN keeps a little for each new shape, and glibc then holds the freed tensors around it for ever."""
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).malloc_trim(0)
 
 
 class Local:
@@ -218,6 +210,5 @@ class Local:
         with progress(label, by_image, self.card()) as done:
             for batch in self._batches(by_image):
                 results = self.perform([job for image in batch for job in by_image[image]])
-                _return_free_memory()
                 done.finished(batch)
                 yield results
