@@ -89,15 +89,20 @@ def test_the_audit_of_its_log_lists_the_steps_that_the_dom_says_were_stale(playe
 
 def test_a_series_resumes_and_a_lost_episode_is_played_alike(played):
     folder, server, play = played
-    before, asked = Tables(folder / "tables")["episodes"].drop(columns="milliseconds"), len(server.requests)
+
+    def with_a_history():
+        """Every run asks some of the others again, to see that the server has the same model."""
+        return sum(len(request["messages"]) > 1 for request in server.requests)
+
+    before, asked = Tables(folder / "tables")["episodes"].drop(columns="milliseconds"), with_a_history()
     next(folder.glob("episodes/e002.*")).unlink()
     assert play(5, "--shard", "2/2") == 0
-    assert len(server.requests) == asked  # the third episode is the first shard's
+    assert with_a_history() == asked  # the third episode is the first shard's
     assert play(5, "--shard", "1/2") == 0
-    again = len(server.requests) - asked
+    again = with_a_history() - asked
     assert 0 < again < asked / 3
     assert play(5) == 0
-    assert len(server.requests) == asked + again
+    assert with_a_history() == asked + again
     assert Tables(folder / "tables")["episodes"].drop(columns="milliseconds").equals(before)
 
 
