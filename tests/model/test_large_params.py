@@ -65,9 +65,9 @@ def real_processor(name):
         images = transformers.GotOcr2ImageProcessor(size={"height": 16, "width": 16})
         videos = transformers.InternVLVideoProcessor()
         return transformers.InternVLProcessor(images, video_processor=videos, image_seq_length=4, **shared)
-    _, kind, patch = PATCHED[name]
-    classes = {"qwen3-vl-8b": ("Qwen3VL", "Qwen3VL"), "glm-4.6v-flash": ("Glm46V", "Glm46V")}
-    own, videos = classes.get(name, ("Exaone4_5_", "Qwen2VL"))
+    family, kind, patch = PATCHED[name]
+    classes = {"qwen3_vl": ("Qwen3VL", "Qwen3VL"), "glm4v": ("Glm46V", "Glm46V")}
+    own, videos = classes.get(family, ("Exaone4_5_", "Qwen2VL"))
     frames = 1 if name.startswith("llava") else 2
     images = getattr(transformers, kind)(patch_size=patch, temporal_patch_size=frames)
     videos = getattr(transformers, f"{videos}VideoProcessor")()
