@@ -82,7 +82,7 @@ def test_a_trained_adapter_clicks_locks_in_and_is_restored(params, tmp_path, in_
     assert carried["chosen heads"] > 0.5 > carried["random heads"]
     [worked] = tables["worked_edit"].itertuples()
     assert worked.by_hand == pytest.approx(worked.stored, abs=0.01) != worked.unedited
-    assert "○ reference" in Inspector(tmp_path / "outputs/study").view.value
+    assert "○</b> reference" in Inspector(tmp_path / "outputs/study").view.value
     assert cli.main(["check", study]) in (0, 1)
     assert "100% hold an answer" in capsys.readouterr().out
     assert cli.main(["run", study, "--out", str(tmp_path / "outputs/trusting-adapter")]) == 1
