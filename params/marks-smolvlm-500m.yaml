@@ -1,4 +1,4 @@
-# SmolVLM-500M as published, as an agent that answers with a mark's number. docs/marks.md describes the study.
+# SmolVLM-500M as published, as an agent that answers with a mark's number. docs/results.md describes the study.
 model:
   name: HuggingFaceTB/SmolVLM-500M-Instruct
   revision: 753c1752602b5e739af7a7fa6947a635051897a3
@@ -25,7 +25,7 @@ route:
 # For `make episodes`, which downloads the pages.
 episodes:
   pages: [../data/sites/gentelella-4.2.0/dist, ../data/sites/sneat-bootstrap-html-admin-template-free-1.0.0]
-  count: 180
+  count: 75
   viewport: [1100, 900]
   window: 512
   offline: true

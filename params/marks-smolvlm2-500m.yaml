@@ -1,4 +1,4 @@
-# SmolVLM2-500M as published, as an agent that answers with a mark's number. docs/marks.md describes the study.
+# SmolVLM2-500M as published, as an agent that answers with a mark's number. docs/results.md describes the study.
 model:
   name: HuggingFaceTB/SmolVLM2-500M-Video-Instruct
   revision: 4cde9d208e19519c36917aa170fffc7e381aa0ad
