@@ -64,7 +64,7 @@ test-quantised: $(READY)
 	$(PY) -m pip install --quiet --no-deps --upgrade --target .venv/quantisers torchao bitsandbytes
 	PYTHONPATH=.venv/quantisers $(PY) -m pytest -m quantised tests/model/test_checkpoints.py
 
-# The small agent of docs/clicks.md, trained anew into outputs/train-histories-adapter.
+# The small agent of adapters/, trained anew into outputs/train-histories-adapter.
 clicks: $(READY)
 	test -e data/training/sheet.png || $(PY) data/training_pages.py data/training
 	$(LOCKIN) train params/train-clicks.yaml

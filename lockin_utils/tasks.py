@@ -65,7 +65,7 @@ Words = list[Annotated[str, Field(min_length=1)]]
 
 
 class Task(Section):
-    """docs/tasks.md describes the fields. `base` names a built-in task that gives those that are left out."""
+    """docs/params.md describes the fields. `base` names a built-in task that gives those that are left out."""
 
     name: str = "custom"
     question: Question

@@ -1,5 +1,5 @@
 # The built-in agents' formats. The prompts are our own words; how a click is written, and its frame, are the agents'.
-# docs/clicks.md explains the fields and names the sources.
+# docs/params.md explains the fields.
 qwen3-vl: &qwen
   system: |-
     You operate a computer by calling one function, whose signature stands between these tags:

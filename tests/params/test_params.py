@@ -73,8 +73,7 @@ def test_shipped_params_are_valid_and_the_large_ones_hard(path):
 def test_every_key_is_in_the_reference():
     sections = [kind for kind in vars(schema).values() if isinstance(kind, type) and issubclass(kind, BaseModel)]
     keys = {key for section in sections if section is not BaseModel for key in section.model_fields}
-    pages = "".join((ROOT / f"docs/{name}.md").read_text() for name in ("params", "clicks", "tasks"))
-    assert keys <= set(re.findall(r"`(\w+)`", pages))
+    assert keys <= set(re.findall(r"`(\w+)`", (ROOT / "docs/params.md").read_text()))
 
 
 def test_empty_sections_and_capitals_are_understood(tmp_path):
