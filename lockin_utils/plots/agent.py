@@ -29,10 +29,10 @@ def defences(defences: pd.DataFrame) -> Figure:
 
 
 def _show(axes: Axes, step: pd.Series, folder: Path, side: int) -> None:
-    """The box is the target, and the dot is what the agent clicked."""
+    """The box is the target. A dot is where the agent clicked; with marks it would hide a number."""
     screen = open_screenshot(folder, step.image)
     small = marked(screen, [] if pd.isna(step.x1) else [(tuple(step[list(CORNERS)]), BLUE, "")], side)
-    clicks = [((float("nan"),) * 2, INK), ((step.x, step.y), INK if step.hit else RED)]
+    clicks = [] if "answer" in step else [((float("nan"),) * 2, INK), ((step.x, step.y), INK if step.hit else RED)]
     axes.imshow(with_clicks(small, clicks, small.width / screen.width), interpolation="lanczos")
     answer = f" → {step.answer}" if "answer" in step else ""
     title = f"{textwrap.shorten(step.target, 20, placeholder='…')}{answer} {'✓' if step.hit else '✗'}"
@@ -45,7 +45,7 @@ def _has_screens(steps: pd.DataFrame, folder: Path) -> bool:
 
 
 def episode(episode_example: pd.DataFrame, folder: Path) -> Figure:
-    """One episode, with no defence and with the recheck. The box is the target, and the dot the agent's click."""
+    """One episode, with no defence and with the recheck. The box is the target, and a dot the agent's click."""
     if not _has_screens(episode_example, folder):
         return blank("The episodes' screenshots were deleted. `lockin episodes` plays them anew.")
     figure, grid = panels(episode_example.step.nunique(), episode_example.defence.nunique(), height=2.4, width=10)
