@@ -13,8 +13,6 @@ from lockin_utils.storage.tables import Tables
 
 from ..support import CLICKS, MARKS, PAGES, copy_of, run_notebook, snapshot, write_dataset, write_params
 
-pytestmark = pytest.mark.usefixtures("no_figures")
-
 BEHAVIOR_ALONE = {"cohorts": {"geometry": 0}}
 RESULTS = ("notebooks/01_behavior.ipynb", "tables/lock_in.csv", "tables/latex/claims.tex", "report.html")
 
@@ -23,6 +21,7 @@ def set_aside(folder, name):
     return sorted(path.read_text() for path in folder.glob(f"leftovers/*/{name}"))
 
 
+@pytest.mark.usefixtures("no_figures")
 def test_every_edited_result_is_set_aside_by_every_rerun(finished):
     folder, _ = finished(**BEHAVIOR_ALONE)
     finished(**BEHAVIOR_ALONE)
@@ -50,6 +49,7 @@ def test_a_notebook_sets_aside_an_edited_table_of_an_unfinished_study(planted):
     assert set_aside(run.folder, "tables/mine.csv") == ["edited"]
 
 
+@pytest.mark.usefixtures("no_figures")
 def test_each_hand_edit_has_a_variant_of_its_own(finished):
     folder, _ = finished(**BEHAVIOR_ALONE)
     for rate, count in ((0.1, 1), (0.2, 1), (0.1, 2), (0.1, 1)):
@@ -83,6 +83,7 @@ def test_an_edited_cell_leaves_what_a_command_published(tmp_path, in_process, st
     assert before.items() <= snapshot(folder).items()
 
 
+@pytest.mark.usefixtures("no_figures")
 def test_a_comparison_sets_aside_one_of_other_studies_and_any_other_file(finished, tmp_path):
     folder, _ = finished(**BEHAVIOR_ALONE)
     other, out = shutil.copytree(folder, tmp_path / "other"), tmp_path / "out"
@@ -95,6 +96,7 @@ def test_a_comparison_sets_aside_one_of_other_studies_and_any_other_file(finishe
     assert set_aside(out, "tables/models_lock_in.csv") == [of_both]
 
 
+@pytest.mark.usefixtures("no_figures")
 def test_linked_folders_of_results_are_written_through(finished, tmp_path):
     folder, _ = finished(**BEHAVIOR_ALONE)
     for part in ("figures", "tables"):

@@ -56,7 +56,7 @@ def test_quadrant_runs_with_its_controls_and_finds_what_was_planted(run_all, in_
     for worked in (tables["worked_edit"], tables["worked_rival"]):
         assert worked.by_hand[0] == pytest.approx(worked.stored[0], abs=0.01) != worked.unedited[0]
     inspector = Inspector(folder)
-    assert len(re.findall(r"[A-D] \d+% ·", inspector.view.value)) == 2 * 4
+    assert len(re.findall(r"[A-D]: \d+% ·", inspector.view.value)) == 2 * 4
     inspector.load.click()
     assert "forbids loading" in inspector.result.value
 

@@ -34,7 +34,7 @@ def test_the_live_panel(two_studies, monkeypatch):
 
     first_model = weakref.ref(engines.pop())
     inspector.run.value, inspector.case.value = "corners", "b000-1"
-    assert all(f"{letter} " in inspector.view.value for letter in "ABCD")
+    assert all(f"{letter}: " in inspector.view.value for letter in "ABCD")
     inspector.load.click()
     gc.collect()
     assert first_model() is None

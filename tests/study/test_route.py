@@ -42,9 +42,9 @@ def test_the_notebook_needs_no_more_than_was_measured_and_the_inspector_shows_a_
 
     inspector = Inspector(run.folder)
     inspector.order.value = "with a map first"
-    assert "Patched from the true note" in inspector.view.value
+    assert "Δγ of each patch" in inspector.view.value
     inspector.back.click()
-    assert "Patched from the true note" not in inspector.view.value
+    assert "Δγ of each patch" not in inspector.view.value
 
 
 def test_heads_are_chosen_and_tested_on_different_scenes_against_as_many_others(run):
