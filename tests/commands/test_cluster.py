@@ -19,7 +19,9 @@ def array_tasks():
 
 def test_job_arrays_give_the_tables_of_one_process_and_a_rerun_submits_only_what_is_missing(tmp_path):
     tiny.save_llava(tmp_path / "model")
-    params = write_params(tmp_path, model={"name": "../model"}, analysis={"edit_anyway": True}, slurm=SLURM)
+    # Each screenshot goes alone. Other batches round differently, which decides the near ties of a random model.
+    model = {"name": "../model", "token_budget": 256}
+    params = write_params(tmp_path, model=model, analysis={"edit_anyway": True}, slurm=SLURM)
     folder, alone = tmp_path / "outputs/study", tmp_path / "outputs/alone"
     done = lockin("run", params, "--slurm")
     assert done.returncode == 0, done.stderr
