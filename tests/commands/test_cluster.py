@@ -4,6 +4,8 @@ import subprocess
 
 import pytest
 
+from lockin_utils.storage.store import decode
+
 from .. import tiny
 from ..endpoint import serving
 from ..episodes.test_episodes import planted_reply, write_site_and_params
@@ -15,6 +17,10 @@ SLURM = {"partition": "test", "gpus": 0, "cpus": 1, "minutes": 10, "shards": 2}
 
 def array_tasks():
     return len(subprocess.check_output(["squeue", "--states=all", "--array", "--noheader"]).splitlines())
+
+
+def holds_edits(path):
+    return all("prompt" not in record for record in decode(path.read_bytes(), path).values())
 
 
 def test_job_arrays_give_the_tables_of_one_process_and_a_rerun_submits_only_what_is_missing(tmp_path):
@@ -40,9 +46,9 @@ def test_job_arrays_give_the_tables_of_one_process_and_a_rerun_submits_only_what
         return done.stderr
 
     # Shards that finish their states together go straight on to their edits, so the run above may need no second
-    # array. Losing the last file written, which holds edits, always calls for one.
-    said = rerun_without(max(folder.glob("measurements/*.safetensors"), key=lambda path: path.stat().st_mtime_ns))
-    assert "Edits: submitting" in said
+    # array. Losing the first scene's edits always calls for one.
+    said = rerun_without(*filter(holds_edits, folder.glob("measurements/g000.*")))
+    assert "Edits: submitting shards" in said
     assert "States: submitting" not in said
 
     assert "States: submitting shards 2 of 2" in rerun_without(*folder.glob("measurements/g001.*"))
