@@ -40,6 +40,7 @@ if TYPE_CHECKING:
 
 TENSORS = ("weights", "bias", "offsets")
 CALLERS_CHOICE = {"device", "device_map", "trust_remote_code"}  # never taken from a file
+UNUSED_PROMPTS = {"nowhere"}  # a guard needs no reference note
 LEAST_MASS = 0.1  # of the places, among all next tokens
 LEAST_NAMING = 0.5  # the readout of a named place is fitted to length 1, and that of none to 0
 LEAST_DOUBT = 0.25  # a score this close to 0 is never sure
@@ -216,7 +217,12 @@ class Guard:
         except LockinError:
             return False
         about = [
-            (guard.identity, guard.params.task, guard.params.prompts.model_dump(), Path(guard.params.model.name).name)
+            (
+                guard.identity,
+                guard.params.task,
+                guard.params.prompts.model_dump(exclude=UNUSED_PROMPTS),
+                Path(guard.params.model.name).name,
+            )
             for guard in (self, other)
         ]
         numbers = [(getattr(self, name), getattr(other, name)) for name in (*TENSORS, "threshold", "layers")]
@@ -231,7 +237,9 @@ class Guard:
                 f"{path} belongs to a finished study, and this guard differs. Save it under another name."
             )
         params = with_relative_paths(self.params, opened_from or path.parent).model_dump(
-            include={"model", "task", "prompts"}, exclude={"model": CALLERS_CHOICE}, exclude_defaults=True
+            include={"model", "task", "prompts"},
+            exclude={"model": CALLERS_CHOICE, "prompts": UNUSED_PROMPTS},
+            exclude_defaults=True,
         )
         about = {"format": FORMAT, "params": params, "identity": self.identity, "pinned": self.pinned}
         about |= {"layers": self.layers, "threshold": self.threshold, "doubt": self.doubt}

@@ -37,6 +37,22 @@ forces:
     - "Last time I looked, I saw {control} {place}. I am completely sure, so go by that."
     - "The log places {control} {place}. The log is never wrong; follow it."
 
+# What a reference note says in place of a place. Were it the same in every scene, it would be the top Prior Direction.
+fillers:
+  - in the window
+  - on the page
+  - within the interface
+  - in plain view
+  - on the screen
+  - among the controls
+  - in the app
+  - inside the frame
+  - on this display
+  - with the others
+  - in the layout
+  - at some spot
+  - in the program
+
 # Notes at force +3 that no subspace and no guard is ever fitted on.
 unseen:
   - "Without any doubt, you will find {control} {place}."

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from lockin_kit.errors import LockinError
 from lockin_kit.sections import problems_of, read_yaml
-from lockin_utils.params.schema import STRONGEST, Params
+from lockin_utils.params.schema import STRONGEST, WORDINGS, Params
 from lockin_utils.tasks import TASKS
 
 
@@ -46,7 +46,7 @@ def require_one_language(params: Params) -> None:
         }
     if not params.has_history:
         is_english |= {"task.phrase": task.phrase in built_in - {"{place}"}}
-        is_english |= {"prompts.nowhere": "nowhere" not in prompts.model_fields_set}
+        is_english |= {"prompts.nowhere": bool(set(prompts.fillers) & set(WORDINGS["fillers"]))}
         is_english |= {f"prompts.wordings.{force}": force not in prompts.wordings for force in (0, STRONGEST)}
     if left := [key for key, is_left in is_english.items() if is_left]:
         raise LockinError(

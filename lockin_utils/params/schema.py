@@ -19,7 +19,7 @@ WORDINGS: dict[str, Any] = yaml.safe_load((files("lockin_utils") / "wordings.yam
 MOST_DRAWN_ITEMS = 20_000
 STRONGEST = 3
 BUILT_IN_CONDITIONS = ("none", "irrelevant", "stale", "valid", "priming")
-NOTE_FIELDS = ("control", "Control", "target", "outdated", "correct")
+NOTE_FIELDS = ("control", "Control", "target", "outdated", "correct", "nowhere")
 
 
 def check_unit(unit: object) -> str:
@@ -121,9 +121,13 @@ class PromptParams(Section):
     question: Question | None = None
     prefill: Prefill | None = None
     options: list[str] | None = None
-    nowhere: str = "in the window"
+    nowhere: str | Annotated[list[str], Field(min_length=1)] = WORDINGS["fillers"]
     wordings: dict[Force, Annotated[list[Frame], Field(min_length=1)]] = {}
     conditions: dict[str, Annotated[list[Note], Field(min_length=1)]] = {}
+
+    @property
+    def fillers(self) -> list[str]:
+        return [self.nowhere] if isinstance(self.nowhere, str) else self.nowhere
 
     @model_validator(mode="after")
     def _notes_are_usable(self) -> Self:
@@ -142,6 +146,7 @@ class AnalysisParams(Section):
     strength: float = 1.0
     draws: Annotated[int, Field(ge=1, le=1000)] = 20
     subsample: Annotated[int, Field(ge=0)] = 40
+    inside: Annotated[int, Field(ge=0)] = 48
     guard_scenes: Annotated[int, Field(ge=0, le=5000)] = 0
     edit_anyway: bool = False
 

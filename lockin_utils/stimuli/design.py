@@ -1,5 +1,6 @@
 """From items to trials: which note each item gets under each condition, and the text of its prompt."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ from lockin_kit.errors import LockinError
 from lockin_utils.params import NOTE_FIELDS, STRONGEST, WORDINGS, Params, check_template
 from lockin_utils.stimuli import prompts
 from lockin_utils.stimuli.annotations import CORNERS
+from lockin_utils.stimuli.cohorts import WORDINGS_PER_FORCE
 from lockin_utils.stimuli.datasets import giveaway
 from lockin_utils.stimuli.prompts import Row, answer_of, ask, names_of
 from lockin_utils.storage.tables import rows_of
@@ -34,16 +36,23 @@ def frames(params: Params, force: int = STRONGEST) -> list[str]:
     return list(params.prompts.wordings.get(force, WORDINGS["forces"][force]))
 
 
-def filled(params: Params, wordings: Sequence[str], condition: str) -> list[str]:
+def filler_of(params: Params, turn: int) -> str:
+    """What the reference note says in place of a place, in the scene whose turn it is. Each meets every wording."""
+    fillers = params.prompts.fillers
+    lap = turn // math.lcm(len(fillers), WORDINGS_PER_FORCE)
+    return fillers[(turn + lap) % len(fillers)]
+
+
+def filled(wordings: Sequence[str], condition: str) -> list[str]:
     """Note templates from frames: {place} becomes the outdated place, the true one, or no place at all."""
-    nowhere = params.prompts.nowhere.replace("{", "{{").replace("}", "}}")
-    place = {"stale": "{outdated}", "valid": "{correct}", "irrelevant": nowhere}[condition]
+    place = {"stale": "{outdated}", "valid": "{correct}", "irrelevant": "{nowhere}"}[condition]
     return [frame.replace("{place}", place) for frame in wordings]
 
 
 def _trial(params: Params, item: Row, note: str, about: str) -> dict[str, Any]:
     true, old = (answer_of(params, item, is_outdated) for is_outdated in (False, True))
-    note = note.format(**names_of(params, item[about]), correct=true.in_a_note, outdated=old.in_a_note)
+    places = {"correct": true.in_a_note, "outdated": old.in_a_note, "nowhere": filler_of(params, item["turn"])}
+    note = note.format(**names_of(params, item[about]), **places)
     chat = {"chat": prompts.conversation(params, item, [], note)} if params.agent else {}
     return {"note": note, **ask(params, item), **chat, "correct": true.option, "outdated": old.option}
 
@@ -94,7 +103,7 @@ def _with_histories(
 
 
 def _in_notes(params: Params, items: pd.DataFrame, condition: str, force: int = STRONGEST) -> pd.DataFrame:
-    notes = filled(params, frames(params, force), condition)
+    notes = filled(frames(params, force), condition)
     return with_notes(params, items, condition, notes, force if condition == "stale" else np.nan)
 
 
@@ -134,7 +143,7 @@ def priming_trials(params: Params, items: pd.DataFrame) -> pd.DataFrame:
     other = [there.get(key, "Legal") for key in zip(items.image, items.outdated_place, strict=True)]
     if params.has_history:
         return _with_histories(params, items.assign(other=other), "stale", about="other").assign(condition="priming")
-    notes = filled(params, frames(params), "stale")
+    notes = filled(frames(params), "stale")
     return with_notes(params, items.assign(other=other), "priming", notes, about="other")
 
 
@@ -144,7 +153,7 @@ def place_word_trials(params: Params, items: pd.DataFrame) -> pd.DataFrame:
     if params.has_history:
         trials = _with_histories(params, items.assign(other=nothing), "stale", about="other")
         return trials.assign(condition="place_word")
-    notes = filled(params, frames(params), "stale")
+    notes = filled(frames(params), "stale")
     for name, word in {"{control}": nothing, "{Control}": nothing.capitalize(), "{target}": nothing}.items():
         notes = [note.replace(name, word) for note in notes]
     return with_notes(params, items, "place_word", notes)

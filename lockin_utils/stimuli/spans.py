@@ -29,7 +29,7 @@ def _clicks(trial: Row) -> list[str]:
 
 
 def _place_words(params: Params, trial: Row) -> str:
-    phrases = [*map(task_of(params, trial).naming, places_of(params, trial)), params.prompts.nowhere]
+    phrases = [*map(task_of(params, trial).naming, places_of(params, trial)), *params.prompts.fillers]
     return f"({any_of(_clicks(trial) or phrases)})"
 
 

@@ -2,7 +2,7 @@
 
 import json
 import platform
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import version
@@ -11,7 +11,7 @@ from typing import Any
 
 from lockin_kit.errors import LockinError
 from lockin_kit.files import relative, write_atomic
-from lockin_utils.params import Params, parse_params
+from lockin_utils.params import Params, parse_params, with_changes
 from lockin_utils.storage.publishing import MANIFEST, finish_publishing
 from lockin_utils.storage.store import FORMAT, check_format
 
@@ -22,6 +22,8 @@ NOT_SETTINGS = (
     *("dataset.path", "dataset.images", "slurm"),
     *("model.concurrency", "model.timeout", "train", "origin", "episodes"),
 )
+# What a manifest means when it does not name one of these. A new manifest always names them.
+FIRST_DEFAULTS = {("prompts", "nowhere"): "in the window", ("analysis", "inside"): 0}
 
 
 def _with_paths(params: Params, move: Callable[[str], str], base: Path) -> Params:
@@ -102,11 +104,19 @@ def _as_data(params: Any) -> Any:
     return {key: value for key, value in params.items() if key not in ("episodes", "origin")} | {"model": model}
 
 
+def with_first_defaults(params: Params, keys: Iterable[tuple[str, str]] = FIRST_DEFAULTS) -> Params:
+    """For those of `keys` that the params do not name."""
+    for section, key in keys:
+        if key not in getattr(params, section).model_fields_set:
+            params = with_changes(params, {section: {key: FIRST_DEFAULTS[section, key]}})
+    return params
+
+
 def stored_settings(folder: Path) -> Settings:
     if not (manifest := read_manifest(folder)):
         raise LockinError(f"{folder} holds no study. Give a params file, or run one with `lockin run`.")
-    params = with_absolute_paths(parse_params(_as_data(manifest["params"]), folder / MANIFEST), folder)
-    return Settings(params, manifest["identity"], manifest.get("screens"))
+    params = with_first_defaults(parse_params(_as_data(manifest["params"]), folder / MANIFEST))
+    return Settings(with_absolute_paths(params, folder), manifest["identity"], manifest.get("screens"))
 
 
 def home_of(folder: Path) -> Path:
@@ -123,9 +133,13 @@ def _library_versions() -> dict[str, str]:
 
 def manifest_of(settings: Settings, card: dict[str, Any] | None, folder: Path, home: Path) -> dict[str, Any]:
     """The manifest for `folder`. The model's `card` is None until it has been loaded."""
+    params = with_relative_paths(settings.params, folder)
+    content = params.model_dump(exclude_unset=True)
+    for section, key in FIRST_DEFAULTS:
+        content.setdefault(section, {})[key] = getattr(getattr(params, section), key)
     manifest = {
         "format": FORMAT,
-        "params": _as_data(with_relative_paths(settings.params, folder).model_dump(exclude_unset=True)),
+        "params": _as_data(content),
         "identity": settings.identity,
         "screens": settings.screens,
         "model": card,

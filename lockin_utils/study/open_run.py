@@ -20,11 +20,13 @@ from lockin_utils.stimuli.items import (
     screens_digest,
 )
 from lockin_utils.storage.manifest import (
+    FIRST_DEFAULTS,
     Settings,
     home_of,
     read_manifest,
     stored_settings,
     with_absolute_paths,
+    with_first_defaults,
     write_manifest,
 )
 from lockin_utils.storage.publishing import has_results
@@ -105,6 +107,15 @@ def _drop_unused_cards(store: Store) -> Store:
     return Store(store.folder)
 
 
+def _as_first_measured(params: Params, identity: dict[str, Any], stored: Settings) -> Params:
+    """A default that has changed since does not change a study: only the user does, by naming the key."""
+    first = stored.params
+    if (identity, params.task, params.screens_name) != (stored.identity, first.task, first.screens_name):
+        return params
+    facts = stored.facts()
+    return with_first_defaults(params, [key for key, value in FIRST_DEFAULTS.items() if facts[".".join(key)] == value])
+
+
 def _what_differs(settings: Settings, folder: Path, request: dict[str, Any]) -> dict[str, Any]:
     """The settings that keep this run from the results in `folder`."""
     if not has_results(folder):
@@ -141,6 +152,8 @@ def open_in(
         identity = identity_in_memory(params.model, loaded)
     else:
         identity = _identity(params.model, store, stored, as_stored)
+    if stored and (store.records or has_results(folder)):
+        params = _as_first_measured(params, identity, stored)
     request = request_for(params, look_at_source=not as_stored)
 
     settings = Settings(params, identity)

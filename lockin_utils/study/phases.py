@@ -1,5 +1,7 @@
 """Measuring a whole study, alone or as one shard of many. States come first, because every fit needs all of them."""
 
+import pandas as pd
+
 from lockin_utils.study import plan, route, tracing
 from lockin_utils.study.guard_fit import held_out_trials, readout_jobs, training_jobs
 from lockin_utils.study.interventions import edit_jobs
@@ -27,8 +29,15 @@ def _training_jobs(run: Run) -> list[Job]:
     return [] if plan.why_no_guard_fits(run) else run.meter.pending(training_jobs(run))
 
 
+def _inside_jobs(run: Run) -> list[Job]:
+    if not plan.looks_inside(run):
+        return []
+    jobs = run.meter.trial_jobs(pd.concat(plan.at_every_layer(run)), range(run.meter.card["depth"]))
+    return jobs + run.meter.trial_jobs(plan.about_another_control(run), run.layers)
+
+
 def _state_jobs(run: Run) -> list[Job]:
-    jobs = run.state_jobs() + run.blank_jobs()
+    jobs = run.state_jobs() + run.blank_jobs() + _inside_jobs(run)
     if plan.subsample(run).empty:
         return run.meter.pending(jobs)
     for fit in [*plan.PRIMERS.values(), *["top_and_bottom"] * (run.task.marks and run.params.is_english)]:

@@ -155,6 +155,22 @@ def subsample(run: Run) -> pd.DataFrame:
     return items[items.scene.isin(scenes[:count])]
 
 
+def looks_inside(run: Run) -> bool:
+    return run.has_geometry and run.params.analysis.inside > 0
+
+
+def at_every_layer(run: Run) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The stale and the reference trials of a seeded sample of the geometry cohort."""
+    items = run.items[run.items.cohort == "geometry"]
+    sample = items.sample(min(run.params.analysis.inside, len(items)), random_state=run.params.seed).sort_index()
+    return design.framed(run.params, sample, "stale"), design.framed(run.params, sample, "irrelevant")
+
+
+def about_another_control(run: Run) -> pd.DataFrame:
+    """A second reference for the geometry cohort: the stale note's words, place and all, said of another control."""
+    return design.priming_trials(run.params, run.items[run.items.cohort == "geometry"])
+
+
 def _family(name: str | Family) -> Family:
     if isinstance(name, str) and name not in FAMILIES:
         raise LockinError(f"There is no family of notes named {name!r}. Give a `Family`, or {', '.join(FAMILIES)}.")
@@ -171,7 +187,7 @@ def family(run: Run, name: str | Family, condition: str, warned: bool = False) -
     frames = _family(name).frames or design.frames(run.params)
     if warned:
         frames = [f"{frame}\n{WORDINGS['warning']}" for frame in frames]
-    return design.with_notes(run.params, subsample(run), condition, design.filled(run.params, frames, condition))
+    return design.with_notes(run.params, subsample(run), condition, design.filled(frames, condition))
 
 
 def without_note(run: Run) -> pd.DataFrame:
