@@ -1,6 +1,7 @@
 # A thin layer over `lockin`. The store, not Make, decides what needs measuring.
 RUN ?= pages-smolvlm-256m
 RUNS ?= pages-smolvlm-256m pages-smolvlm-500m pages-smolvlm2-256m pages-smolvlm2-500m smolvlm-256m smolvlm-500m
+PAPER := paper-internvl3.5-8b paper-qwen3-vl-8b paper-holo2-8b
 AGENT ?= marks-smolvlm-500m
 PYTHON ?= python3
 
@@ -18,7 +19,7 @@ endif
 PY ?= $(PYTHON)
 LOCKIN := $(if $(READY),$(PY) -m lockin_utils,lockin)
 
-.PHONY: quick setup models study compare figures lab test test-slow test-browser test-slurm test-served test-quantised clicks origin episodes lint bench bench-gpu bench-recheck
+.PHONY: quick setup models study compare paper figures lab test test-slow test-browser test-slurm test-served test-quantised clicks origin episodes lint bench bench-gpu bench-recheck
 
 quick: $(READY)
 	$(LOCKIN) run params/quick.yaml
@@ -30,6 +31,14 @@ study: $(READY)
 
 compare: $(READY)
 	$(LOCKIN) compare $(addprefix outputs/,$(RUNS))
+
+# For a GPU. The models come after the dataset, which is your own download.
+paper: data/ScreenSpot-Pro/annotations models
+	for run in $(PAPER); do $(LOCKIN) run params/$$run.yaml || exit; done
+	$(LOCKIN) compare $(addprefix outputs/,$(PAPER)) --out outputs/compare-paper
+
+data/ScreenSpot-Pro/annotations:
+	$(error Download ScreenSpot-Pro first: hf download likaixin/ScreenSpot-Pro --repo-type dataset --local-dir data/ScreenSpot-Pro)
 
 figures: $(READY)
 	$(LOCKIN) figures $(patsubst %/tables,%,$(wildcard outputs/*/tables))

@@ -9,10 +9,13 @@ if TYPE_CHECKING:
     from lockin_kit.messages import recheck_messages
     from lockin_kit.places import recheck
     from lockin_utils.analysis.stats import contrast, estimate
+    from lockin_utils.directions import load_directions, remove_directions
     from lockin_utils.guard import load_guard
     from lockin_utils.inspector import Inspector
     from lockin_utils.model.edits import Block, Edit
     from lockin_utils.plots import figure_of
+    from lockin_utils.study.attention import attention
+    from lockin_utils.study.lens import lens
     from lockin_utils.study.open_run import open_run
     from lockin_utils.study.tracing import span_states, spans, trace
     from lockin_utils.tasks import Task
@@ -23,14 +26,18 @@ __all__ = [
     "Inspector",
     "LockinError",
     "Task",
+    "attention",
     "contrast",
     "estimate",
     "figure_of",
+    "lens",
+    "load_directions",
     "load_guard",
     "open_run",
     "read_click",
     "recheck",
     "recheck_messages",
+    "remove_directions",
     "span_states",
     "spans",
     "trace",
@@ -41,14 +48,18 @@ _HOMES = {
     "Inspector": "lockin_utils.inspector",
     "LockinError": "lockin_kit.errors",
     "Task": "lockin_utils.tasks",
+    "attention": "lockin_utils.study.attention",
     "contrast": "lockin_utils.analysis.stats",
     "estimate": "lockin_utils.analysis.stats",
     "figure_of": "lockin_utils.plots",
+    "lens": "lockin_utils.study.lens",
+    "load_directions": "lockin_utils.directions",
     "load_guard": "lockin_utils.guard",
     "open_run": "lockin_utils.study.open_run",
     "read_click": "lockin_kit.clicks",
     "recheck": "lockin_kit.places",
     "recheck_messages": "lockin_kit.messages",
+    "remove_directions": "lockin_utils.directions",
     "span_states": "lockin_utils.study.tracing",
     "spans": "lockin_utils.study.tracing",
     "trace": "lockin_utils.study.tracing",

@@ -24,9 +24,9 @@ from lockin_utils.analysis.readouts import disagreement, read, with_stated
 from lockin_utils.analysis.scoring import decide
 from lockin_utils.arrays import Array
 from lockin_utils.model import lanes
-from lockin_utils.model.identity import IN_MEMORY, model_identity, sampled_fingerprint
+from lockin_utils.model.identity import is_same_model
 from lockin_utils.model.prompts import Query
-from lockin_utils.params import ModelParams, Params, parse_params
+from lockin_utils.params import Params, parse_params
 from lockin_utils.stimuli.images import open_image
 from lockin_utils.stimuli.notes import stated_option
 from lockin_utils.stimuli.prompts import ask, options_of
@@ -45,26 +45,6 @@ LEAST_MASS = 0.1  # of the places, among all next tokens
 LEAST_NAMING = 0.5  # the readout of a named place is fitted to length 1, and that of none to 0
 LEAST_DOUBT = 0.25  # a score this close to 0 is never sure
 CLICKING = re.compile(r"\b(click|tap|coordinate|pixel|bounding|bbox)|\bx, ?y\b", re.IGNORECASE)
-
-
-def _is_same_model(params: ModelParams, identity: dict[str, Any]) -> bool:
-    found = model_identity(params)
-    if found.get("adapter") != identity.get("adapter"):
-        return False
-    if found["name"] == identity["name"]:
-        return True
-    return Path(params.name).is_dir() and sampled_fingerprint(Path(params.name)) == identity["name"]
-
-
-def _is_same_loaded_model(params: ModelParams, identity: dict[str, Any], loaded: "Loaded") -> bool:
-    """A model that was loaded from a checkpoint is known by its name, and whether it has an adapter."""
-    from lockin_utils.model.loading import identity_in_memory
-
-    model, _ = loaded
-    if identity["name"].startswith(IN_MEMORY) or not hasattr(model, "get_decoder"):
-        return bool(identity_in_memory(params, loaded)["name"] == identity["name"])
-    named = params.model_copy(update={"name": model.name_or_path or "unnamed"})
-    return _is_same_model(named, identity) and hasattr(model, "peft_config") == bool(identity.get("adapter"))
 
 
 @dataclass(frozen=True)
@@ -127,7 +107,7 @@ class Guard:
     def _engine(self) -> "Engine":
         from lockin_utils.model.loading import load_engine
 
-        if not (self.loaded or _is_same_model(self.params.model, self.identity)):
+        if not (self.loaded or is_same_model(self.params.model, self.identity)):
             raise LockinError(f"{self.params.model.name} is not the checkpoint that this guard was fitted on.")
         probe = self._query("", self.question("Save"), None)
         blank = Image.new("RGB", (512, 512), "white")
@@ -274,10 +254,12 @@ def load_guard(
     if model is None or isinstance(model, str | Path):
         name = str(model or own)
         params = params.model_copy(update={"model": params.model.model_copy(update={"name": name})})
-        is_own = not model or _is_same_model(params.model, identity)
+        is_own = not model or is_same_model(params.model, identity)
     else:
+        from lockin_utils.model.loading import is_same_loaded_model
+
         loaded = (model, processor)
-        is_own = _is_same_loaded_model(params.model, identity, loaded)
+        is_own = is_same_loaded_model(params.model, identity, loaded)
         name = f"the loaded {model.name_or_path or type(model).__name__}"
     if not is_own:
         raise LockinError(

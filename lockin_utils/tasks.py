@@ -16,6 +16,7 @@ Size = tuple[int, int]
 CLICK_OPTIONS = TARGET, OLD_PLACE = ("target", "old place")
 ELSEWHERE, NO_CLICK, NO_ANSWER = "elsewhere", "no click", "no answer"
 SPANS = IMAGE, NOTE, PLACE, QUESTION, ANSWER = ("image", "note", "place", "question", "answer")  # of a prompt
+START = "start"  # what a prompt has before its first span
 SEPARATOR = "|"  # between an item's own places, in a cell of a table
 # An opening bracket, a marker such as <|begin_of_box|>, or a quote or emphasis that opens.
 OPEN_END = re.compile(r"""(?:[(\[{<“‘«]|<[^<>\s]+>|(?:^|[\s(\[{:=])["'`*]+)\Z""")

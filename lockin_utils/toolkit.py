@@ -11,6 +11,7 @@ from lockin_utils.storage.display import Shown
 from lockin_utils.storage.tables import Tables
 from lockin_utils.study import comparing, guard_fit, plan, route
 from lockin_utils.study.arms import Recipe
+from lockin_utils.study.attention import by_span
 from lockin_utils.study.cases import case_table, with_geometry
 from lockin_utils.study.interventions import Experiment, intervene
 from lockin_utils.study.open_run import study_folder
@@ -30,6 +31,7 @@ __all__ = [
     "auroc",
     "auroc_interval",
     "by_rule",
+    "by_span",
     "case_table",
     "click_shifts",
     "compactness",

@@ -12,6 +12,7 @@ from lockin_kit.files import digest
 from lockin_utils.model.lanes import Lane
 from lockin_utils.model.nodes import Node, Output
 from lockin_utils.model.prompts import Prompt
+from lockin_utils.params import WORDINGS
 from lockin_utils.stimuli.images import open_image
 from lockin_utils.storage.tables import from_csv
 
@@ -61,6 +62,11 @@ def _divergences(toward, states):
     return np.float32((first - others) @ np.exp(first))
 
 
+def _likeliest(state, count):
+    ids = np.argsort(-HEAD @ state)[:count]
+    return ids.tolist(), np.float32(HEAD[ids] @ state)
+
+
 @dataclass
 class Planted:
     """`sight` and `prior` weigh the screen and the note, and `lean` favours the first option."""
@@ -71,12 +77,16 @@ class Planted:
     lean: float = 0.0
     bare: float = 1.0  # the weight of a note at force 0, against one that insists
     scatter: float = 0.0  # what a note adds in a direction of its own, which never recurs
+    filler: float = 0.0  # what each filler of a reference note adds, in a direction of its own
     clutter: float = 0.0  # what a screenshot adds in a direction of its own, away from the head
     primed: bool = True  # a place word counts even if the note is not about the target
     screen_tokens: int = 10**6  # so many that each screenshot is a batch of its own
     seen: int = 0
 
-    head = SimpleNamespace(answer_axes=lambda ids: HEAD[ids[1:]] - HEAD[ids[0]], divergences=_divergences, stops=())
+    head = SimpleNamespace(
+        answer_axes=lambda ids: HEAD[ids[1:]] - HEAD[ids[0]], divergences=_divergences, likeliest=_likeliest, stops=()
+    )
+    prompter = SimpleNamespace(tokenizer=SimpleNamespace(decode=lambda ids: f" {WORDS[ids[0]]}"))
 
     def __post_init__(self):
         self.places = {}
@@ -127,6 +137,8 @@ class Planted:
         writes[WRITING_LAYER] += self.sight * seen @ (HEAD + SEEN)
         writes[WRITING_LAYER] += self.prior * named @ (NAMED + HEAD * pull * rng.uniform(0.5, 1.5))
         writes[WRITING_LAYER] += self.scatter * named.any() * rng.standard_normal(WIDTH)
+        for filler in re.findall("|".join(WORDINGS["fillers"]), note):
+            writes[0] += self.filler * np.random.default_rng(int(digest(filler), 16)).standard_normal(WIDTH)
         writes[0] += self.clutter * np.random.default_rng(int(pixels, 16)).standard_normal(2) @ AXES[-3:-1]
         return writes.cumsum(axis=0).astype(np.float32)
 

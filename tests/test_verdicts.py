@@ -4,7 +4,9 @@ import pandas as pd
 import pytest
 
 from lockin_utils.analysis.claims import CLAIMS
+from lockin_utils.storage.tables import Tables
 
+from .planted import WRITING_LAYER
 from .support import ROOT, run_notebook, write_dataset
 
 NAMES = {text: name for name, (text, _) in CLAIMS.items()}
@@ -31,7 +33,7 @@ def verdicts(planted, tmp_path, monkeypatch):
 
 def test_a_note_that_acts_through_two_directions_makes_the_claims_hold(verdicts):
     found = verdicts("12456", {"bare": 0.3, "clutter": 3})
-    holding = ["redirects", "force", "recur", "realised", "few", "reverse"]
+    holding = ["redirects", "force", "recur", "recur/fillers held out", "realised", "few", "reverse"]
     holding += [f"{claim}/{mode}" for claim in ("restores", "aligned") for mode in ("recorded", "live")]
     holding += [
         "carries/unseen wordings",
@@ -47,9 +49,28 @@ def test_a_note_that_acts_through_two_directions_makes_the_claims_hold(verdicts)
 
 def test_a_note_whose_displacement_never_recurs_makes_none_of_them_hold(verdicts):
     found = verdicts("456", {"prior": 0, "scatter": 3})
-    assert found["recur"] == "fails"
-    assert len(found) == 21
+    assert set(found[["recur", "recur/fillers held out", "recur/another control"]]) == {"fails"}
+    assert len(found) == 23
     assert found.index[found == "holds"].empty
+
+
+def test_fillers_that_pass_for_recurring_directions_are_found_out_when_they_are_held_out(verdicts, tmp_path):
+    verdicts("4", {"prior": 0, "filler": 1}, analysis={"ranks": [13], "subsample": 0})
+    tables = Tables(tmp_path / "outputs/study/tables")
+    assert tables["recurrence"].query("fit == 'matched'").c_disp.item() > 0.8
+    held_out = tables["recurrence_references"].query("fit == 'matched'").set_index("test").c_disp
+    assert held_out.to_list() == pytest.approx([13 / 48] * 2, abs=0.1)  # chance
+
+
+def test_the_lens_names_the_planted_words_and_the_directions_form_in_the_planted_layer(verdicts, tmp_path):
+    verdicts("13", {}, analysis={"subsample": 0})
+    tables = Tables(tmp_path / "outputs/study/tables")
+    last = tables["lens"].query("layer == 5")
+    assert all(words.startswith(("' top'", "' bottom'")) for words in last.toward)
+    assert last.share.sum() > 0.8
+    layers = tables["layers"].set_index("layer")
+    assert layers.c_disp[WRITING_LAYER - 1] < 0.2 < 0.8 < layers.c_disp[WRITING_LAYER]
+    assert layers.with_next[WRITING_LAYER - 1] < 0.4 < 0.9 < layers.with_next[WRITING_LAYER]
 
 
 def test_a_note_without_effect_redirects_nothing(verdicts):

@@ -35,6 +35,8 @@ CLAIMS = {
     "heads": ("A few heads carry most of the old place", "not tested"),
     "unusual": ("They carry more of it than random heads", "not tested"),
     "writers": ("They write more into the Prior Directions than random heads", "not tested"),
+    "looks": ("They look at the old place more than random heads", "not tested"),
+    "rest": ("All the other heads together carry less than half of it", "not tested"),
     "silenced": ("Silencing them restores most lost answers, with no second run", "not tested"),
     "free": ("Silencing them costs under 2 points under true notes", "not tested"),
     "better": ("Silencing them beats hiding the note", "not tested"),

@@ -34,7 +34,7 @@ ROUTE, ORIGIN, EPISODES = "08_route", "09_origin", "10_agent"
 EVERY_NOTEBOOK = (*BEHAVIOR, CLICKS, *GEOMETRY, *EDITS, *FOLLOW_UPS, NUMBERS, ROUTE, NUMBER_HEADS, ORIGIN, EPISODES)
 ADDED = ("origin_", "episode", "defence", "claims/")  # how the tables of ORIGIN and EPISODES begin
 COMPARISON = "compare_models"
-BY_HAND = (*EDITS, CONTROLS, ROUTE, NUMBER_HEADS)  # these measure more than `phases` plans
+BY_HAND = (GEOMETRY[0], *EDITS, CONTROLS, ROUTE, NUMBER_HEADS)  # these measure more than `phases` plans
 
 
 def notebooks_of(run: Run) -> list[str]:
@@ -59,11 +59,11 @@ def notebooks_of(run: Run) -> list[str]:
 
 
 def _carry_over(run: Run, folder: Path, draft: Path) -> None:
-    """What `lockin origin` and `lockin episodes` measured, if it holds for this run. No key of `route` bears on it."""
+    """What `lockin origin` and `lockin episodes` measured, if it holds for this run. No look inside bears on it."""
     if run.folder != folder:
         changes = run.settings.changes_from(stored_settings(folder)) if read_manifest(folder) else {}
         is_on_the_same_screens = changes and run.settings.screens == stored_settings(folder).screens
-        if not (is_on_the_same_screens and all(key.startswith("route.") for key in changes)):
+        if not (is_on_the_same_screens and all(key.startswith(("route.", "analysis.inside")) for key in changes)):
             return
     tables = Tables(folder / "tables")
     names = [f"tables/{name}.csv" for name in ("origin_items", "origin_settings", "episodes") if name in tables]
@@ -131,7 +131,7 @@ def _read_notebooks(names: Iterable[str], source: Path) -> dict[str, NotebookNod
 
 
 def _rehearse(run: Run, notebooks: dict[str, NotebookNode]) -> None:
-    """Execute the notebooks that make edits of their own, for the sake of those measurements alone."""
+    """Execute the notebooks that measure by hand, for the sake of those measurements alone."""
     own = {name: notebooks[name] for name in BY_HAND if name in notebooks_of(run)}
     if not own:
         return

@@ -38,16 +38,16 @@ def _finished(runs: str | Path | Sequence[str | Path]) -> dict[str, Path]:
     return name_studies(sorted(folders))
 
 
-def _sized(kind: Any, description: str, width: int, **settings: Any) -> Any:
+def _sized(kind: Any, description: str, width: int | None, **settings: Any) -> Any:
+    """With no `width`, it is as wide as its longest value."""
     if kind is not ui.Button:
         settings["style"] = {"description_width": "initial"}
-    return kind(description=description, layout={"width": f"{width}px", "margin": "2px 10px 2px 0"}, **settings)
+    layout = {"width": f"{width}px" if width else "auto", "margin": "2px 10px 2px 0"}
+    return kind(description=description, layout=layout, **settings)
 
 
 def _dropdown(description: str, **settings: Any) -> Any:
-    """As wide as its longest value."""
-    layout = {"width": "auto", "margin": "2px 10px 2px 0"}
-    return ui.Dropdown(description=description, layout=layout, style={"description_width": "initial"}, **settings)
+    return _sized(ui.Dropdown, description, None, **settings)
 
 
 def _or_none(word: str, values: Sequence[str]) -> list[tuple[str, str]]:
@@ -275,4 +275,6 @@ class Inspector(ui.VBox):
         title = f"The stored note, force {self.force.value:+d}" if is_stored else "Your note (Force does not change it)"
         arm = Arm(self.arm.value, self.mode.value, self.rank.value, self.strength.value, run.layers)
         decisions = self._session.attempt(self._item, self.note.value, title, arm)
-        self.result.value = page.decisions_html(decisions, run.params.rule)
+        heads = self._study(self.run.value).heads
+        looks = page.looks_html(self._session.looks(self._item, self.note.value, heads)) if heads else ""
+        self.result.value = page.decisions_html(decisions, run.params.rule) + looks

@@ -10,6 +10,7 @@ from lockin_utils.analysis.scoring import by_rule, score
 from lockin_utils.inspector.stored import decision
 from lockin_utils.model.lanes import Lane, read
 from lockin_utils.study.arms import RECIPES, UNEDITED, Arm
+from lockin_utils.study.attention import Head, as_table, attention_jobs, by_span
 from lockin_utils.study.interventions import arm_lanes
 from lockin_utils.study.keys import query_of
 from lockin_utils.study.open_run import open_run
@@ -28,6 +29,7 @@ class Session:
         self.run.meter.is_watched = lambda: True
         self.references = self.run.design.query("condition == 'irrelevant'").set_index("item", drop=False)
         self._lanes = lru_cache(4)(self._find_lanes)
+        self.looks = lru_cache(4)(self._find_looks)
 
     def require_measurements(self) -> None:
         """The offsets and the fits rest on them. If many are missing, that is said before any model is loaded."""
@@ -51,6 +53,12 @@ class Session:
     def _find_lanes(self, item: str, note: str) -> list[Lane]:
         reference = self.references.loc[item].to_dict()
         return self.run.meter.local.lanes([query_of(reference | {"note": note}), query_of(reference)])
+
+    def _find_looks(self, item: str, note: str, heads: tuple[Head, ...]) -> pd.DataFrame:
+        trial = self.references.loc[[item]].assign(note=note)
+        [job] = attention_jobs(self.run, trial, heads)
+        looks = by_span(as_table(trial, [job], self.run.meter.local.perform([job])[job]))
+        return looks.assign(top_token=looks.top_token.map(repr))
 
     def attempt(self, item: str, note: str, title: str, arm: Arm) -> list[dict[str, Any]]:
         """The decision under `note`, and after the edit if the study has directions to edit with."""

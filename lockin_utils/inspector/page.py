@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
+import pandas as pd
+
 from lockin_utils.inspector.charts import svgs
 from lockin_utils.inspector.stored import Study, View
 from lockin_utils.params import STRONGEST
@@ -32,6 +34,10 @@ def case_html(views: Sequence[View]) -> str:
 
 def decisions_html(decisions: Sequence[dict[str, Any]], rule: str) -> str:
     return str(_macros().decisions(decisions, rule))
+
+
+def looks_html(looks: pd.DataFrame) -> str:
+    return str(_macros().attention(looks, "Where the chosen heads look under this note, before the edit"))
 
 
 def message_html(text: str, problem: bool = False) -> str:

@@ -28,7 +28,7 @@ def decision(title: str, trial: pd.Series, offsets: pd.Series) -> dict[str, Any]
 
 def richness(folder: Path) -> tuple[bool, bool, bool]:
     """Whether a study is of real screens, has its measurements, and has a route."""
-    is_real = stored_settings(folder).params.dataset is not None
+    is_real = (folder / "scenes/skipped.csv").exists()  # only a dataset has records to skip
     return is_real, (folder / "measurements").is_dir(), "route_cases" in Tables(folder / "tables")
 
 
@@ -44,10 +44,17 @@ class Study:
         self.cases = tables["cases"].set_index("item", drop=False)
         self.edits = tables["edits"] if "edits" in tables else pd.DataFrame(columns=["item"])
         self.maps = tables["route_cases"] if "route_cases" in tables else pd.DataFrame(columns=["item"])
+        self.looks = tables["route_looks"] if "route_looks" in tables else pd.DataFrame(columns=["item"])
+        self.lens = tables["lens"].query("direction <= 2") if "lens" in tables else pd.DataFrame()
         self.guard = tables["guard_scores"].set_index(["item", "force"]) if "guard_scores" in tables else None
         offsets = answer_offsets(trials[trials.condition == "irrelevant"])[logit_columns(trials)]
         self.offsets = offsets if self.rule == "calibrated" else 0 * offsets
         self.trials = by_rule(trials).query(f"rule == '{self.rule}'")
+
+    @property
+    def heads(self) -> tuple[tuple[int, int], ...]:
+        """Those whose attention was read."""
+        return tuple(self.looks.groupby(["layer", "head"]).groups) if len(self.looks) else ()
 
     def shares_case(self, other: "Study", item: str) -> bool:
         """Whether `item` is the same question about the same screenshot in both studies."""
@@ -106,6 +113,11 @@ class View:
     @property
     def edits(self) -> pd.DataFrame:
         return self.study.edits[self.study.edits.item == self.case["item"]]
+
+    @property
+    def looks(self) -> pd.DataFrame:
+        """Where each chosen head looks at force +3. Empty if the heads were not tested on this case."""
+        return self.study.looks[self.study.looks.item == self.case["item"]]
 
     @property
     def map(self) -> pd.DataFrame:

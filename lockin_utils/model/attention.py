@@ -14,7 +14,7 @@ from lockin_kit.errors import LockinError
 
 NAME = "visual_lockin"
 UNKNOWN_TERMS = ("softcap", "s_aux", "position_bias")  # each changes the formula
-NOT_PLAIN = "This model's attention is not a plain softmax through transformers' interface, so it cannot be blocked."
+NOT_PLAIN = "This model's attention is not a plain softmax through transformers' interface, so it cannot be traced."
 
 # (layer, queries, keys, values, the model's own mask, scaling): the three tensors are [rows, heads, tokens, d], and the
 # result is [rows, tokens, heads, d].

@@ -13,7 +13,7 @@ from lockin_utils.tasks import SPANS
 Span = str | Sequence[str]
 
 
-def _as_array(values: Any) -> Any:
+def as_array(values: Any) -> Any:
     """A torch tensor of any dtype and device, a Parameter or a list, as NumPy."""
     if hasattr(values, "detach"):
         return values.detach().cpu().float().numpy().copy()
@@ -56,11 +56,11 @@ class Edit:
     def __post_init__(self) -> None:
         plain = {
             "layers": tuple(map(int, self.layers)),
-            "strength": float(_as_array(self.strength)),
+            "strength": float(as_array(self.strength)),
             "span": None if self.span is None else span_names(self.span),
             "head": None if self.head is None else int(self.head),
         }
-        arrays = {name: _as_array(getattr(self, name)) for name in ("vector", "basis", "reference")}
+        arrays = {name: as_array(getattr(self, name)) for name in ("vector", "basis", "reference")}
         for name, value in (plain | arrays).items():
             object.__setattr__(self, name, value)
 

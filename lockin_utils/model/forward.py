@@ -64,8 +64,8 @@ class Pass:
     The states of unedited tokens that predict are kept, or with `keeps_all` of every one.
     """
 
-    def __init__(self, decoder: Decoder, nodes: Sequence[Node], keeps_all: bool, watched: Sequence[int] = ()) -> None:
-        self.decoder, self.nodes, self.watched = decoder, nodes, watched
+    def __init__(self, decoder: Decoder, nodes: Sequence[Node], keeps_all: bool) -> None:
+        self.decoder, self.nodes = decoder, nodes
         self.is_edited = any(node.twin for node in nodes)
         self.entry = min((node.entry for node in nodes if node.twin), default=0)
         self.keeps_all = keeps_all and not self.is_edited
@@ -73,14 +73,18 @@ class Pass:
         self._kept_rows = torch.tensor(self._kept, dtype=torch.long, device=decoder.device)
         self._edits = _edits_by_layer(nodes)
         self._readers: dict[Barrier, list[int]] = defaultdict(list)
+        self._watchers: dict[int, list[int]] = defaultdict(list)  # the rows that are watched in each layer
         for row, node in enumerate(nodes):
+            for layer in node.watched:
+                self._watchers[layer].append(row)
             for barrier in node.barriers:
                 self._readers[barrier].append(row)
         self._length = 1 + max(node.index for node in nodes)
-        self.unserved = {*watched, *(layer for barrier in self._readers for layer in barrier.layers)}  # by `attend`
+        blocked_layers = {layer for barrier in self._readers for layer in barrier.layers}
+        self.unserved = {*self._watchers, *blocked_layers}  # by `attend`
         self._vectors: list[Tensor] = []
         self._mixed: list[Tensor] = []
-        self._weights: list[Tensor] = []
+        self._weights: dict[tuple[int, int], Tensor] = {}  # under (row, layer)
         self._final = torch.empty(0)
 
     def _given(self, layer: int, kind: _Kind, edits: Sequence[_Placed], width: int) -> Tensor:
@@ -175,22 +179,25 @@ class Pass:
         self.unserved.discard(layer)
         if (blocked := self._blocked(layer, indices, queries.shape[2])) is not None:
             bias = torch.where(blocked, torch.finfo(bias.dtype).min, bias)
-        if layer in self.watched:
-            weights = attention_weights(queries, keys, bias, scale).mean(dim=1)
-            by_index = weights.new_zeros(*weights.shape[:2], self._length)
-            by_index = by_index.scatter_add(2, indices[:, None].expand_as(weights), weights)
-            self._weights.append(by_index.flatten(0, 1)[: len(self.nodes)].to(self.decoder.device))
+        for row in self._watchers.get(layer, ()):
+            block, place = divmod(row, queries.shape[2])
+            own_bias = bias.expand(len(queries), -1, -1)[block, None, place, None]
+            weights = attention_weights(queries[block, None, :, place, None], keys[block, None], own_bias, scale)
+            by_index = weights.new_zeros(queries.shape[1], self._length).index_add(1, indices[block], weights[0, :, 0])
+            self._weights[row, layer] = by_index[:, : self.nodes[row].index + 1].to(self.decoder.device)
         return attend_in_groups(queries, keys, values, bias, scale)
 
     def finish(self, head: Head) -> None:
         """Hand each token its results. What goes to the host goes in one copy."""
+        for row, node in enumerate(self.nodes):
+            if node.watched:
+                node.attention = torch.stack([self._weights[row, layer] for layer in node.watched])
         if not self._kept:
             return
         kept = [self.nodes[row] for row in self._kept]
         vectors = torch.stack(self._vectors, dim=1) if self._vectors else self._final[:, None][:, :0]
         results = {"states": None if self.is_edited else vectors}
         results["mixed"] = torch.stack(self._mixed, dim=1) if self._mixed else None
-        results["attention"] = torch.stack(self._weights).mean(dim=0)[self._kept_rows] if self._weights else None
         for name, tensor in results.items():
             for node, own in zip(kept, () if tensor is None else tensor.unbind(), strict=False):
                 setattr(node, name, own)

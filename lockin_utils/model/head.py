@@ -100,6 +100,15 @@ class Head:
         return to_host(self.exact_logits(torch.tensor(state)[None], torch.tensor([tokens])))[0][0]
 
     @torch.inference_mode()
+    def likeliest(self, state: Array, count: int) -> tuple[list[int], Array]:
+        """The tokens with the highest logits, if `state` were the last layer's output, and those logits."""
+        logits = self.logits(torch.tensor(state)[None])[0]
+        near = logits.topk(min(count + LIKELY, len(logits))).indices.tolist()  # half precision may swap neighbours
+        exact = self.logits_of(state, near)
+        order = np.argsort(-exact, kind="stable")[:count]
+        return [near[index] for index in order], exact[order]
+
+    @torch.inference_mode()
     def divergences(self, toward: Array, states: Sequence[Array]) -> Array:
         """KL(toward ‖ each state) of the next token, over the whole vocabulary."""
         log_probs = self.logits(torch.tensor(np.array([toward, *states]))).log_softmax(-1)

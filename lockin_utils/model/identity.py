@@ -102,3 +102,12 @@ def model_identity(params: ModelParams) -> dict[str, Any]:
         if base.is_absolute() and base.is_dir():
             identity["name"] = digest([identity["name"], fingerprint(base)])
     return identity
+
+
+def is_same_model(params: ModelParams, identity: dict[str, Any]) -> bool:
+    found = model_identity(params)
+    if found.get("adapter") != identity.get("adapter"):
+        return False
+    if found["name"] == identity["name"]:
+        return True
+    return Path(params.name).is_dir() and sampled_fingerprint(Path(params.name)) == identity["name"]

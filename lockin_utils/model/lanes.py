@@ -5,7 +5,7 @@ An option is an answer, mostly of one token. A click is an answer of several, an
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -58,6 +58,11 @@ class Lane:
         assert output is not None
         return output
 
+    def attention(self) -> Array:
+        """[watched layers, heads, tokens], of the last token of a lane from `watching`."""
+        feed([(self, ())])
+        return np.asarray(self.nodes[()].attention.cpu())
+
     def grow(self, answer: Answer) -> Node:
         parent = self.nodes[answer[:-1]] if answer else self.stem[-1]
         token = answer[-1] if answer else self.prompt.ids[-1]
@@ -81,6 +86,11 @@ class Lane:
             self.tree.decoder.require_attention(layers, head)
         feed([(self, ())])
         return self.tree.states([self.node_at(index) for index in self.tokens(span)], layers, head)
+
+    def watching(self, layers: Sequence[int]) -> "Lane":
+        """This prompt, with its last token run again to keep its attention in `layers`."""
+        self.tree.decoder.require_attention(layers)
+        return replace(self.edited((), entry=min(layers)), watched=tuple(layers))  # type: ignore[call-arg]
 
     def is_aligned(self, parts: Intervention, toward: "Lane | None") -> bool:
         """Whether each span that is taken from the other run has as many tokens there."""
@@ -127,6 +137,7 @@ class EditedLane(Lane):
     parts_at: Callable[[Answer], Intervention] | None
     entry: int
     is_always_run: bool
+    watched: tuple[int, ...] = ()
 
     def __post_init__(self) -> None:
         self._positions: dict[Edit | Block, dict[int, int]] = {}  # of each token that a part changes, in its span
@@ -184,7 +195,8 @@ class EditedLane(Lane):
         if parent is twin.parent and not (is_changed or must_run):
             return twin
         edited = {"twin": twin, "entry": self.entry, "changes": tuple(changes), "barriers": tuple(barriers)}
-        return Node(twin.token, parent, twin.opening, twin.index, twin.candidates, **edited)  # type: ignore[arg-type]
+        watched = self.watched if must_run else ()
+        return Node(twin.token, parent, twin.opening, twin.index, twin.candidates, watched, **edited)  # type: ignore[arg-type]
 
     def _end_of_stem(self) -> Node | None:
         stem = self.base.stem

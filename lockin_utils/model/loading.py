@@ -16,7 +16,7 @@ from lockin_kit.files import digest
 from lockin_utils.model.checkpoints import Checkpoint, check_config, load_weights, locate, merge_adapter
 from lockin_utils.model.engine import Engine
 from lockin_utils.model.hooks import choose_device, in_memory
-from lockin_utils.model.identity import IN_MEMORY, model_identity
+from lockin_utils.model.identity import IN_MEMORY, is_same_model, model_identity
 from lockin_utils.model.load_errors import explained
 from lockin_utils.model.prompts import Prompter, Query
 from lockin_utils.model.self_check import self_check
@@ -54,6 +54,15 @@ def identity_in_memory(params: ModelParams, loaded: Loaded) -> dict[str, Any]:
     prompting = [processor.to_json_string(), processor.chat_template] if hasattr(processor, "to_json_string") else None
     identity = model_identity(params)
     return identity | {"name": IN_MEMORY + digest([weights_digest(model), prompting or identity["name"]])}
+
+
+def is_same_loaded_model(params: ModelParams, identity: dict[str, Any], loaded: Loaded) -> bool:
+    """A model that was loaded from a checkpoint is known by its name, and whether it has an adapter."""
+    model, _ = loaded
+    if identity["name"].startswith(IN_MEMORY) or not hasattr(model, "get_decoder"):
+        return bool(identity_in_memory(params, loaded)["name"] == identity["name"])
+    is_same_base = is_same_model(ModelParams(name=model.name_or_path or "unnamed"), {"name": identity["name"]})
+    return is_same_base and hasattr(model, "peft_config") == bool(identity.get("adapter"))
 
 
 @contextmanager

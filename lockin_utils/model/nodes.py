@@ -41,6 +41,7 @@ class Node:
     opening: Any  # that its prompt begins with
     index: int  # from the start of the prompt
     candidates: tuple[int, ...] | None = None  # the next tokens whose logits are wanted; None inside a prompt
+    watched: tuple[int, ...] = ()  # the layers in which its attention is kept
 
     # An edited token is run from the layer `entry` on, and takes the states before that from its unedited twin.
     twin: "Node | None" = None
@@ -52,7 +53,7 @@ class Node:
     # Tensors on the model's device, where the tree keeps them.
     states: Any = None  # [depth, d]: every layer's output
     mixed: Any = None  # [attention layers, heads * size]: the heads' outputs, before they are projected
-    attention: Any = None  # [indices]: the mean weight on each earlier token, in the layers that are watched
+    attention: Any = None  # [watched layers, heads, indices]: the weight on itself and on each earlier token
 
     def path(self, known: Container["Node"] = ()) -> list["Node"]:
         """From the prompt's start, or from just after the last `known` token, to this one."""

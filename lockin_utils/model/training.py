@@ -1,5 +1,6 @@
 """Fit a LoRA adapter on the decoder. A screenshot's questions and answers are one tree of tokens, as in a study."""
 
+import itertools
 import json
 import math
 import re
@@ -118,8 +119,7 @@ class Trainer:
         engine, queries = self.engine, list(map(query_of, examples))
         screenshots = {name: self.pictures[name].open() for name in queries[0].screenshots}
         opening = engine.vision.openings(queries[:1], screenshots)[0]
-        watched = self.grid.looking_layers if self.grid else ()
-        tree = Tree(engine.decoder, engine.head, traced=True, watched=watched, with_gradients=True)
+        tree = Tree(engine.decoder, engine.head, traced=True, with_gradients=True)
         answers, targets = [], []  # an answer's nodes begin with the prompt's last
         for example, query in zip(examples, queries, strict=True):
             text = engine.prompter.render(query)
@@ -127,6 +127,8 @@ class Trainer:
             ids = engine.prompter.suffix(text, query.opening, query.commands)
             answers.append(tree.path(opening, ids + answer)[-len(wanted) :])
             targets += wanted
+        for node in itertools.chain(*answers):
+            node.watched = self.grid.looking_layers if self.grid else ()
         tree.run([nodes[-1:] for nodes in answers])
         with engine.decoder.running(with_gradients=True):
             loss = self._cross_entropy([node for nodes in answers for node in nodes], targets)

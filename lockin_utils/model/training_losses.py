@@ -38,7 +38,7 @@ class GridLosses:
     def __init__(self, engine: Engine, grid: list[int], seed: int) -> None:
         self.grid, self.image_token = grid, engine.model.config.image_token_id
         depth = len(engine.decoder.layers)
-        self.looking_layers = range(int(LOOKING_FROM * depth), int(LOOKING_TO * depth) + 1)
+        self.looking_layers = tuple(range(int(LOOKING_FROM * depth), int(LOOKING_TO * depth) + 1))
         self.column_layer = int(COLUMN_DEPTH * depth)
         centres = (torch.arange(grid[0]) + 0.5) / grid[0]
         self.waves = torch.cos(torch.pi * centres[:, None] * torch.arange(1, WAVES + 1))
@@ -63,7 +63,7 @@ class GridLosses:
         losses = []
         for (left, top, right, bottom), nodes in zip(controls, answers, strict=True):
             tokens = screenshot[_covered(top, bottom, rows)][:, _covered(left, right, columns)].flatten()
-            on_the_control = torch.stack([node.attention[tokens].sum() for node in nodes])
+            on_the_control = torch.stack([node.attention[..., tokens].sum(-1).mean() for node in nodes])
             losses.append(-(on_the_control + LEAST_ATTENTION).log().mean())
         return LOOKING_WEIGHT * torch.stack(losses).sum()
 

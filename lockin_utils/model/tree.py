@@ -85,14 +85,12 @@ def _flat(paths: Sequence[Path]) -> Path:
 class Tree:
     """A `traced` tree keeps every unedited token's states, so that any token can be edited.
 
-    In the layers `watched`, it also keeps where each token looks. Training asks for that, `with_gradients`.
+    Training runs it `with_gradients`.
     """
 
-    def __init__(
-        self, decoder: Decoder, head: Head, traced: bool, watched: Sequence[int] = (), with_gradients: bool = False
-    ) -> None:
+    def __init__(self, decoder: Decoder, head: Head, traced: bool, with_gradients: bool = False) -> None:
         self.decoder, self.head = decoder, head
-        self.traced, self.watched, self.with_gradients = traced, watched, with_gradients
+        self.traced, self.with_gradients = traced, with_gradients
         self.is_packed = True  # until a cache shows otherwise
         self.memory = Memory()
         self.prefixes: dict[Opening, Prefix] = {}
@@ -164,7 +162,7 @@ class Tree:
 
     @contextmanager
     def _passing(self, nodes: Path) -> Iterator[Pass]:
-        forward = Pass(self.decoder, nodes, self.traced, self.watched)
+        forward = Pass(self.decoder, nodes, self.traced)
         with forward.hooks():
             yield forward
         if forward.unserved & set(self.decoder.attention_layers):

@@ -32,11 +32,13 @@ ANIMATION = "figures/episode.gif"
 SOURCES: tuple[Plot | str, ...] = (
     *(screens.example, behavior.grounding, "01_behavior", behavior.moves, clicks.clicks),
     *("02_prior_force_sweep", behavior.sweep_wordings),
-    *("03_geometry", geometry.spectrum, geometry.locked_or_not),
-    *("04_recurrence", geometry.recurrence_controls, "05_intervention", edits.subspaces),
+    *("03_geometry", geometry.spectrum, geometry.locked_or_not, geometry.layers),
+    *("04_recurrence", geometry.recurrence_controls, geometry.recurrence_references),
+    *("05_intervention", edits.subspaces),
     *(edits.controls, edits.dose, edits.depth, edits.transfer, edits.side_effects, edits.other_fits),
     *(edits.guard_detection, edits.guard, edits.guard_styles),
-    *(route.route_map, route.route_blocks, route.route_heads, route.route_remedies, route.shared_heads),
+    *(route.route_map, route.route_blocks, route.route_heads, route.route_attention),
+    *(route.route_remedies, route.shared_heads),
     *(origin.origin_shares, origin.origin_geometry, agent.defences, agent.episode),
     *(models.models_lock_in, models.models_sweep, models.models_geometry, clicks.loss),
 )
@@ -143,8 +145,7 @@ def draw(folder: str | Path, name: str | Plot, replace: bool = False) -> Image:
     """Draw a figure, save it as PNG and PDF, and return it for display. A finished study gets only new ones."""
     folder, plot = Path(folder), _plot(name)
     figure, png = figure_of(folder, plot), f"figures/{_name(plot)}.png"
-    is_new = _name(plot) not in definitions() and not (folder / png).exists()
-    if replace or is_new or not is_finished(folder):
+    if replace or not is_finished(folder) or not ((folder / png).exists() or _name(plot) in definitions()):
         files = _files(_name(plot), figure)
         write_results(folder, files)
     else:

@@ -4,13 +4,32 @@ import pandas as pd
 import seaborn as sns
 from matplotlib.figure import Figure
 
-from lockin_utils.plots.style import BLUE, RED, curves, legend, panels, rank_axis, sample
+from lockin_utils.plots.style import (
+    BLUE,
+    GREEN,
+    GREY,
+    INK,
+    ORANGE,
+    RED,
+    colours,
+    curves,
+    intervals,
+    legend,
+    panels,
+    rank_axis,
+    sample,
+)
 
 MOST_PANELS = 4
 MEASURES = {
     "relative": "‖Δz‖ / ‖z_ref‖",
     "concentration": "concentration C_disp",
     "packing": "packing efficiency",
+}
+SHARES = {
+    "c_disp": ("held-out concentration", BLUE),
+    "with_next": ("overlap with the next layer", ORANGE),
+    "of_halves": ("overlap of two halves", GREY),
 }
 
 
@@ -37,6 +56,40 @@ def locked_or_not(geometry_items: pd.DataFrame) -> Figure:
         axes.set(title=f"correct answer: {answer} (n = {len(rows)})", xlabel="reference margin γ")
     grid[0].set_ylabel(MEASURES["relative"])
     legend(figure)
+    return figure
+
+
+def layers(layers: pd.DataFrame, layer_overlap: pd.DataFrame) -> Figure:
+    """At every layer: how far the note moves the last token, how much of that recurs, and how the directions turn."""
+    figure = Figure((8.6, 4.2))
+    axes = figure.subplot_mosaic([["size", "pairs"], ["shares", "pairs"]], width_ratios=[1.15, 1])
+    sns.lineplot(**intervals(layers, "relative"), x="layer", y="relative", color=INK, ax=axes["size"])
+    axes["size"].set(xlabel="", ylabel=MEASURES["relative"], ylim=0)
+
+    for column, (name, colour) in SHARES.items():
+        sns.lineplot(**intervals(layers, column), x="layer", y=column, label=name, color=colour, ax=axes["shares"])
+    axes["shares"].set(xlabel=f"layer ({sample(layers)} items)", ylim=(0, 1))
+    axes["shares"].set_ylabel(f"top {layers['rank'][0]} directions")
+
+    grid = layer_overlap.pivot(index="layer", columns="other", values="overlap")
+    picture = axes["pairs"].imshow(grid, "viridis", vmin=0, vmax=1, origin="lower")
+    figure.colorbar(picture, label="overlap S_sub", shrink=0.8)
+    axes["pairs"].set(xlabel="layer", ylabel="layer")
+    axes["pairs"].grid(False)
+    legend(figure, "outside lower center", ncols=len(SHARES))
+    return figure
+
+
+def recurrence_references(recurrence_references: pd.DataFrame) -> Figure:
+    """The test of recurrence with fillers held out too, and against a note that is about another control."""
+    table = recurrence_references
+    figure, grid = panels(table.test.nunique(), sharey=True)
+    for axes, (test, rows) in zip(grid, table.groupby("test", sort=False), strict=True):
+        curves(axes, rows, "rank", "c_disp", "fit", colours(rows.fit, [GREEN]))
+        axes.set(title=test.capitalize(), ylim=(0, 1))
+        rank_axis(axes, table["rank"])
+    grid[0].set_ylabel("held-out C_disp")
+    legend(figure, title=f"{sample(table)} pairs")
     return figure
 
 

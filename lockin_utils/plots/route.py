@@ -3,6 +3,7 @@
 from typing import Any
 
 import pandas as pd
+import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
@@ -91,6 +92,19 @@ def route_heads(route_heads: pd.DataFrame, route_carried: pd.DataFrame) -> Figur
     dots(axes["written"], route_carried, "in_directions", "arm")
     guide(axes["written"], x=route_carried.chance.iloc[0])
     axes["written"].set(xlabel="written in the Prior Directions (⋮ chance)", xlim=(0, 1), yticklabels=[])
+    return figure
+
+
+def route_attention(route_attention: pd.DataFrame) -> Figure:
+    """Where each head looks from the last token, under the stale note. Here the note does not include its place."""
+    table = route_attention.assign(name=route_attention.layer.astype(str) + "." + route_attention["head"].astype(str))
+    figure, grid = panels(table.arm.nunique(), height=1 + 0.25 * table.groupby("arm").name.nunique().max())
+    for axes, (arm, rows) in zip(grid, table.groupby("arm", sort=False), strict=True):
+        weights = rows.pivot(index="name", columns="span", values="weight").loc[rows.name.unique(), rows.span.unique()]
+        sns.heatmap(weights, vmin=0, vmax=1, cmap="Blues", annot=True, fmt=".2f", cbar=False, ax=axes)
+        axes.set(title=f"{arm} ({sample(rows)})", xlabel="mean attention on the span", ylabel="layer.head")
+        axes.tick_params(rotation=0)
+        axes.grid(False)
     return figure
 
 

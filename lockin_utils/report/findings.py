@@ -23,6 +23,11 @@ def _memory(params: Params) -> str:
     return "number" if params.task_record.marks else "place"
 
 
+def _share(value: float) -> str:
+    """An edit may overshoot, or push the other way."""
+    return "all" if value >= 1 else "none" if value <= 0 else f"{value:.0%}"
+
+
 def _seeing(tables: Tables, params: Params) -> str:
     rows = tables["grounding"].query(f"rule == '{params.rule}' and n > 0")
     accuracy = (rows.accuracy * rows.n).sum() / rows.n.sum()
@@ -109,7 +114,7 @@ def _rank(tables: Tables, params: Params) -> str:
     if "rank" in tables and len(shares := tables["rank"].query("arm == 'prior_directions'")):
         enough = shares[shares.gap_closed >= NEARLY_ALL * min(shares.gap_closed.max(), 1)]
         row = (enough if len(enough) else shares).iloc[0]
-        share = "all" if row.gap_closed >= 1 else f"{row.gap_closed:.0%}"
+        share = _share(row.gap_closed)
         return (
             f"Removing only the top {row['rank']} takes back {share} of the {_carrier(params)}'s pull on the answer. "
             "That number of directions is the edit's rank."
@@ -144,6 +149,10 @@ def _cautions(tables: Tables, params: Params) -> list[str]:
             f"{len(faults)} requests got no usable reply ({kinds}), so their items are left out, and running again "
             "asks for them anew"
         )
+    if "recurrence" in tables and not params.has_history and len(set(params.prompts.fillers)) == 1:
+        cautions.append(
+            f"every reference note says “{params.prompts.fillers[0]}”, so the directions partly stand for those words"
+        )
     overall = tables["lock_in"].query(f"rule == '{params.rule}' and answer == 'all'")
     if (overall.locked == 0).any():
         cautions.append("the first claim is judged on the margin, which can fall though nothing locks in")
@@ -176,12 +185,15 @@ def _route(tables: Tables, params: Params) -> str:
     carried = tables["route_carried"].set_index("arm").gap_closed
     heads = tables["route_heads"]
     helpful = heads.gap_closed.clip(lower=0)
-    share = "all" if carried["chosen heads"] >= 1 else f"{carried['chosen heads']:.0%}"
+    share = _share(carried["chosen heads"])
+    rest = ""
+    if "route_rest" in tables:
+        rest = f" All the others together take back {_share(tables['route_rest'].gap_closed.item())}."
     return (
         f"{where if len(still_there) else ''}Giving {heads.chosen.sum()} chosen attention heads of {len(heads)} what "
         f"they write under a true {_carrier(params)} takes back {share} of its pull on other scenes, and as many "
         f"random ones {carried['random heads']:.0%}. Patched one at a time, the chosen ones have "
-        f"{helpful[heads.chosen].sum() / helpful.sum():.0%} of the effect of all heads that help."
+        f"{helpful[heads.chosen].sum() / helpful.sum():.0%} of the effect of all heads that help.{rest}"
     )
 
 

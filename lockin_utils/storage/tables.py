@@ -20,7 +20,7 @@ TEXT = (
     *("item", "scene", "target", "note", "question", "prompt", "condition", "run", "paper", "remark", "scope"),
     *("correct", "outdated", "answer", "reference", "predicted", "predicted_calibrated", "move", "screens"),
     *("reply", "reference_reply", "outcome", "episode", "page", "reached", "history"),
-    *("place", "outdated_place", "places", "remembered"),
+    *("place", "outdated_place", "places", "remembered", "top_token", "toward", "away"),
 )
 # A spreadsheet computes a cell that begins so. It gets an apostrophe, as does one that would seem to have got one.
 FORMULA = re.compile(r"'*[=+\-@\t\r]")

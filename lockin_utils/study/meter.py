@@ -133,11 +133,16 @@ class Meter:
             self._image_digests[image] = digest((self.folder / image).read_bytes())
         return self._image_digests[image]
 
-    def requests(self, trials: pd.DataFrame) -> list[Request]:
+    @property
+    def pinned_identity(self) -> dict[str, Any]:
+        """With the revisions that were measured."""
         model = self.identity | {"revision": self.card["revision"]}
         if "adapter" in self.card:
             model["adapter_revision"] = self.card["adapter"]["revision"]
-        rows = rows_of(trials.filter(KEYED_COLUMNS))
+        return model
+
+    def requests(self, trials: pd.DataFrame) -> list[Request]:
+        model, rows = self.pinned_identity, rows_of(trials.filter(KEYED_COLUMNS))
         return [Request.of(row, model, self.card["dtype"], self._image_digest) for row in rows]
 
     def keys(self, trials: pd.DataFrame) -> list[str]:
@@ -179,10 +184,13 @@ class Meter:
         for job, records in results.items():
             for key, record in zip(job.keys, records, strict=True):
                 files[job.keep, job.scene][key] |= record
-        if files and self._card_key not in self.store.records:
-            self.store.put("model", {self._card_key: self._new_card})
         for (keep, scene), records_by_key in files.items():
-            (self.store if keep else self.scratch).put(scene, records_by_key)
+            self.put(scene, records_by_key, keep)
+
+    def put(self, name: str, records: dict[str, Record], keep: bool = True) -> None:
+        if self._card_key not in self.store.records:
+            self.store.put("model", {self._card_key: self._new_card})
+        (self.store if keep else self.scratch).put(name, records)
 
     def confirm_replies(self, stored: Mapping[Query, str], will_add: bool) -> None:
         """Refuse an endpoint that serves another model now. If it is away, its replies may be read but not added to."""

@@ -25,6 +25,11 @@ def _every_depth_jobs(run: Run) -> list[Job]:
     return run.meter.pending(run.subspaces.jobs("every_depth", run.layers))
 
 
+def _primer_jobs(run: Run, layers: tuple[int, ...]) -> list[Job]:
+    fits = [*plan.PRIMERS.values(), *["top_and_bottom"] * (run.task.marks and run.params.is_english)]
+    return run.meter.pending(job for fit in fits for job in run.subspaces.jobs(fit, layers))
+
+
 def _training_jobs(run: Run) -> list[Job]:
     return [] if plan.why_no_guard_fits(run) else run.meter.pending(training_jobs(run))
 
@@ -40,11 +45,9 @@ def _state_jobs(run: Run) -> list[Job]:
     jobs = run.state_jobs() + run.blank_jobs() + _inside_jobs(run)
     if plan.subsample(run).empty:
         return run.meter.pending(jobs)
-    for fit in [*plan.PRIMERS.values(), *["top_and_bottom"] * (run.task.marks and run.params.is_english)]:
-        jobs += run.subspaces.jobs(fit, run.layers)
-    jobs = run.meter.pending(jobs)
+    jobs = run.meter.pending(jobs) + _primer_jobs(run, ())
     images = {job.image for job in jobs}  # these are encoded anyway, so what the follow-ups need comes cheap
-    for_follow_ups = _every_depth_jobs(run) + _training_jobs(run)
+    for_follow_ups = _primer_jobs(run, run.layers) + _every_depth_jobs(run) + _training_jobs(run)
     return jobs + [job for job in for_follow_ups if job.image in images]
 
 
@@ -59,12 +62,15 @@ def next_phase(run: Run) -> tuple[str, list[Job]]:
     jobs = edit_jobs(run, plan.restoration(run))
     if plan.follows_up(run):
         controls = {name: edit_jobs(run, each) for name, each in plan.controls(run, plan.BASELINE_ARMS).items()}
+        follow_ups = [job for group in controls.values() for job in group]
+        if plan.has_other_fits(run):
+            follow_ups += edit_jobs(run, plan.other_fits(run))
+        # The states of these fits are needed only while an edit is missing.
         states = _every_depth_jobs(run) if run.meter.pending(controls["depth"]) else []
+        states += _primer_jobs(run, run.layers) if run.meter.pending(follow_ups) else []
         if states := states + _training_jobs(run):
             return "States", states
-        jobs += [job for group in controls.values() for job in group] + _guard_jobs(run)
-    if plan.has_other_fits(run):
-        jobs += edit_jobs(run, plan.other_fits(run))
+        jobs += follow_ups + _guard_jobs(run)
     if (jobs := run.meter.pending(jobs)) or not route.has_route(run):
         return "Edits", jobs
     described = run.meter.pending(tracing.description_jobs(run, route.for_maps(run).stale.head(1)))  # counts the heads

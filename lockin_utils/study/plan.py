@@ -166,9 +166,16 @@ def at_every_layer(run: Run) -> tuple[pd.DataFrame, pd.DataFrame]:
     return design.framed(run.params, sample, "stale"), design.framed(run.params, sample, "irrelevant")
 
 
+def fillers(run: Run) -> pd.Series:
+    """What each geometry item's reference note says in place of a place. A history has no filler."""
+    turns = run.items.turn[run.items.cohort == "geometry"].reset_index(drop=True)
+    return turns.map(lambda turn: "" if run.params.has_history else design.filler_of(run.params, turn))
+
+
 def about_another_control(run: Run) -> pd.DataFrame:
     """A second reference for the geometry cohort: the stale note's words, place and all, said of another control."""
-    return design.priming_trials(run.params, run.items[run.items.cohort == "geometry"])
+    items = run.items[run.items.cohort == "geometry"]
+    return design.priming_trials(run.params, items).assign(condition="another control")
 
 
 def _family(name: str | Family) -> Family:

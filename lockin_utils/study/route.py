@@ -14,10 +14,10 @@ from lockin_utils.model.edits import Block, Edit
 from lockin_utils.params import RouteParams
 from lockin_utils.stimuli import design
 from lockin_utils.study import plan, tracing
+from lockin_utils.study.attention import Head
 from lockin_utils.study.run import Run
 from lockin_utils.tasks import ANSWER, IMAGE, NOTE, QUESTION, SPANS
 
-Head = tuple[int, int]  # its layer, and its number there
 HeadSets = dict[tuple[str, int], list[Head]]  # under (arm, draw)
 READERS = {NOTE: (IMAGE, QUESTION, ANSWER), IMAGE: (NOTE, QUESTION, ANSWER)}  # of each source: all the rest
 CONDITIONS = ("stale", "valid", "irrelevant")
@@ -174,6 +174,11 @@ def head_sets(run: Run, chosen: pd.DataFrame | None = None) -> HeadSets:
 
 def head_patches(run: Run, sets: HeadSets | None = None) -> dict[tuple[str, int], list[Edit]]:
     return {name: _patched(run, heads) for name, heads in (sets or head_sets(run)).items()}
+
+
+def patch_of_the_rest(run: Run, sets: HeadSets) -> dict[str, list[Edit]]:
+    """Every head that was not chosen, in one intervention."""
+    return {"all other heads": _patched(run, [head for head in every_head(run) if head not in sets["chosen heads", 0]])}
 
 
 def head_outputs(run: Run, trials: pd.DataFrame, heads: list[Head]) -> dict[Head, Array]:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from itertools import compress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -15,6 +15,7 @@ from lockin_kit.files import write_atomic
 from lockin_utils.analysis.gate import Gate, grounding
 from lockin_utils.analysis.scoring import answer_offsets, is_pooled, score, with_logits
 from lockin_utils.arrays import Array
+from lockin_utils.directions import Directions
 from lockin_utils.model.edits import Edit
 from lockin_utils.params import STRONGEST, Params
 from lockin_utils.stimuli import design
@@ -29,7 +30,7 @@ from lockin_utils.study.jobs import Job
 from lockin_utils.study.keys import card_key
 from lockin_utils.study.meter import Meter
 from lockin_utils.study.resizing import with_own_resizing
-from lockin_utils.study.subspaces import Subspaces
+from lockin_utils.study.subspaces import ALL_FOLDS, Subspaces
 from lockin_utils.study.variants import Results
 from lockin_utils.tasks import NO_ANSWER, NO_CLICK, Task
 
@@ -240,14 +241,20 @@ class Run:
             )
         return trials[chosen].reset_index(drop=True)
 
+    def _chosen(self, layers: Sequence[int] | None) -> tuple[int, ...]:
+        """By default, the late layers."""
+        if layers is None:
+            return self.layers
+        depth = self.meter.card["depth"]
+        if not all(-depth <= layer < depth for layer in layers):
+            raise LockinError(f"This model's layers are 0 to {depth - 1}, not {list(layers)}.")
+        return tuple(int(layer) % depth for layer in layers)
+
     def states(self, trials: pd.DataFrame | str, layers: Sequence[int] | None = None) -> Array:
         """[trials, layers, d]: last-token outputs of the late layers, or of any. A string names a condition."""
         self.meter.require_weights()
         trials = self.select(trials) if isinstance(trials, str) else trials
-        depth = self.meter.card["depth"]
-        if layers is not None and not all(-depth <= layer < depth for layer in layers):
-            raise LockinError(f"This model's layers are 0 to {depth - 1}, not {list(layers)}.")
-        layers = self.layers if layers is None else [layer % depth for layer in layers]
+        layers = self._chosen(layers)
         self.meter.measure(self.meter.trial_jobs(trials, layers))
         return self.meter.states(self.meter.keys(trials), layers)
 
@@ -261,7 +268,7 @@ class Run:
         self.meter.measure(self.meter.trial_jobs(trials, self.layers))
         return self.measure(trials)
 
-    def basis(self, fold: int = -1, rank: int | None = None) -> Array:
+    def basis(self, fold: int = -1, rank: int | None = None, layers: Sequence[int] | None = None) -> Array:
         """[layers, rank, d]: the Prior Directions, fitted on the geometry scenes outside `fold`."""
         rank = self.params.analysis.rank if rank is None else rank
         folds = self.params.analysis.folds
@@ -271,7 +278,20 @@ class Run:
             raise LockinError(f"The rank must be from 1 to the {pairs} pairs of the fit, not {rank}.")
         if rank > (width := self.meter.card["width"]):
             raise LockinError(f"Rank {rank} is above the model's width, {width}.")
-        return self.subspaces.basis("stale", fold, rank, self.layers)
+        return self.subspaces.basis("stale", fold, rank, self._chosen(layers))
+
+    def save_directions(self, path: str | Path, rank: int | None = None) -> None:
+        """Write the Prior Directions of all geometry scenes, with their model, layers and wording, as safetensors."""
+        card, params = self.meter.card, self.params
+        model = {"title": params.model.title, "identity": self.meter.pinned_identity}
+        model |= {"dtype": card["dtype"], "depth": card["depth"]}
+        wording: dict[str, Any] = {"task": self.task.model_dump(exclude_defaults=True)}
+        if params.has_history:
+            wording["reference"] = "as many steps, all about other controls"
+        else:
+            wording |= {"notes": design.frames(params), "reference": params.prompts.fillers}
+        basis, mean = self.basis(rank=rank), self.subspaces.mean_reference(ALL_FOLDS, self.layers)
+        Directions(basis, mean, list(self.layers), model, wording, self.has_long_answers).save(Path(path))
 
     def edit(self, trials: pd.DataFrame, edits: Sequence[Edit], toward: pd.DataFrame | None = None) -> pd.DataFrame:
         """`trials` as they come out with one edit each, and the `margin_change` that it made.

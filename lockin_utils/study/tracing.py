@@ -52,7 +52,7 @@ class ReadSpan(OnePrompt):
         return {f"state{layer}": to_16_bits(own, self.dtype) for layer, own in zip(self.layers, states, strict=True)}
 
 
-def _jobs(run: Run, sides: Sequence[pd.DataFrame], what: object, **job: Any) -> list[Job]:
+def traced_jobs(run: Run, sides: Sequence[pd.DataFrame], what: object, **job: Any) -> list[Job]:
     """One for each row of the `sides`."""
     run.meter.require_weights()
     requests = zip(*map(run.meter.requests, sides), strict=True)
@@ -72,7 +72,7 @@ def _records(run: Run, jobs: list[Job]) -> list[Record]:
 
 
 def description_jobs(run: Run, trials: pd.DataFrame) -> list[Job]:
-    return _jobs(run, [trials], "spans", fields=("spans", "heads"), work=DescribeSpans())
+    return traced_jobs(run, [trials], "spans", fields=("spans", "heads"), work=DescribeSpans())
 
 
 def spans(run: Run, trials: pd.DataFrame) -> pd.DataFrame:
@@ -110,7 +110,7 @@ def head_states(
         check_layers(layers, run.meter.card["depth"], "A span's")
         work: Work = ReadSpan(layers, names, head, run.meter.card["dtype"])
         fields = tuple(f"state{layer}" for layer in layers)
-        by_head.append(_jobs(run, [trials], ["span", names, head], fields=fields, work=work))
+        by_head.append(traced_jobs(run, [trials], ["span", names, head], fields=fields, work=work))
     run.meter.measure([job for jobs in by_head for job in jobs], "Tracing")
 
     def states(job: Job) -> Array:
@@ -156,7 +156,8 @@ def trace_jobs(
     every = _checked(run, interventions, toward is not None)
     what = ["trace", digest([list(map(_content, parts)) for parts in every])]
     sides = [trials] if toward is None else [trials, toward]
-    return _jobs(run, sides, what, fields=("logits",), work=Evaluate(partial(traced_lanes, every)), edits=len(every))
+    work = Evaluate(partial(traced_lanes, every))
+    return traced_jobs(run, sides, what, fields=("logits",), work=work, edits=len(every))
 
 
 def _decisions(run: Run, cases: pd.DataFrame, results: Sequence[Record]) -> pd.DataFrame:

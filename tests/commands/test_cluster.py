@@ -2,6 +2,7 @@
 
 import subprocess
 
+import pandas as pd
 import pytest
 
 from lockin_utils.storage.store import decode
@@ -46,8 +47,9 @@ def test_job_arrays_give_the_tables_of_one_process_and_a_rerun_submits_only_what
         return done.stderr
 
     # Shards that finish their states together go straight on to their edits, so the run above may need no second
-    # array. Losing the first scene's edits always calls for one.
-    said = rerun_without(*filter(holds_edits, folder.glob("measurements/g000.*")))
+    # array. Losing a scene's edits always calls for one.
+    scene = pd.read_csv(folder / "tables/edits.csv").item[0].partition("-")[0]
+    said = rerun_without(*filter(holds_edits, folder.glob(f"measurements/{scene}.*")))
     assert "Edits: submitting shards" in said
     assert "States: submitting" not in said
 

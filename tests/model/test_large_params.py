@@ -1,11 +1,17 @@
 """Each large params file with its model's real processor class, on tiny random weights. These need torchvision."""
 
+import json
+import re
+import shutil
+import subprocess
+
 import numpy as np
 import pytest
 import transformers
 from PIL import Image
 
 from lockin_kit.clicks import resize_of, resized
+from lockin_utils import open_run
 from lockin_utils.model.engine import Engine
 from lockin_utils.model.prompts import Prompter
 from lockin_utils.model.self_check import self_check
@@ -21,9 +27,12 @@ FULL_HD = Image.fromarray(np.random.default_rng(0).integers(256, size=(1080, 192
 PATCHED = {
     "qwen3-vl-8b": ("qwen3_vl", "Qwen2VLImageProcessor", 16),
     "marks-qwen3-vl-8b": ("qwen3_vl", "Qwen2VLImageProcessor", 16),
+    "paper-qwen3-vl-8b": ("qwen3_vl", "Qwen2VLImageProcessor", 16),
+    "paper-holo2-8b": ("qwen3_vl", "Qwen2VLImageProcessor", 16),
     "glm-4.6v-flash": ("glm4v", "Glm46VImageProcessor", 14),
     "llava-onevision-1.5-8b": ("llava_onevision1_5", "Qwen2VLImageProcessor", 14),
 }
+TILED = ("internvl3.5-8b", "paper-internvl3.5-8b")
 CLICKING = [
     f"clicks-{agent}-{data}" for agent in ("qwen3-vl-8b", "ui-tars-1.5-7b") for data in ("pages", "screenspot-pro")
 ]
@@ -31,7 +40,33 @@ CLICKING = [
 
 def test_every_large_params_file_is_tested_here():
     large = {path.stem for path in ROOT.glob("params/*.yaml") if "SmolVLM" not in load_params(path).model.name}
-    assert large == {*PATCHED, *CLICKING, "internvl3.5-8b", "marks-endpoint"}
+    assert large == {*PATCHED, *CLICKING, *TILED, "marks-endpoint"}
+
+
+def test_make_paper_asks_for_the_dataset_and_then_runs_and_compares_on_the_same_items(tmp_path):
+    def make_paper():
+        return subprocess.run(
+            ["make", "-n", "-f", ROOT / "Makefile", "paper"], cwd=tmp_path, capture_output=True, text=True
+        )
+
+    assert "Download ScreenSpot-Pro first" in make_paper().stderr
+    home = tmp_path / "data/ScreenSpot-Pro"
+    for part in ("annotations", "images"):
+        (home / part).mkdir(parents=True)
+    records = []
+    for number in range(80):
+        Image.new("RGB", (64, 36), (number, 0, 0)).save(home / f"images/{number}.png")
+        x, y = 4 + 32 * (number % 2), 2 + 18 * (number // 2 % 2)
+        box = {"bbox": [x, y, x + 20, y + 10], "img_size": [64, 36]}
+        records.append({"img_filename": f"{number}.png", "instruction": f"open file {number}", **box})
+    (home / "annotations/editor.json").write_text(json.dumps(records))
+
+    names = re.search(r"lockin compare (.*) --out", make_paper().stdout)[1].replace("outputs/", "").split()
+    assert set(names) == {path.stem for path in ROOT.glob("params/paper-*.yaml")}
+    shutil.copytree(ROOT / "params", tmp_path / "params")
+    runs = [open_run(tmp_path / f"params/{name}.yaml") for name in names]
+    assert {(run.params.analysis.rank, len(run.items)) for run in runs} == {(32, 80)}
+    assert all(run.design.equals(runs[0].design) for run in runs)
 
 
 @pytest.mark.parametrize("name", CLICKING)
@@ -58,7 +93,7 @@ def real_processor(name):
     tokenizer = tiny.tokenizer()
     tokenizer.image_token, tokenizer.video_token = tiny.MARKERS[tiny.IMAGE], tiny.MARKERS[tiny.VIDEO]
     shared = {"tokenizer": tokenizer, "chat_template": tiny.TEMPLATE}
-    if name == "internvl3.5-8b":
+    if name in TILED:
         for role, index in {"start_image": tiny.START, "end_image": tiny.END, "context_image": tiny.IMAGE}.items():
             setattr(tokenizer, f"{role}_token", tiny.MARKERS[index])
             setattr(tokenizer, f"{role}_token_id", index)
@@ -75,7 +110,7 @@ def real_processor(name):
 
 
 @pytest.mark.skipif(not TORCHVISION, reason="these processors need torchvision; environment.yml has it")
-@pytest.mark.parametrize("name", [*PATCHED, "internvl3.5-8b"])
+@pytest.mark.parametrize("name", [*PATCHED, *TILED])
 def test_the_engine_equals_the_plain_forward_behind_the_real_processor(name):
     family, _, patch = PATCHED.get(name, ("internvl", "", 4))
     if family not in transformers.CONFIG_MAPPING:

@@ -77,6 +77,19 @@ def test_a_program_on_the_documented_api_runs_on_a_stored_study(project, source)
         run.ask("A note that was never measured.")
 
 
+@both_releases
+def test_a_stored_study_keeps_its_one_filler_and_a_new_one_does_not(project, monkeypatch):
+    for changes in ({}, {"analysis": {"rank": 2}}):
+        run = open_run(project / "params/drawn.yaml", changes=changes)
+        assert (run.params.prompts.fillers, run.params.analysis.inside) == (["in the window"], 0)
+        assert run.select("irrelevant").note.str.contains("in the window").all()
+    assert open_run(project / "params/drawn.yaml", changes={"prompts": {"nowhere": "on show"}}).folder != run.folder
+
+    for source in (project / "params/drawn.yaml", project / "outputs/new"):  # the second by its manifest
+        new = open_run(source, project / "outputs/new")
+        assert (len(new.params.prompts.fillers), new.params.analysis.inside) == (13, 48)
+
+
 @pytest.mark.parametrize("source", ["params/own.yaml", "outputs/own"])
 def test_a_stored_study_of_a_local_model_on_a_dataset_opens_whole(project, source):
     run = open_run(project / source)

@@ -31,7 +31,7 @@ def run(tmp_path_factory):
 def test_the_notebook_needs_no_more_than_was_measured_and_the_inspector_shows_a_map(run, in_process, monkeypatch):
     assert cli.main(["measure", str(run.folder)]) == 0
     monkeypatch.setenv(FORBID, "1")
-    for name in ("01_behavior", "05_intervention", "08_route"):
+    for name in ("01_behavior", "03_geometry", "05_intervention", "08_route"):
         variables = run_notebook(ROOT / f"notebooks/{name}.ipynb", run.folder, PARAMS=".")
     closed = run.tables["route_map"].set_index(["span", "layer"]).gap_closed
     assert list(closed["image"]) == [0] * 4
@@ -40,9 +40,13 @@ def test_the_notebook_needs_no_more_than_was_measured_and_the_inspector_shows_a_
     assert (hidden.was_margin.stale - hidden.was_margin.valid).abs().min() > 1e-4
     assert_allclose(hidden.margin.stale, hidden.margin.valid, atol=1e-5)
 
+    assert_allclose(run.tables["route_attention"].groupby(["layer", "head"]).weight.sum(), 1, atol=1e-3)
+
     inspector = Inspector(run.folder)
     inspector.order.value = "with a map first"
     assert "Δγ of each patch" in inspector.view.value
+    assert "Where the chosen heads look" in inspector.view.value
+    assert "What the top Prior Directions stand for" in inspector.view.value
     inspector.back.click()
     assert "Δγ of each patch" not in inspector.view.value
 
@@ -54,6 +58,15 @@ def test_heads_are_chosen_and_tested_on_different_scenes_against_as_many_others(
     chosen, *drawn = route.head_sets(run).values()
     assert len(drawn) == 2
     assert all(len(set(heads)) == 2 and not set(heads) & set(chosen) for heads in drawn)
+
+
+def test_the_chosen_heads_and_the_rest_together_close_the_whole_gap(run):
+    sets, tested = route.head_sets(run), route.for_testing(run)
+    [rest] = route.patch_of_the_rest(run, sets).values()
+    chosen = route.head_patches(run, sets)["chosen heads", 0]
+    assert len(rest) + len(chosen) == len(route.every_head(run))
+    both = trace(run, tested.stale, {"both": rest + chosen}, tested.valid)
+    assert_allclose(both.margin_change, both.gap, atol=1e-4)
 
 
 def test_a_traced_edit_of_the_last_token_is_the_ordinary_one(run):

@@ -1,0 +1,88 @@
+"""Where attention heads look from the token at which the model decides."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from lockin_kit.errors import LockinError
+from lockin_utils.model.edits import check_layers
+from lockin_utils.model.lanes import Lane
+from lockin_utils.storage.store import Record
+from lockin_utils.study.jobs import Job, Rows
+from lockin_utils.study.run import Run
+from lockin_utils.study.tracing import traced_jobs
+from lockin_utils.tasks import SPANS, START
+
+Head = tuple[int, int]  # its layer, and its number there
+
+
+@dataclass(frozen=True)
+class ReadAttention:
+    heads: tuple[Head, ...]
+
+    @property
+    def layers(self) -> list[int]:
+        return sorted({layer for layer, _ in self.heads})
+
+    def rows(self, prompts: Sequence[Lane]) -> list[Rows]:
+        [lane] = prompts
+        for layer, head in self.heads:
+            lane.tree.decoder.require_attention([layer], head)
+        return [[lane.watching(self.layers)]]
+
+    def record(self, rows: Rows, prompts: Sequence[Lane]) -> Record:
+        [lane], [watched] = prompts, rows
+        assert watched is not None
+        ids = [*lane.opening.ids, *lane.prompt.ids]
+        spans = np.full(len(ids), START, object)
+        for name in SPANS:  # the place follows the note, and so takes its tokens from it
+            spans[lane.spans[name]] = name
+        weights = watched.attention()
+        return {
+            "weights": np.stack([weights[self.layers.index(layer), head] for layer, head in self.heads]),
+            "texts": [lane.prompt.decode([token]) for token in ids],
+            "spans": spans.tolist(),
+        }
+
+
+def attention_jobs(run: Run, trials: pd.DataFrame, heads: Iterable[Head]) -> list[Job]:
+    run.meter.require_weights()
+    try:
+        work = ReadAttention(tuple((int(layer), int(head)) for layer, head in heads))
+    except (TypeError, ValueError):
+        raise LockinError("Give the heads as a list of (layer, head), such as [(23, 2)].") from None
+    if trials.empty or not work.heads:
+        raise LockinError("Give at least one trial and one head.")
+    check_layers(tuple(work.layers), run.meter.card["depth"], "The heads'")
+    return traced_jobs(run, [trials], ["attention", work.heads], fields=("weights",), work=work, edits=1)
+
+
+def as_table(trials: pd.DataFrame, jobs: Sequence[Job], records: Sequence[Record]) -> pd.DataFrame:
+    parts = []
+    for trial, job, record in zip(trials.to_dict("records"), jobs, records, strict=True):
+        assert isinstance(job.work, ReadAttention)
+        about = {column: trial[column] for column in ("item", "scene", "condition")}
+        tokens = {"position": range(len(record["texts"])), "token": record["texts"], "span": record["spans"]}
+        for (layer, head), weights in zip(job.work.heads, record["weights"], strict=True):
+            parts.append(pd.DataFrame(about | {"layer": layer, "head": head} | tokens | {"weight": weights}))
+    return pd.concat(parts, ignore_index=True).astype({"weight": float})
+
+
+def attention(run: Run, trials: pd.DataFrame, heads: Iterable[Head]) -> pd.DataFrame:
+    """A row for each trial, head and token: its `position`, its text, its `span`, and the `weight` that it gets.
+
+    A head's weights sum to 1. Each token is in one span: `note` leaves out the `place`, and `start` comes first.
+    """
+    jobs = attention_jobs(run, trials, heads)
+    run.meter.measure(jobs, "Tracing")
+    return as_table(trials, jobs, [run.meter.record(job.keys[0]) for job in jobs])
+
+
+def by_span(looks: pd.DataFrame) -> pd.DataFrame:
+    """From `attention`: a row for each trial and head, with its weight on each span and on its top token."""
+    keys = ["item", "scene", "condition", "layer", "head"]
+    spans = looks.pivot_table("weight", keys, "span", "sum", sort=False).reindex(columns=[START, *SPANS]).fillna(0)
+    top = looks.loc[looks.groupby(keys).weight.idxmax(), [*keys, "token", "span", "weight"]].set_index(keys)
+    return spans.rename_axis(columns=None).join(top.add_prefix("top_")).reset_index()

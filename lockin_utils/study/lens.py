@@ -1,0 +1,49 @@
+"""The logit lens: the tokens that a direction or a state stands for."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from lockin_kit.errors import LockinError
+from lockin_kit.files import digest
+from lockin_utils.arrays import Array
+from lockin_utils.model.edits import as_array
+from lockin_utils.storage.store import Record, to_16_bits
+from lockin_utils.study.meter import Meter
+from lockin_utils.study.run import Run
+
+
+def _key(meter: Meter, vector: Array, top: int) -> str:
+    """Of the rounded vector, since two machines fit a direction alike only up to its last digits."""
+    rounded = to_16_bits(vector, "bfloat16").tobytes()
+    return digest([meter.pinned_identity, meter.card["dtype"], "lens", digest(rounded), top])
+
+
+def _read(meter: Meter, vector: Array, top: int) -> Record:
+    engine = meter.local.engine
+    ids, logits = engine.head.likeliest(vector, top)
+    return {"ids": ids, "texts": [engine.prompter.tokenizer.decode([token]) for token in ids], "logits": logits}
+
+
+def lens(run: Run, vectors: Any, top: int = 5) -> pd.DataFrame:
+    """The `top` tokens of each vector, as the final norm and the output head read it.
+
+    `vectors` is [d] or [n, d]. A row has the `vector`'s number, and a token's `rank`, `id`, `token` and `logit`.
+    A direction has two ends: give its negative to read the other.
+    """
+    meter = run.meter
+    meter.require_weights()
+    vectors, width = np.atleast_2d(as_array(vectors)).astype(np.float32), meter.card["width"]
+    if vectors.shape[1:] != (width,) or not np.isfinite(vectors).all():
+        raise LockinError(f"The lens takes finite vectors [{width}] or [n, {width}], not {list(vectors.shape)}.")
+    if top < 1:
+        raise LockinError(f"`top` must be at least 1, not {top}.")
+    keys = [_key(meter, vector, int(top)) for vector in vectors]
+    if missing := {key: vector for key, vector in zip(keys, vectors, strict=True) if not meter.record(key)}:
+        meter.put("lens", {key: _read(meter, vector, top) for key, vector in missing.items()})
+    rows = []
+    for number, record in enumerate(map(meter.record, keys)):
+        tokens = zip(record["ids"], record["texts"], record["logits"].tolist(), strict=True)
+        rows += [(number, rank, *token) for rank, token in enumerate(tokens, 1)]
+    return pd.DataFrame(rows, columns=["vector", "rank", "id", "token", "logit"])

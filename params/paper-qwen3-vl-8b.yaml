@@ -1,0 +1,15 @@
+# Qwen3-VL-8B on ScreenSpot-Pro, for `make paper`. Not run with its real weights: start with `lockin check`.
+model:
+  name: Qwen/Qwen3-VL-8B-Instruct
+  device_map: auto
+  token_budget: 16384
+  processor:
+    size: {shortest_edge: 65536, longest_edge: 8500000}  # pixel areas; this holds a 4K screen
+task: quadrant
+dataset:
+  path: ../data/ScreenSpot-Pro/annotations  # your own download
+  images: ../data/ScreenSpot-Pro/images
+prompts:
+  control: the control for "{target}"  # its targets are instructions
+analysis:
+  rank: 32
