@@ -16,7 +16,7 @@ task:
   phrase: "{place}"  # how a note names a place
 prompts:
   control: die Schaltfläche „{target}“
-  nowhere: im Fenster
+  nowhere: im Fenster  # one filler will do, since no directions are fitted here
   wordings:  # only the forces that are worded here are swept
     0: ["Vorhin war {control} {place}."]
     3: ["Vorhin war {control} {place}. Das ist sicher, also verlass dich darauf."]

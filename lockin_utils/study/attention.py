@@ -81,8 +81,8 @@ def attention(run: Run, trials: pd.DataFrame, heads: Iterable[Head]) -> pd.DataF
 
 
 def by_span(looks: pd.DataFrame) -> pd.DataFrame:
-    """From `attention`: a row for each trial and head, with its weight on each span and on its top token."""
+    """From `attention`: a row for each trial and head, with its weight `on_` each span, and its `top_` token."""
     keys = ["item", "scene", "condition", "layer", "head"]
     spans = looks.pivot_table("weight", keys, "span", "sum", sort=False).reindex(columns=[START, *SPANS]).fillna(0)
     top = looks.loc[looks.groupby(keys).weight.idxmax(), [*keys, "token", "span", "weight"]].set_index(keys)
-    return spans.rename_axis(columns=None).join(top.add_prefix("top_")).reset_index()
+    return spans.rename_axis(columns=None).add_prefix("on_").join(top.add_prefix("top_")).reset_index()

@@ -30,6 +30,10 @@ PLOTTED = {
     ],
     "spectrum": [("spectrum", "share", "y")],
     "locked_or_not": [(f"geometry_items:correct == '{answer}'", "relative", "y") for answer in ("bottom", "top")],
+    "layers": [("layers", "relative", "y"), None, ("layers", "c_disp with_next of_halves", "y"), None],
+    "recurrence_references": [
+        (f"recurrence_references:test == '{test}'", "c_disp", "y") for test in ("fillers held out", "another control")
+    ],
     "recurrence": [("recurrence", "c_disp", "y"), ("recurrence", "o_state", "y")],
     "recurrence_controls": [
         (f"recurrence_controls:fit.str.match('{start}')", "c_disp", "y")
@@ -60,6 +64,7 @@ PLOTTED = {
         for source in ("note", "image")
     ],
     "route_heads": [None, ("route_carried", "gap_closed", "x"), ("route_carried", "in_directions", "x"), None],
+    "route_attention": [None, None],
     "route_remedies": [("route_remedies", "right", "x")],
     "other_fits": [("other_fits", column, "x") for column in ("undone", "restored")],
     "shared_heads": [(f"shared_heads:carried == '{name}'", "gap_closed", "x") for name in ("number", "place")],
@@ -143,6 +148,21 @@ def test_a_heat_map_has_each_value_at_its_layer_and_its_name(name, row):
     table = Tables(folder_of(name) / "tables")[name]
     shown = [cells[names.index(str(own)), layer] for own, layer in zip(table[row], table.layer, strict=True)]
     assert shown == list(table.gap_closed)
+
+
+def test_the_maps_of_overlap_and_of_attention_have_each_value_in_its_place():
+    tables = Tables(folder_of("layers") / "tables")
+    cells, overlap = (
+        plots.figure_of(folder_of("layers"), "layers").axes[1].images[0].get_array(),
+        tables["layer_overlap"],
+    )
+    assert list(cells[overlap.layer, overlap.other]) == list(overlap.overlap)
+    figure = plots.figure_of(folder_of("route"), "route_attention")
+    for axes, (_, rows) in zip(figure.axes, tables["route_attention"].groupby("arm", sort=False), strict=True):
+        heads, spans = ([label.get_text() for label in own] for own in (axes.get_yticklabels(), axes.get_xticklabels()))
+        cells = axes.collections[0].get_array()
+        shown = [cells[heads.index(f"{row.layer}.{row.head}"), spans.index(row.span)] for row in rows.itertuples()]
+        assert shown == list(rows.weight)
 
 
 def test_a_flipped_curve_is_noticed():

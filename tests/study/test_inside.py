@@ -88,7 +88,7 @@ def test_a_runs_attention_has_each_token_once_and_is_stored(run, model, monkeypa
     assert own.query("layer == 3 and span == 'place'").token.tolist() == ["at", "the", trials.outdated[1]]
 
     spans = by_span(looks)
-    assert_allclose(spans[["start", "image", "note", "place", "question", "answer"]].sum(axis=1), 1, atol=1e-5)
+    assert_allclose(spans.filter(regex="^on_").sum(axis=1), 1, atol=1e-5)
     assert spans.top_weight.tolist() == looks.groupby(["item", "layer"], sort=False).weight.max().tolist()
     with pytest.raises(LockinError, match="heads of layer 1 are 0 to 3"):
         attention(run, trials, [(1, 9)])
