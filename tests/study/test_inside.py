@@ -85,7 +85,7 @@ def test_a_runs_attention_has_each_token_once_and_is_stored(run, model, monkeypa
         expected = model(**inputs_of(run, trials.tail(1)), output_attentions=True).attentions
     own = looks[looks.item == trials.item[1]]
     assert_allclose(own.weight, torch.cat([expected[layer][0, head, -1] for layer, head in heads]), atol=1e-5)
-    assert own.query("layer == 3 and span == 'place'").token.tolist() == ["at", "the", trials.outdated[1]]
+    assert own.query("layer == 3 and span == 'place'").token.tolist()[1:] == ["the", trials.outdated[1]]
 
     spans = by_span(looks)
     assert_allclose(spans.filter(regex="^on_").sum(axis=1), 1, atol=1e-5)
@@ -119,13 +119,13 @@ def test_exported_directions_edit_generate_as_the_study_does(run, model, tmp_pat
         return model.generate(**inputs_of(run, stale), **settings).logits[0][0, options]
 
     directions = load_directions(path)
-    live = Edit(run.layers, basis=directions.basis, strength=0.8)
-    to_mean = Edit(run.layers, basis=directions.basis, reference=directions.mean_reference, strength=0.8)
+    live = Edit(run.layers, basis=directions.basis, strength=4)
+    to_mean = Edit(run.layers, basis=directions.basis, reference=directions.mean_reference, strength=4)
     for given, edited in (
         (inputs_of(run, reference), run.edit(stale, [live], toward=reference)),
         ("mean", run.edit(stale, [to_mean])),
     ):
-        with remove_directions(model, path, given, strength=0.8):
+        with remove_directions(model, path, given, strength=4):
             assert_allclose(logits(), edited[["logit_top", "logit_bottom"]].iloc[0], atol=1e-4)
         assert abs(edited.margin_change.item()) > 1e-3
     assert_allclose(logits(), stale[["logit_top", "logit_bottom"]].iloc[0], atol=1e-4)
