@@ -14,5 +14,6 @@ cohorts:
   behavior: 160
   geometry: 320
 analysis:
+  inside: 32  # items that are kept at every layer
   guard_scenes: 32  # the pages that the cohorts leave
 route: {}  # adds 08_route, with its default sizes

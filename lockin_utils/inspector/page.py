@@ -11,12 +11,13 @@ from lockin_utils.inspector.stored import Study, View
 from lockin_utils.params import STRONGEST
 from lockin_utils.plots.screens import case_screens
 from lockin_utils.report.page import TEMPLATES, data_url
+from lockin_utils.stimuli.images import with_palette
 
 
 @lru_cache(maxsize=16)
 def _screens(study: Study, item: str, force: int) -> list[str | None]:
     screens = case_screens(study.folder, View.of(study, item, force).drawn)
-    return [data_url(screen) if screen else None for screen in screens]
+    return [data_url(with_palette(screen, 64)) if screen else None for screen in screens]
 
 
 def _macros() -> Any:

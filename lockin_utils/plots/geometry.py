@@ -64,6 +64,7 @@ def layers(layers: pd.DataFrame, layer_overlap: pd.DataFrame) -> Figure:
     figure = Figure((8.6, 4.2))
     axes = figure.subplot_mosaic([["size", "pairs"], ["shares", "pairs"]], width_ratios=[1.15, 1])
     sns.lineplot(**intervals(layers, "relative"), x="layer", y="relative", color=INK, ax=axes["size"])
+    axes["size"].sharex(axes["shares"])
     axes["size"].set(xlabel="", ylabel=MEASURES["relative"], ylim=0)
 
     for column, (name, colour) in SHARES.items():
@@ -85,7 +86,7 @@ def recurrence_references(recurrence_references: pd.DataFrame) -> Figure:
     table = recurrence_references
     figure, grid = panels(table.test.nunique(), sharey=True)
     for axes, (test, rows) in zip(grid, table.groupby("test", sort=False), strict=True):
-        curves(axes, rows, "rank", "c_disp", "fit", colours(rows.fit, [GREEN]))
+        curves(axes, rows, "rank", "c_disp", "fit", colours(rows.fit) | {"prior_directions": GREEN})
         axes.set(title=test.capitalize(), ylim=(0, 1))
         rank_axis(axes, table["rank"])
     grid[0].set_ylabel("held-out C_disp")

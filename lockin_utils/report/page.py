@@ -1,6 +1,7 @@
 """`report.html`."""
 
 import base64
+import io
 from pathlib import Path
 
 import jinja2
@@ -25,9 +26,15 @@ TEMPLATES = jinja2.Environment(
 )
 
 
-def data_url(picture: Image.Image | bytes) -> str:
-    png = with_palette(picture, 64) if isinstance(picture, Image.Image) else picture
-    return f"data:image/png;base64,{base64.b64encode(png).decode()}"
+def data_url(picture: bytes, kind: str = "png") -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(picture).decode()}"
+
+
+def _embedded(png: bytes) -> str:
+    """The same pixels, in a quarter less room."""
+    smaller = io.BytesIO()
+    Image.open(io.BytesIO(png)).save(smaller, "WEBP", lossless=True)
+    return data_url(smaller.getvalue(), "webp")
 
 
 def write_report(folder: Path) -> None:
@@ -35,13 +42,13 @@ def write_report(folder: Path) -> None:
     manifest = read_manifest(folder)
     gate, rule = stored_gate(folder)
     figures = {
-        name: (plot.__doc__, data_url(path.read_bytes()))
+        name: (plot.__doc__, _embedded(path.read_bytes()))
         for name, plot in plots.available(folder).items()
         if (path := folder / "figures" / f"{name}.png").exists()
     }
     strongest = tables["cases"].query("outcome == 'locked'").nsmallest(GALLERY, "margin_change")
     gallery = [
-        (case, [data_url(screen) for screen in case_screens(folder, case, 280) if screen])
+        (case, [_embedded(with_palette(screen, 64)) for screen in case_screens(folder, case, 280) if screen])
         for _, case in strongest.iterrows()
     ]
     page = TEMPLATES.get_template("report.html").render(
