@@ -63,7 +63,7 @@ def test_quadrant_runs_with_its_controls_and_finds_what_was_planted(run_all, in_
 
 @pytest.mark.slow
 def test_a_model_with_one_answer_gets_no_verdict_anywhere(run_all):
-    folder, printed = run_all({"sight": 0, "lean": 9}, analysis={"subsample": 3})
+    folder, printed = run_all({"sight": 0, "lean": 9}, analysis={"subsample": 3, "inside": 0})
     assert printed.splitlines()[1].startswith("The model does not ground")
     assert sorted(path.stem[:2] for path in folder.glob("notebooks/*")) == ["01", "02", "03", "04"]
     assert not any("readouts" in record or "kl" in record for record in open_run(folder).meter.store.records.values())
