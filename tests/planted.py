@@ -86,7 +86,7 @@ class Planted:
     head = SimpleNamespace(
         answer_axes=lambda ids: HEAD[ids[1:]] - HEAD[ids[0]], divergences=_divergences, likeliest=_likeliest, stops=()
     )
-    prompter = SimpleNamespace(tokenizer=SimpleNamespace(decode=lambda ids: f" {WORDS[ids[0]]}"))
+    head.spell = lambda ids: [f" {WORDS[token]}" for token in ids]
 
     def __post_init__(self):
         self.places = {}

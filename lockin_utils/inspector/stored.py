@@ -54,7 +54,7 @@ class Study:
     @property
     def heads(self) -> tuple[tuple[int, int], ...]:
         """Those whose attention was read."""
-        return tuple(self.looks.groupby(["layer", "head"]).groups) if len(self.looks) else ()
+        return tuple(self.looks.filter(["layer", "head"]).drop_duplicates().itertuples(index=False, name=None))
 
     def shares_case(self, other: "Study", item: str) -> bool:
         """Whether `item` is the same question about the same screenshot in both studies."""

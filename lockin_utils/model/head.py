@@ -50,6 +50,7 @@ def _as_plain_linear(model: Any, module: Any) -> nn.Linear:
 class Head:
     def __init__(self, model: Any, tokenizer: Any) -> None:
         self.module = model.get_output_embeddings()
+        self.tokenizer = tokenizer
         self.config = model.config.get_text_config()
         norms = [module for name, module in model.get_decoder().named_children() if "norm" in name]
         if not norms:
@@ -69,6 +70,10 @@ class Head:
         if cap:
             candidates.append(lambda logits: cap * torch.tanh(logits / cap))
         self.finish = min(candidates, key=lambda finish: float((finish(raw.float()) - final.to(raw)).abs().max()))
+
+    def spell(self, tokens: Sequence[int]) -> list[str]:
+        """Each one's text, with its spaces."""
+        return [self.tokenizer.decode([token]) for token in tokens]
 
     def _normed(self, states: Tensor) -> Tensor:
         return self.norm(states.float().to(self.norm.weight.device)).to(self.linear.weight.device)

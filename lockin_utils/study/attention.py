@@ -42,7 +42,7 @@ class ReadAttention:
         weights = watched.attention()
         return {
             "weights": np.stack([weights[self.layers.index(layer), head] for layer, head in self.heads]),
-            "texts": [lane.prompt.decode([token]) for token in ids],
+            "texts": lane.tree.head.spell(ids),
             "spans": spans.tolist(),
         }
 

@@ -21,9 +21,9 @@ def _key(meter: Meter, vector: Array, top: int) -> str:
 
 
 def _read(meter: Meter, vector: Array, top: int) -> Record:
-    engine = meter.local.engine
-    ids, logits = engine.head.likeliest(vector, top)
-    return {"ids": ids, "texts": [engine.prompter.tokenizer.decode([token]) for token in ids], "logits": logits}
+    head = meter.local.engine.head
+    ids, logits = head.likeliest(vector, top)
+    return {"ids": ids, "texts": head.spell(ids), "logits": logits}
 
 
 def lens(run: Run, vectors: Any, top: int = 5) -> pd.DataFrame:
