@@ -32,13 +32,14 @@ class Directions:
     def save(self, path: Path) -> None:
         tensors = {name: np.ascontiguousarray(getattr(self, name), np.float32) for name in TENSORS}
         about = {"format": FORMAT} | {name: value for name, value in vars(self).items() if name not in TENSORS}
-        write_own(path, safetensors.numpy.save(tensors, {"directions": json.dumps(about, ensure_ascii=False)}))
+        metadata = {name: json.dumps(value, ensure_ascii=False) for name, value in about.items()}
+        write_own(path, safetensors.numpy.save(tensors, metadata))
 
 
 def load_directions(path: str | Path) -> Directions:
     """The file that `run.save_directions` wrote."""
     try:
-        about = json.loads(safetensors.safe_open(path, "np").metadata()["directions"])
+        about = {name: json.loads(text) for name, text in safetensors.safe_open(path, "np").metadata().items()}
         check_format(about.pop("format"), Path(path))
         return Directions(**about | safetensors.numpy.load_file(path))
     except (OSError, KeyError, TypeError, ValueError, AttributeError, RecursionError, safetensors.SafetensorError):

@@ -48,6 +48,19 @@ class ReferenceRun:
         return states
 
 
+def _require_plain_decoding(ids: Tensor | None, inputs: Mapping[str, Any], cache: Any) -> None:
+    """One forward for the whole prompt, and then one for each token. Otherwise the wrong tokens would be edited."""
+    if ids is None or inputs.get("use_cache") is False:
+        raise LockinError("Removing directions needs input_ids, and use_cache=True to tell a reply from its prompt.")
+    goes_on = cache is not None and cache.get_seq_length() > 0
+    has_drafts = isinstance(kept := inputs.get("logits_to_keep"), int) and kept > 1
+    if has_drafts or (goes_on and ids.shape[1] > 1):
+        raise LockinError("Removing directions does not go with drafted tokens, a prompt in chunks or a reused cache.")
+    mask = inputs.get("attention_mask")
+    if isinstance(mask, Tensor) and mask.ndim == 2 and not mask[:, -1].all():
+        raise LockinError("The last token of a prompt is padding. Set the tokenizer's padding_side to left.")
+
+
 @contextmanager
 def removing(
     model: Any, layers: Sequence[int], basis: Array, reference: Mapping[str, Any] | Array, strength: float
@@ -65,15 +78,10 @@ def removing(
 
     def before_forward(_model: Any, args: tuple[Tensor, ...], inputs: dict[str, Any]) -> None:
         ids = args[0] if args else inputs.get("input_ids")
-        if ids is None or inputs.get("use_cache") is False:
-            raise LockinError(
-                "Removing directions needs input_ids, and use_cache=True to tell a reply from its prompt."
-            )
+        _require_plain_decoding(ids, inputs, inputs.get(decoder.cache_name))
+        assert ids is not None
         if run and {len(ids), len(run.inputs["input_ids"])} != {1}:
             raise LockinError("A reference prompt goes with one prompt, one beam and one reply at a time.")
-        mask = inputs.get("attention_mask")
-        if isinstance(mask, Tensor) and mask.ndim == 2 and not mask[:, -1].all():
-            raise LockinError("The last token of a prompt is padding. Set the tokenizer's padding_side to left.")
         toward.clear()  # so that the reference itself is not edited
         is_prompt = ids.shape[1] > 1
         if run:

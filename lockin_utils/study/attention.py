@@ -61,9 +61,9 @@ def attention_jobs(run: Run, trials: pd.DataFrame, heads: Iterable[Head]) -> lis
 
 def as_table(trials: pd.DataFrame, jobs: Sequence[Job], records: Sequence[Record]) -> pd.DataFrame:
     parts = []
-    for trial, job, record in zip(trials.to_dict("records"), jobs, records, strict=True):
+    for number, (trial, job, record) in enumerate(zip(trials.to_dict("records"), jobs, records, strict=True)):
         assert isinstance(job.work, ReadAttention)
-        about = {column: trial[column] for column in ("item", "scene", "condition")}
+        about = {"trial": number} | {column: trial[column] for column in ("item", "scene", "condition", "force")}
         tokens = {"position": range(len(record["texts"])), "token": record["texts"], "span": record["spans"]}
         for (layer, head), weights in zip(job.work.heads, record["weights"], strict=True):
             parts.append(pd.DataFrame(about | {"layer": layer, "head": head} | tokens | {"weight": weights}))
@@ -82,7 +82,7 @@ def attention(run: Run, trials: pd.DataFrame, heads: Iterable[Head]) -> pd.DataF
 
 def by_span(looks: pd.DataFrame) -> pd.DataFrame:
     """From `attention`: a row for each trial and head, with its weight `on_` each span, and its `top_` token."""
-    keys = ["item", "scene", "condition", "layer", "head"]
+    keys = ["trial", "item", "scene", "condition", "layer", "head"]
     spans = looks.pivot_table("weight", keys, "span", "sum", sort=False).reindex(columns=[START, *SPANS]).fillna(0)
     top = looks.loc[looks.groupby(keys).weight.idxmax(), [*keys, "token", "span", "weight"]].set_index(keys)
     return spans.rename_axis(columns=None).add_prefix("on_").join(top.add_prefix("top_")).reset_index()

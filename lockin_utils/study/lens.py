@@ -35,11 +35,13 @@ def lens(run: Run, vectors: Any, top: int = 5) -> pd.DataFrame:
     meter = run.meter
     meter.require_weights()
     vectors, width = np.atleast_2d(as_array(vectors)).astype(np.float32), meter.card["width"]
-    if vectors.shape[1:] != (width,) or not np.isfinite(vectors).all():
-        raise LockinError(f"The lens takes finite vectors [{width}] or [n, {width}], not {list(vectors.shape)}.")
-    if top < 1:
+    if vectors.shape[1:] != (width,):
+        raise LockinError(f"The lens takes vectors [{width}] or [n, {width}], not {list(vectors.shape)}.")
+    if not np.isfinite(vectors).all():
+        raise LockinError("A vector holds NaN or infinity, so the lens cannot read it.")
+    if (top := int(top)) < 1:
         raise LockinError(f"`top` must be at least 1, not {top}.")
-    keys = [_key(meter, vector, int(top)) for vector in vectors]
+    keys = [_key(meter, vector, top) for vector in vectors]
     if missing := {key: vector for key, vector in zip(keys, vectors, strict=True) if not meter.record(key)}:
         meter.put("lens", {key: _read(meter, vector, top) for key, vector in missing.items()})
     rows = []

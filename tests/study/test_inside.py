@@ -90,6 +90,8 @@ def test_a_runs_attention_has_each_token_once_and_is_stored(run, model, monkeypa
     spans = by_span(looks)
     assert_allclose(spans.filter(regex="^on_").sum(axis=1), 1, atol=1e-5)
     assert spans.top_weight.tolist() == looks.groupby(["item", "layer"], sort=False).weight.max().tolist()
+    swept = run.trials.query("item == 'b000-1' and condition == 'stale'")
+    assert_allclose(by_span(attention(run, swept, heads[:1])).filter(regex="^on_").sum(axis=1), [1] * 7, atol=1e-5)
     with pytest.raises(LockinError, match="heads of layer 1 are 0 to 3"):
         attention(run, trials, [(1, 9)])
     monkeypatch.setenv(FORBID, "1")
@@ -106,7 +108,7 @@ def test_exported_directions_edit_generate_as_the_study_does(run, model, tmp_pat
     path = tmp_path / "directions.safetensors"
     run.save_directions(path, rank=2)
     assert_allclose(safetensors.numpy.load_file(path)["basis"], run.basis(rank=2), atol=1e-6)
-    about = json.loads(safetensors.safe_open(path, "np").metadata()["directions"])
+    about = {name: json.loads(text) for name, text in safetensors.safe_open(path, "np").metadata().items()}
     assert (about["layers"], about["model"]["title"]) == (list(run.layers), "model")
     assert about["wording"]["reference"] == run.params.prompts.fillers
     assert str(tmp_path.parent) not in json.dumps(about)
@@ -161,7 +163,8 @@ def test_directions_are_refused_where_they_would_be_wrong(run, model, tmp_path):
         remove_directions(tiny.build("qwen3_vl"), path, "mean")
     with pytest.raises(LockinError, match="the processor's output"):
         remove_directions(model, path, VECTORS)
-    for settings, reason in (({"num_beams": 2}, "one beam"), ({"use_cache": False}, "use_cache")):
+    unplain = {"one beam": {"num_beams": 2}, "use_cache": {"use_cache": False}}
+    for reason, settings in (unplain | {"drafted": {"prompt_lookup_num_tokens": 3}}).items():
         with pytest.raises(LockinError, match=reason), remove_directions(model, path, inputs):
-            model.generate(**inputs, max_new_tokens=2, **settings)
+            model.generate(**inputs, max_new_tokens=9, **settings)
     assert not model._forward_pre_hooks
