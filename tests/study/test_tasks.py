@@ -95,6 +95,6 @@ def test_a_study_that_is_half_in_english_is_refused(tmp_path, changes, left):
 
 def test_the_german_example_is_the_study_that_is_committed():
     task = load_params(ROOT / "params/german.yaml").task_record
-    trials = Tables(ROOT / "outputs/german/tables")["trials"]
-    assert set(trials.correct) == set(task.places)
-    assert trials.prompt.dropna().str.contains("oben oder unten").all()
+    tables = Tables(ROOT / "outputs/german/tables")
+    assert set(tables["grounding"].answer) == set(task.places)
+    assert "oben oder unten" in tables["example"].question[0]
