@@ -193,6 +193,16 @@ def test_the_study_of_clicks_is_of_the_committed_adapter_and_its_outcomes_follow
     assert is_inside.equals(trials.outcome == "target")
 
 
+def test_the_edit_on_clicks_was_run_on_the_same_controls_and_its_rates_follow_from_its_cases():
+    trained = "clicks-trained-smolvlm-256m"
+    items = [(ROOT / "outputs" / name / "scenes/items.csv").read_bytes() for name in (CLICKS, trained)]
+    assert items[0] == items[1]
+    edits = tables_of(trained)["edits"]
+    rates = edits[edits.item.str.startswith("g")].groupby(["mode", "arm"]).restored.mean()
+    stored = tables_of(trained)["intervention"].set_index(["mode", "arm"]).restored
+    assert stored.to_dict() == pytest.approx(rates.to_dict(), abs=1e-4)
+
+
 def test_golden_keys():
     """If these change, every user's stored measurements are orphaned."""
     run = open_run(ROOT / "outputs" / MEASURED)

@@ -26,9 +26,8 @@ def _recorded(folder: Path) -> dict[str, str]:
 
 def record(folder: Path, names: Iterable[str]) -> None:
     """Note these files as ours. Here and below, a name is a path from `folder`."""
-    recorded = {name: own for name, own in _recorded(folder).items() if (folder / name).exists()}
     if written := {name: digest((folder / name).read_bytes()) for name in names}:
-        write_atomic(folder / RECORD, json.dumps(recorded | written, indent=0, sort_keys=True) + "\n")
+        write_atomic(folder / RECORD, json.dumps(_recorded(folder) | written, indent=0, sort_keys=True) + "\n")
 
 
 def foreign(folder: Path, names: Iterable[str]) -> list[str]:
