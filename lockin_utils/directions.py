@@ -41,7 +41,8 @@ def load_directions(path: str | Path) -> Directions:
     try:
         about = {name: json.loads(text) for name, text in safetensors.safe_open(path, "np").metadata().items()}
         check_format(about.pop("format"), Path(path))
-        return Directions(**about | safetensors.numpy.load_file(path))
+        tensors: dict[str, Any] = safetensors.numpy.load_file(path)
+        return Directions(**tensors, **about)
     except (OSError, KeyError, TypeError, ValueError, AttributeError, RecursionError, safetensors.SafetensorError):
         raise LockinError(f"{path} holds no directions. `run.save_directions(path)` writes such a file.") from None
 
