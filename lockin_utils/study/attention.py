@@ -12,7 +12,7 @@ from lockin_utils.model.lanes import Lane
 from lockin_utils.storage.store import Record
 from lockin_utils.study.jobs import Job, Rows
 from lockin_utils.study.run import Run
-from lockin_utils.study.tracing import traced_jobs
+from lockin_utils.study.tracing import traced_jobs, traced_records
 from lockin_utils.tasks import SPANS, START
 
 Head = tuple[int, int]  # its layer, and its number there
@@ -76,8 +76,7 @@ def attention(run: Run, trials: pd.DataFrame, heads: Iterable[Head]) -> pd.DataF
     A head's weights sum to 1. Each token is in one span: `note` leaves out the `place`, and `start` comes first.
     """
     jobs = attention_jobs(run, trials, heads)
-    run.meter.measure(jobs, "Tracing")
-    return as_table(trials, jobs, [run.meter.record(job.keys[0]) for job in jobs])
+    return as_table(trials, jobs, traced_records(run, jobs))
 
 
 def by_span(looks: pd.DataFrame) -> pd.DataFrame:

@@ -66,7 +66,7 @@ def traced_jobs(run: Run, sides: Sequence[pd.DataFrame], what: object, **job: An
     return jobs
 
 
-def _records(run: Run, jobs: list[Job]) -> list[Record]:
+def traced_records(run: Run, jobs: list[Job]) -> list[Record]:
     run.meter.measure(jobs, "Tracing")
     return [run.meter.record(job.keys[0]) for job in jobs]
 
@@ -77,7 +77,7 @@ def description_jobs(run: Run, trials: pd.DataFrame) -> list[Job]:
 
 def spans(run: Run, trials: pd.DataFrame) -> pd.DataFrame:
     """A row for each trial and span: its `first` token, the number of its `tokens`, and their `text`."""
-    records = _records(run, description_jobs(run, trials))
+    records = traced_records(run, description_jobs(run, trials))
     return pd.DataFrame(
         [{"item": item, **span} for item, own in zip(trials.item, records, strict=True) for span in own["spans"]]
     )
@@ -85,7 +85,7 @@ def spans(run: Run, trials: pd.DataFrame) -> pd.DataFrame:
 
 def heads(run: Run, trials: pd.DataFrame) -> list[tuple[int, int]]:
     """Every attention head, as (layer, head). They are counted in a run of the first trial."""
-    [record] = _records(run, description_jobs(run, trials.head(1)))
+    [record] = traced_records(run, description_jobs(run, trials.head(1)))
     return [(layer, head) for layer, count in record["heads"] for head in range(count)]
 
 
