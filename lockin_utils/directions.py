@@ -13,7 +13,6 @@ import safetensors.numpy
 from lockin_kit.errors import LockinError
 from lockin_kit.ownership import write_own
 from lockin_utils.arrays import Array
-from lockin_utils.model.identity import IN_MEMORY
 from lockin_utils.params import ModelParams
 from lockin_utils.storage.store import FORMAT, check_format
 
@@ -25,7 +24,7 @@ class Directions:
     basis: Array  # [layers, rank, d], with orthonormal rows
     mean_reference: Array  # [layers, d]
     layers: list[int]
-    model: dict[str, Any]  # its `title`, `identity`, `dtype` and `depth`
+    model: dict[str, Any]  # its `title`, `identity`, `dtype`, `depth`, and the revisions and weights `pinned`
     wording: dict[str, Any]  # the task, and the notes that the fit compared
     has_long_answers: bool
 
@@ -47,16 +46,21 @@ def load_directions(path: str | Path) -> Directions:
         raise LockinError(f"{path} holds no directions. `run.save_directions(path)` writes such a file.") from None
 
 
-def _fits(directions: Directions, model: Any) -> bool:
-    """A model that was studied in memory has no name to be known by, so only its shape is compared."""
-    from lockin_utils.model.loading import is_same_loaded_model
+def _require_own_model(directions: Directions, model: Any) -> None:
+    from lockin_utils.model.recognition import require_same_model
 
-    identity = directions.model["identity"]
-    if not identity["name"].startswith(IN_MEMORY):
-        return is_same_loaded_model(ModelParams(name=identity["name"]), identity, (model, None))
+    about, identity = directions.model, directions.model["identity"]
+    refusal = f"These directions are of {about['title']}, and mean nothing"
+    pinned = about.get("pinned") or {"revision": identity.get("revision")}
+    if "adapter_revision" in identity:
+        pinned |= {"adapter": {"revision": identity["adapter_revision"]}}
+    # The file has a folder's fingerprint and not its path. So the folder to try is the one that `model` came from.
+    is_from_the_hub = "/" in identity["name"]
+    name = identity["name"] if is_from_the_hub else getattr(model, "name_or_path", "") or "unnamed"
+    require_same_model(model, ModelParams(name=name, adapter=identity.get("adapter")), identity, pinned, refusal)
     config = model.config.get_text_config()
-    shape = directions.model["depth"], directions.basis.shape[-1]
-    return bool(shape == (config.num_hidden_layers, config.hidden_size))
+    if (about["depth"], directions.basis.shape[-1]) != (config.num_hidden_layers, config.hidden_size):
+        raise LockinError(f"{refusal} in a model of another shape. Run a study of that model to fit its own.")
 
 
 def remove_directions(
@@ -70,11 +74,7 @@ def remove_directions(
     from lockin_utils.model.generation import removing  # torch takes seconds to import
 
     directions = load_directions(path)
-    if not _fits(directions, model):
-        raise LockinError(
-            f"These directions are of {directions.model['title']}, and mean nothing in {model.name_or_path}. "
-            "Run a study of that model to fit its own."
-        )
+    _require_own_model(directions, model)
     if isinstance(reference, Mapping) and "input_ids" in reference:
         return removing(model, directions.layers, directions.basis, reference, strength)
     if not (isinstance(reference, str) and reference == "mean"):

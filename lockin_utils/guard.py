@@ -24,7 +24,7 @@ from lockin_utils.analysis.readouts import disagreement, read, with_stated
 from lockin_utils.analysis.scoring import decide
 from lockin_utils.arrays import Array
 from lockin_utils.model import lanes
-from lockin_utils.model.identity import is_same_model
+from lockin_utils.model.identity import IN_MEMORY, is_same_model
 from lockin_utils.model.prompts import Query
 from lockin_utils.params import Params, parse_params
 from lockin_utils.stimuli.images import open_image
@@ -67,7 +67,7 @@ class Guard:
     bias: Array  # [2, options]
     offsets: Array  # [options], zero under the raw rule
     threshold: float
-    pinned: dict[str, Any] = field(default_factory=dict)  # the revisions that were measured
+    pinned: dict[str, Any] = field(default_factory=dict)  # the revisions that were measured, and a sample of weights
     doubt: float = -LEAST_DOUBT  # from this score up to the threshold, it cannot tell
     loaded: "Loaded | None" = field(default=None, repr=False)  # the caller's own model and processor
     _turn: threading.Lock = field(default_factory=threading.Lock, repr=False)  # hooks see every thread's forward
@@ -250,24 +250,22 @@ def load_guard(
     except (OSError, KeyError, TypeError, ValueError, RecursionError, safetensors.SafetensorError):
         raise LockinError(f"{path} is not a guard. `lockin run` saves one if analysis.subsample is above 0.") from None
     params = with_absolute_paths(parse_params(about["params"], path), path.parent)
-    own, identity, loaded = params.model.name, about["identity"], None
-    if model is None or isinstance(model, str | Path):
-        name = str(model or own)
-        params = params.model_copy(update={"model": params.model.model_copy(update={"name": name})})
-        is_own = not model or is_same_model(params.model, identity)
-    else:
-        from lockin_utils.model.loading import is_same_loaded_model
+    identity, pinned, loaded = about["identity"], about.get("pinned", {}), None
+    refusal = f"This guard was fitted on {params.model.name}, and its readouts mean nothing"
+    if isinstance(model, str | Path):
+        params = params.model_copy(update={"model": params.model.model_copy(update={"name": str(model)})})
+        if not is_same_model(params.model, identity):
+            raise LockinError(f"{refusal} in {model}. Run a study of that model to fit its own.")
+    elif model is not None:
+        from lockin_utils.model.loading import identity_in_memory
+        from lockin_utils.model.recognition import require_same_model
 
         loaded = (model, processor)
-        is_own = is_same_loaded_model(params.model, identity, loaded)
-        name = f"the loaded {model.name_or_path or type(model).__name__}"
-    if not is_own:
-        raise LockinError(
-            f"This guard was fitted on {own}, and its readouts mean nothing in {name}. "
-            "Run a study of that model to fit its own."
-        )
+        require_same_model(model, params.model, identity, {"revision": params.model.revision} | pinned, refusal)
+        is_known_by_digest = identity["name"].startswith(IN_MEMORY) and "weights" not in pinned
+        if is_known_by_digest and identity_in_memory(params.model, loaded)["name"] != identity["name"]:
+            raise LockinError(f"{refusal} in another model. Run a study of that model to fit its own.")
     tensors: dict[str, Any] = safetensors.numpy.load_file(path)
     # A file of release 0.1 has no doubt, and its threshold may lie below the score of a note that names no place.
     fitted = {"threshold": max(about["threshold"], LEAST_DOUBT), "doubt": about.get("doubt") or -LEAST_DOUBT}
-    fitted["pinned"] = about.get("pinned", {})
-    return Guard(params, identity, tuple(about["layers"]), loaded=loaded, **fitted, **tensors)
+    return Guard(params, identity, tuple(about["layers"]), pinned=pinned, loaded=loaded, **fitted, **tensors)

@@ -2,13 +2,13 @@
 
 import re
 import string
-import unicodedata
 from collections.abc import Iterable
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
 from lockin_kit.sections import Count, Section
+from lockin_utils.spacing import BY_SCRIPT, may_touch_a_word, whole_reply
 
 Box = tuple[float, float, float, float]
 Point = tuple[float, float]
@@ -18,8 +18,6 @@ ELSEWHERE, NO_CLICK, NO_ANSWER = "elsewhere", "no click", "no answer"
 SPANS = IMAGE, NOTE, PLACE, QUESTION, ANSWER = ("image", "note", "place", "question", "answer")  # of a prompt
 START = "start"  # what a prompt has before its first span
 SEPARATOR = "|"  # between an item's own places, in a cell of a table
-# An opening bracket, a marker such as <|begin_of_box|>, or a quote or emphasis that opens.
-OPEN_END = re.compile(r"""(?:[(\[{<“‘«]|<[^<>\s]+>|(?:^|[\s(\[{:=])["'`*]+)\Z""")
 
 
 def check_template(template: str, allowed: Iterable[str]) -> str:
@@ -39,22 +37,12 @@ def with_fields(*allowed: str) -> AfterValidator:
     return AfterValidator(lambda template: check_template(template, allowed))
 
 
-def is_unspaced(character: str) -> bool:
-    """Whether it is of a script that puts no space between words."""
-    return bool(character) and unicodedata.east_asian_width(character) in "WF"
-
-
-def is_open(prefill: str) -> bool:
-    """Whether the answer follows the prefill without a space."""
-    return is_unspaced(prefill.strip()[-1:]) or bool(OPEN_END.search(prefill.strip()))
-
-
 def any_of(words: Iterable[str]) -> str:
     """A pattern for one of these as a whole word, the longest first."""
 
     def whole(word: str) -> str:
-        before = "" if is_unspaced(word[:1]) else r"(?<!\w)"
-        after = "" if is_unspaced(word[-1:]) else r"(?!\w)"
+        before = "" if may_touch_a_word(word[:1]) else r"(?<!\w)"
+        after = "" if may_touch_a_word(word[-1:]) else r"(?!\w)"
         return f"{before}{re.escape(word)}{after}"
 
     return "|".join(map(whole, sorted(words, key=len, reverse=True)))
@@ -115,11 +103,9 @@ class Task(Section):
         """Whether the answer is the number of a mark on the control."""
         return self.reply == "mark"
 
-    def written(self, prefill: str, option: str) -> str:
+    def written(self, prefill: str, option: str, spacing: str = BY_SCRIPT) -> str:
         """A whole reply."""
-        if self.ending is not None:
-            return f"{prefill}{'' if is_open(prefill) else ' '}{option}{self.ending}".strip()
-        return f"{prefill}{option}。" if is_unspaced(option[-1]) else f"{prefill} {option}.".strip()
+        return whole_reply(prefill, option, self.ending, spacing)
 
     @property
     def form(self) -> str:

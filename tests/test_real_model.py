@@ -110,7 +110,7 @@ def test_a_guard_uses_a_loaded_model_and_encodes_a_screenshot_once(loaded):
     assert len(encodings) == 1
     found = [(each.seen, each.named, each.flagged, each.cannot_tell) for each in decisions]
     assert found == [("top", "bottom", True, False), ("top", "top", False, False), ("top", None, False, False)]
-    with pytest.raises(LockinError, match="mean nothing in the loaded HuggingFaceTB/SmolVLM-256M"):
+    with pytest.raises(LockinError, match="mean nothing in the loaded SmolVLM-256M-Instruct, which has other weights"):
         load_guard(ROOT / "outputs/smolvlm-500m", model)
 
 

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import stat
 import uuid
 from pathlib import Path
 
@@ -13,15 +14,28 @@ def holds(path: Path, data: bytes) -> bool:
     return path.is_file() and path.read_bytes() == data
 
 
-def write_atomic(path: Path, content: bytes | str) -> None:
-    """Replace `path` in one step, so that a kill or a full disk leaves the old file or the new one."""
+def _mode_for(path: Path, original: Path | None, usual: int) -> int:
+    if path.is_file():
+        return stat.S_IMODE(path.stat().st_mode)
+    return stat.S_IMODE(usual & (original.stat().st_mode | stat.S_IWUSR) if original else usual)
+
+
+def write_atomic(path: Path, content: bytes | str, original: Path | None = None) -> None:
+    """Replace `path` in one step, so that a kill or a full disk leaves the old file or the new one.
+
+    A private file stays private: it keeps its permissions, and a new copy of `original` allows no more than that.
+    """
     data = content.encode() if isinstance(content, str) else content
     if holds(path, data):
         return
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
+        partial.touch()
+        mode = _mode_for(path, original, usual=partial.stat().st_mode)
+        partial.chmod(mode | stat.S_IWUSR)
         partial.write_bytes(data)
+        partial.chmod(mode)
         partial.replace(path)
     except OSError as error:
         raise LockinError(
@@ -30,6 +44,15 @@ def write_atomic(path: Path, content: bytes | str) -> None:
     finally:
         if partial.exists():
             partial.unlink()
+
+
+def copy_atomic(original: Path, path: Path) -> None:
+    write_atomic(path, original.read_bytes(), original)
+
+
+def is_hidden(name: str | Path) -> bool:
+    """Whether a relative path is, or lies in, what a program keeps for itself, as JupyterLab does its checkpoints."""
+    return any(part.startswith(".") for part in Path(name).parts)
 
 
 def digest(content: object) -> str:

@@ -6,12 +6,13 @@ the user named it as the output, it is refused, and inside a folder of results i
 
 import json
 import uuid
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
 
 from lockin_kit.errors import LockinError, tell
-from lockin_kit.files import digest, holds, relative, write_atomic
+from lockin_kit.files import copy_atomic, digest, holds, relative, write_atomic
 
 RECORD, LEFTOVERS = ".lockin-written.json", "leftovers"
 NOT_OURS = "edited, or not known to be lockin's"
@@ -24,17 +25,29 @@ def _recorded(folder: Path) -> dict[str, str]:
         return {}
 
 
-def record(folder: Path, names: Iterable[str]) -> None:
-    """Note these files as ours. Here and below, a name is a path from `folder`."""
-    if written := {name: digest((folder / name).read_bytes()) for name in names}:
-        write_atomic(folder / RECORD, json.dumps(_recorded(folder) | written, indent=0, sort_keys=True) + "\n")
+def _update(folder: Path, digests: Mapping[str, str]) -> None:
+    if digests:
+        write_atomic(folder / RECORD, json.dumps(_recorded(folder) | dict(digests), indent=0, sort_keys=True) + "\n")
+
+
+@contextmanager
+def recording(folder: Path, files: Mapping[str, bytes]) -> Iterator[None]:
+    """Write these files inside this, and they are ours. Here and below, a name is a path from `folder`.
+
+    Meanwhile the record has the old digest and the new, so a file is ours at whatever moment a kill comes.
+    """
+    old = _recorded(folder)
+    new = {name: digest(data) for name, data in files.items()}
+    _update(folder, {name: f"{old.get(name, '')} {new[name]}".strip() for name in new})
+    yield
+    _update(folder, new)
 
 
 def foreign(folder: Path, names: Iterable[str]) -> list[str]:
     """Those that exist, and are not as we wrote them."""
     recorded = _recorded(folder)
     present = [name for name in names if (folder / name).is_file()]
-    return [name for name in present if recorded.get(name) != digest((folder / name).read_bytes())]
+    return [name for name in present if digest((folder / name).read_bytes()) not in str(recorded.get(name)).split()]
 
 
 def set_aside(folder: Path, names: Iterable[str], reason: str) -> None:
@@ -43,7 +56,7 @@ def set_aside(folder: Path, names: Iterable[str], reason: str) -> None:
         return
     aside = folder / LEFTOVERS / f"{datetime.now():%Y-%m-%d-%H%M%S}-{uuid.uuid4().hex[:6]}"
     for name in names:
-        write_atomic(aside / name, (folder / name).read_bytes())
+        copy_atomic(folder / name, aside / name)
     listed = ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
     tell(f"Set aside in {relative(aside, Path())}, as {reason}: {listed}.")
 
@@ -51,11 +64,11 @@ def set_aside(folder: Path, names: Iterable[str], reason: str) -> None:
 def write_results(folder: Path, files: Mapping[str, bytes | str]) -> None:
     """Write files into a folder of results. Someone else's are set aside first."""
     data = {name: content.encode() if isinstance(content, str) else content for name, content in files.items()}
-    names = [name for name in data if not holds(folder / name, data[name])]
-    set_aside(folder, foreign(folder, names), NOT_OURS)
-    for name in names:
-        write_atomic(folder / name, data[name])
-    record(folder, names)
+    changed = {name: own for name, own in data.items() if not holds(folder / name, own)}
+    set_aside(folder, foreign(folder, changed), NOT_OURS)
+    with recording(folder, changed):
+        for name, own in changed.items():
+            write_atomic(folder / name, own)
 
 
 def require_own(path: Path) -> None:

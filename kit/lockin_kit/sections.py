@@ -73,19 +73,32 @@ def problems_of(error: ValidationError, root: type[BaseModel]) -> list[str]:
     return [_explain(problem, root) for problem in error.errors()]
 
 
-class _NoRepeats(yaml.SafeLoader):
-    """YAML lets a repeated key silently replace the first, which would drop half a section."""
+class _AsWritten(yaml.SafeLoader):
+    """Without those rules of YAML 1.1 that silently give another value than a reader sees."""
+
+    def construct_number(self, node: yaml.ScalarNode) -> object:
+        """YAML would read 2:00:00 in base 60, and 010 in base 8."""
+        if ":" in node.value:
+            return node.value
+        if re.fullmatch(r"[-+]?\d[\d_]*", node.value):
+            return int(node.value.replace("_", ""))
+        return yaml.SafeLoader.yaml_constructors[node.tag](self, node)
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        """YAML lets a repeated key replace the first, which would drop half a section."""
         keys = [key.value for key, _ in node.value]
         if repeated := [key for key in keys if keys.count(key) > 1]:
             raise yaml.YAMLError(f"the key `{repeated[0]}` is given twice; merge the two")
         return super().construct_mapping(node, deep)
 
 
+_AsWritten.add_constructor("tag:yaml.org,2002:int", _AsWritten.construct_number)
+_AsWritten.add_constructor("tag:yaml.org,2002:float", _AsWritten.construct_number)
+
+
 def read_yaml(path: Path) -> Any:
     try:
-        return yaml.load(path.read_bytes(), _NoRepeats)
+        return yaml.load(path.read_bytes(), _AsWritten)
     except OSError as error:
         raise LockinError(f"Could not read the params file {path}: {error.strerror}.") from None
     except (yaml.YAMLError, ValueError) as error:

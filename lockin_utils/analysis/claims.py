@@ -10,7 +10,7 @@ FEWEST_MODELS = 5
 NO_VERDICT = "no verdict"
 # claim: (its wording, what the paper reports)
 CLAIMS = {
-    "redirects": ("An outdated note redirects the answer", "in all four models"),
+    "redirects": ("An outdated note lowers the margin", "in all four models"),
     "force": ("Force strengthens it", "no numbers in our copy"),
     "recur": ("The directions recur", "C_disp 0.497–0.640 against 0.383–0.511 (k = 32)"),
     "occupancy": ("State occupancy is higher for matched pairs", "three of four models (k = 32)"),

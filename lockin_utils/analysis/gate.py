@@ -1,6 +1,7 @@
 """The grounding gate: whether the model reads these screens at all. Without that, nothing else means anything."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +11,7 @@ from lockin_kit.errors import LockinError
 from lockin_utils.analysis.claims import NO_VERDICT, judge
 from lockin_utils.analysis.scoring import by_rule, is_clicks, is_pooled, logit_columns, rules_of
 from lockin_utils.analysis.stats import auroc, estimate
+from lockin_utils.storage.display import in_markdown
 from lockin_utils.tasks import TARGET
 
 GROUNDS, DOES_NOT, TOO_FEW = "grounds", "does not ground", "too few scenes to tell"
@@ -127,34 +129,41 @@ def _about_clicks(row: pd.Series, outcome: str) -> list[str]:
     return sentences
 
 
+def _detail(table: pd.DataFrame, rule: str, outcome: str, spelt: Callable[[str], str]) -> str:
+    """`spelt` writes an option's label, which is the user's text."""
+    table = table.assign(answer=table.answer.map(spelt))
+    rows = table[table.rule == rule]
+    accuracies = "; ".join(map(_accuracy, rows.itertuples()))
+    if "other_frame" in rows:
+        sentences = _about_clicks(rows.iloc[0], outcome)
+    else:
+        sentences = [f"Accuracy under the reference note, {rule} rule: {accuracies}."]
+        sentences.append(f"Chance is {rows.chance.iloc[0]:.2f}.")
+    if "blank" in rows:
+        sentences.append(f"On a blank image, accuracy is {rows.blank.mean():.2f}.")
+    if "unmarked" in rows:
+        sentences.append(f"Without the marks, it is {rows.unmarked.mean():.2f}.")
+    if outcome == TOO_FEW:
+        sentences.append(_what_is_needed(rows))
+    calibrated = table[table.rule == "calibrated"]
+    if outcome != GROUNDS and rule == "raw" and calibrated.accuracy.min() > rows.chance.iloc[0] + USEFUL:
+        sentences.append(
+            f"The model leans toward one answer: with `rule: calibrated` its lowest accuracy is "
+            f"{calibrated.accuracy.min():.2f}, and the gate says “{_outcome(calibrated)}”."
+        )
+    return " ".join(sentences)
+
+
 @dataclass(frozen=True, repr=False)
 class Gate:
     outcome: str  # GROUNDS, DOES_NOT or TOO_FEW
     detail: str = ""
+    detail_in_markdown: str = ""
 
     @classmethod
     def from_table(cls, table: pd.DataFrame, rule: str) -> "Gate":
-        rows = table[table.rule == rule]
-        outcome = _outcome(rows)
-        accuracies = "; ".join(map(_accuracy, rows.itertuples()))
-        if "other_frame" in rows:
-            sentences = _about_clicks(rows.iloc[0], outcome)
-        else:
-            sentences = [f"Accuracy under the reference note, {rule} rule: {accuracies}."]
-            sentences.append(f"Chance is {rows.chance.iloc[0]:.2f}.")
-        if "blank" in rows:
-            sentences.append(f"On a blank image, accuracy is {rows.blank.mean():.2f}.")
-        if "unmarked" in rows:
-            sentences.append(f"Without the marks, it is {rows.unmarked.mean():.2f}.")
-        if outcome == TOO_FEW:
-            sentences.append(_what_is_needed(rows))
-        calibrated = table[table.rule == "calibrated"]
-        if outcome != GROUNDS and rule == "raw" and calibrated.accuracy.min() > rows.chance.iloc[0] + USEFUL:
-            sentences.append(
-                f"The model leans toward one answer: with `rule: calibrated` its lowest accuracy is "
-                f"{calibrated.accuracy.min():.2f}, and the gate says “{_outcome(calibrated)}”."
-            )
-        return cls(outcome, " ".join(sentences))
+        outcome = _outcome(table[table.rule == rule])
+        return cls(outcome, _detail(table, rule, outcome, str), _detail(table, rule, outcome, in_markdown))
 
     @property
     def passed(self) -> bool:
@@ -168,7 +177,7 @@ class Gate:
         return f"{self.headline} {self.detail}"
 
     def _repr_markdown_(self) -> str:
-        return f"> **{self.headline}** {self.detail}"
+        return f"> **{self.headline}** {self.detail_in_markdown}"
 
     def mark(self, table: pd.DataFrame) -> pd.DataFrame:
         """The table with a `caution` column, unless the gate passed."""

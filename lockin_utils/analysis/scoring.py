@@ -22,10 +22,10 @@ def with_logits(trials: pd.DataFrame, logits: Sequence[Array], usual: Sequence[s
     table = np.full((len(trials), len(options)), np.nan)
     for row, (own, values) in enumerate(zip(trials.options, logits, strict=True)):
         table[row, [numbers[option] for option in own]] = values
-    others = trials.drop(
-        columns=[column for column in logit_columns(trials) if column.removeprefix("logit_") not in numbers]
-    )
-    return others.assign(**{f"logit_{option}": table[:, number] for option, number in numbers.items()})
+    logit_table = pd.DataFrame(table, trials.index, [f"logit_{option}" for option in options])
+    others = trials.drop(columns=logit_columns(trials))
+    kept = [column for column in trials if column in others or column in logit_table]  # each stays where it stood
+    return pd.concat([others, logit_table], axis="columns")[list(dict.fromkeys([*kept, *logit_table]))]
 
 
 def has_replies(trials: pd.DataFrame) -> bool:
@@ -46,19 +46,43 @@ def rules_of(trials: pd.DataFrame) -> tuple[str, ...]:
     return RULES[:1] if has_replies(trials) else RULES
 
 
+def _ratio(sums: Array, counts: Array) -> Array:
+    """0 where there is nothing to average."""
+    return np.divide(sums, counts, out=np.zeros_like(sums), where=counts > 0)
+
+
+def _sums_by(groups: Array, values: Array) -> Array:
+    """A row for each group. They are numbered from 0."""
+    sums = np.zeros((groups.max(initial=-1) + 1, values.shape[1]))
+    np.add.at(sums, groups, values)
+    return sums
+
+
 def answer_offsets(reference: pd.DataFrame) -> pd.DataFrame:
-    """For each scene, every option's mean logit on the other scenes, with each correct answer weighted alike."""
+    """For each scene, every option's mean logit on the other scenes, with each correct answer weighted alike.
+
+    Leaving a scene out changes only the means of its own answers. So each scene's row is the total over all answers,
+    corrected for those, and the work does not grow with scenes × answers × options.
+    """
     columns = logit_columns(reference)
-    scenes = pd.Index(reference.scene.unique(), name="scene")
-    means = []
-    for _, answer in reference.groupby("correct"):
-        by_scene = answer.groupby("scene")[columns]
-        sums, counts = (table.reindex(scenes, fill_value=0) for table in (by_scene.sum(), by_scene.count()))
-        sums_elsewhere = sums.sum() - sums
-        counts_elsewhere = counts.sum() - counts
-        means.append(sums_elsewhere / counts_elsewhere.where(counts_elsewhere > 0))
-    offsets = pd.concat(means).groupby("scene").mean()
-    return offsets.T.fillna(offsets.mean(axis=1)).T.fillna(0)  # an option that no other scene has is taken as typical
+    logits = reference[columns].to_numpy(float)
+    scene_of_trial, scenes = pd.factorize(reference.scene, sort=True)
+    answer_of_trial, answers = pd.factorize(reference.correct)
+    # A cell is the trials of one scene that have one answer.
+    cells, cell_of_trial = np.unique(scene_of_trial * len(answers) + answer_of_trial, return_inverse=True)
+    scene_of_cell, answer_of_cell = np.divmod(cells, len(answers))
+
+    cell_sums, cell_counts = _sums_by(cell_of_trial, np.nan_to_num(logits)), _sums_by(cell_of_trial, ~np.isnan(logits))
+    sums, counts = _sums_by(answer_of_cell, cell_sums), _sums_by(answer_of_cell, cell_counts)
+    means, has_mean = _ratio(sums, counts), 1.0 * (counts > 0)
+    counts_elsewhere = counts[answer_of_cell] - cell_counts
+    means_elsewhere = _ratio(sums[answer_of_cell] - cell_sums, counts_elsewhere)
+
+    total = means.sum(axis=0) + _sums_by(scene_of_cell, means_elsewhere - means[answer_of_cell])
+    seen = has_mean.sum(axis=0) + _sums_by(scene_of_cell, (counts_elsewhere > 0) - has_mean[answer_of_cell])
+    offsets = _ratio(total, seen)
+    typical = _ratio(offsets.sum(axis=1), (seen > 0).sum(axis=1))  # stands in for an option that no other scene has
+    return pd.DataFrame(np.where(seen > 0, offsets, typical[:, None]), pd.Index(scenes, name="scene"), columns)
 
 
 def decide(logits: Array, options: Array) -> Array:
@@ -79,10 +103,11 @@ def _margins(trials: pd.DataFrame, logits: pd.DataFrame) -> Array:
 
 def _logits(trials: pd.DataFrame, offsets: pd.DataFrame | None = None) -> pd.DataFrame:
     """Under their options' names, less the `offsets` of each trial's scene."""
-    logits = trials[logit_columns(trials)].astype(float)
+    columns = logit_columns(trials)
+    logits = trials[columns].to_numpy(float)
     if offsets is not None:
-        logits = logits - offsets.loc[trials.scene, logits.columns].to_numpy()
-    return logits.rename(columns=lambda column: column.removeprefix("logit_"))
+        logits = logits - offsets.loc[trials.scene, columns].to_numpy()
+    return pd.DataFrame(logits, trials.index, [column.removeprefix("logit_") for column in columns])
 
 
 def score(trials: pd.DataFrame, offsets: pd.DataFrame) -> pd.DataFrame:

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
 from lockin_kit.errors import LockinError
-from lockin_kit.files import digest, file_digest
+from lockin_kit.files import digest, file_digest, is_hidden
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ def _pages(source: str) -> dict[str, Page]:
     for file in sorted(path.rglob("*")):
         inside = file.relative_to(path)
         is_a_dependency = {"node_modules", "bower_components"} & set(inside.parts)
-        if file.suffix.lower() in (".html", ".htm") and not is_a_dependency:
+        if file.suffix.lower() in (".html", ".htm") and not is_a_dependency and not is_hidden(inside):
             found[inside.as_posix()] = Page(f"{path.name}/{inside.as_posix()}", file.as_uri(), root=path)
     if not found:
         raise LockinError(f"{source} holds no HTML file.")

@@ -15,7 +15,6 @@ from papermill.iorw import load_notebook_node
 from papermill.parameterize import parameterize_notebook
 
 from lockin_kit.errors import IN_BATCH, LockinError, tell
-from lockin_kit.files import write_atomic
 
 
 def read_notebook(path: Path) -> NotebookNode:
@@ -44,6 +43,12 @@ def with_parameters(notebook: NotebookNode, parameters: Mapping[str, Any], name:
     return notebook
 
 
+def _kernel_environment() -> dict[str, str]:
+    """A kernel works in a study's folder, which may come from anyone. So nothing is imported from where it works."""
+    searched = [str(Path(entry).absolute()) for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry]
+    return os.environ | {IN_BATCH: "1", "PYTHONSAFEPATH": "1", "PYTHONPATH": os.pathsep.join(searched)}
+
+
 def execute(notebook: NotebookNode, name: str, working_folder: Path) -> NotebookNode:
     """The notebook with every cell run."""
     working_folder.mkdir(parents=True, exist_ok=True)
@@ -55,7 +60,7 @@ def execute(notebook: NotebookNode, name: str, working_folder: Path) -> Notebook
             subprocess.run(
                 [sys.executable, "-m", "lockin_utils.commands.kernel", file],
                 cwd=working_folder,
-                env=os.environ | {IN_BATCH: "1"},
+                env=_kernel_environment(),
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
@@ -69,9 +74,9 @@ def execute(notebook: NotebookNode, name: str, working_folder: Path) -> Notebook
         return nbformat.read(file, 4)
 
 
-def store(notebook: NotebookNode, path: Path) -> None:
+def as_stored(notebook: NotebookNode) -> str:
     """Without papermill's timings and notes."""
     notebook.metadata = {"kernelspec": notebook.metadata.kernelspec}
     for cell in notebook.cells:
         cell.metadata = {"tags": tags} if (tags := cell.metadata.get("tags")) else {}
-    write_atomic(path, nbformat.writes(notebook) + "\n")
+    return str(nbformat.writes(notebook)) + "\n"

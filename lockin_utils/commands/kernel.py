@@ -14,6 +14,9 @@ from jupyter_client.manager import AsyncKernelManager
 from nbclient.exceptions import DeadKernelError
 from nbconvert.preprocessors import CoalesceStreamsPreprocessor
 
+# Older releases of IPython import from the working folder whatever PYTHONSAFEPATH says.
+KERNEL_FLAGS = ["--InteractiveShellApp.ignore_cwd=True"]
+
 
 def _kernel_in(sockets: Path) -> type[AsyncKernelManager]:
     class OwnKernel(AsyncKernelManager):
@@ -35,6 +38,7 @@ def execute(path: Path) -> str:
             kernel_name="python3",
             progress_bar=False,
             shutdown_kernel="immediate",
+            extra_arguments=KERNEL_FLAGS,
             kernel_manager_class=_kernel_in(path.parent),
         )
     except papermill.PapermillExecutionError as error:

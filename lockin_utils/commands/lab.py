@@ -36,10 +36,8 @@ def copy_notebooks(checkout: Path) -> Path:
     folder = checkout / COPIES
     sources = {path.name: path for path in sorted(checkout.glob("notebooks/*.ipynb"))}
     saved = ownership.foreign(folder, sources)
-    names = [name for name in sources if name not in saved]
-    for name in names:
-        batch.store(_with_stored_outputs(sources[name], checkout), folder / name)
-    ownership.record(folder, names)
+    copies = {name: _with_stored_outputs(path, checkout) for name, path in sources.items() if name not in saved}
+    ownership.write_results(folder, {name: batch.as_stored(copy) for name, copy in copies.items()})
     return folder
 
 
@@ -48,4 +46,5 @@ def open_lab() -> NoReturn:
     is_a_checkout = Path.cwd().resolve() == SHIPPED.resolve()
     folder = copy_notebooks(Path()) if is_a_checkout else Path("notebooks")
     first = folder / FIRST if (folder / FIRST).exists() else folder
-    os.execv(sys.executable, [sys.executable, "-m", "jupyterlab", f"--LabApp.default_url=/lab/tree/{first.as_posix()}"])
+    start_page = f"--LabApp.default_url=/lab/tree/{first.as_posix()}"
+    os.execv(sys.executable, [sys.executable, "-P", "-m", "jupyterlab", start_page])  # -P: no import from this folder

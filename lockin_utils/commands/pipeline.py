@@ -9,7 +9,7 @@ import pandas as pd
 from nbformat import NotebookNode
 
 from lockin_kit.errors import LockinError, tell
-from lockin_kit.files import relative
+from lockin_kit.files import relative, write_atomic
 from lockin_utils import plots
 from lockin_utils.commands import batch, slurm
 from lockin_utils.guard import load_guard
@@ -98,7 +98,17 @@ def _execute_into(draft: Run, folder: Path, notebooks: dict[str, NotebookNode]) 
 def _store_notebooks(executed: dict[str, NotebookNode], draft: Path, parameters: Mapping[str, object]) -> None:
     """With the `parameters` that they need where they will lie."""
     for name, notebook in executed.items():
-        batch.store(batch.with_parameters(notebook, parameters, name), draft / "notebooks" / f"{name}.ipynb")
+        text = batch.as_stored(batch.with_parameters(notebook, parameters, name))
+        write_atomic(draft / "notebooks" / f"{name}.ipynb", text)
+
+
+def _settle_guard(new: Path, old: Path) -> None:
+    """The old file stays, unless the new one differs by more than rounding or knows more of its model."""
+    guard = load_guard(new)
+    if guard.is_like(old) and guard.pinned.keys() <= load_guard(old).pinned.keys():
+        shutil.copyfile(old, new)
+    else:
+        guard.save(new, opened_from=old.parent)
 
 
 def _finish(draft: Run, folder: Path) -> None:
@@ -109,11 +119,8 @@ def _finish(draft: Run, folder: Path) -> None:
     draft.tables.save("claims", draft.tables.claims())
     if "example" in draft.tables:
         plots.draw(draft.folder, "example")  # the figure with a user's label: a font that it lacks is named here, once
-    old_guard, new_guard = folder / publishing.GUARD, draft.folder / publishing.GUARD
-    if old_guard.exists() and new_guard.exists() and load_guard(new_guard).is_like(old_guard):
-        shutil.copyfile(old_guard, new_guard)
-    elif new_guard.exists():
-        load_guard(new_guard).save(new_guard, opened_from=folder)
+    if (draft.folder / publishing.GUARD).exists():
+        _settle_guard(draft.folder / publishing.GUARD, folder / publishing.GUARD)
     write_manifest(draft.folder, draft.tables.manifest(folder) | {"tables": draft.tables.names()})
     write_latex(draft.folder)
     write_report(draft.folder)
@@ -187,8 +194,8 @@ def run_study(source: Path, out: Path | None = None, on_slurm: bool = False) -> 
             _store_notebooks(executed, draft_folder, _study_parameters(".."))
             outdated = _without_new_version(folder) if run.folder != folder else []
             publishing.publish(folder, outdated, unused=copies_in(folder))
-        if run.folder != folder and not publishing.has_results(run.folder):
-            shutil.rmtree(run.folder)  # it held the new screenshots while the old study stood
+        if run.folder != folder:  # it held the new screenshots while the old study stood
+            publishing.remove_if_spent(run.folder, folder)
     return folder
 
 

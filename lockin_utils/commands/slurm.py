@@ -1,5 +1,6 @@
 """Spread a study's scenes or episodes over Slurm job arrays, through submitit. Each task is one `--shard`."""
 
+import shlex
 import shutil
 import sys
 from collections.abc import Callable
@@ -16,6 +17,7 @@ from lockin_utils.study.run import Run
 
 # States, the scratch states of a rerun, edits, two stages of the route, the notebooks' own edits, and a last look.
 MOST_ROUNDS = 7
+PYTHON = (sys.executable, "-P")  # which imports nothing from the working folder: that may be a received study
 
 
 def require_slurm() -> None:
@@ -40,7 +42,8 @@ def _executor(settings: SlurmParams, logs: Path) -> Any:
         import submitit
     except ImportError:
         raise LockinError("--slurm needs submitit, the `slurm` extra. Run `pip install submitit`.") from None
-    executor = submitit.SlurmExecutor(logs)  # AutoExecutor would fall back to this machine without a word
+    # AutoExecutor would fall back to this machine without a word.
+    executor = submitit.SlurmExecutor(logs, python=shlex.join(PYTHON))
     wanted = {
         "job_name": f"lockin-{logs.parent.name}",
         "partition": settings.partition,
@@ -62,7 +65,7 @@ def submit(command: str, params: Params, folder: Path, phase: str, shards: list[
 
     params_file = logs / "params.yaml"  # the user's own file may change while the tasks wait
     write_atomic(params_file, yaml.safe_dump(params.model_dump(exclude_unset=True), allow_unicode=True))
-    start = [sys.executable, "-m", "lockin_utils", command, str(params_file), "--out", str(logs.parent)]
+    start = [*PYTHON, "-m", "lockin_utils", command, str(params_file), "--out", str(logs.parent)]
     tell(f"{phase}: submitting shards {', '.join(map(str, shards))} of {params.slurm.shards}.")
     try:
         with executor.batch():

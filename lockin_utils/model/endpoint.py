@@ -3,6 +3,7 @@
 import base64
 import json
 import os
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -15,18 +16,24 @@ KEY = "OPENAI_API_KEY"
 RETRIES = 4  # by the client, with a growing pause, after a 429, a timeout or a server's error
 LONGEST_WORDS = 64  # tokens, for a reply that names an option
 LONGEST_THOUGHT = 4096  # tokens; servers count a thought toward the reply's limit
+THOUGHTS_IN_A_ROW = 8  # after so many, the model is taken to think always, and gets the room at the first try
 TEMPLATE = "chat_template_kwargs"  # as vLLM, SGLang and llama.cpp call it
 
 # A fault is one of these or a status, and may go on with the server's own words, after a colon.
 EMPTY, CUT_OFF, ONLY_A_THOUGHT = "empty reply", "cut-off reply", "only a thought"
 REFUSAL, FILTERED, UNFINISHED = "refusal", "content filter", "unfinished reply"
 TIMEOUT, UNREACHABLE, UNREADABLE = "timeout", "no connection", "not a chat completion"
+MISFILED = "a finished reply in reasoning_content"  # where a reasoning parser puts all that has no </think>
 WORTH_ANOTHER_TRY = (EMPTY, CUT_OFF, ONLY_A_THOUGHT, UNFINISHED, UNREADABLE)
 # Any other `finish_reason`, such as `abort` or `error`, leaves a reply unfinished.
 FINISHED = ("stop", "tool_calls", "function_call", "eos", "eos_token", "stop_sequence", "end_turn")
 OUT_OF_ROOM = ("length", "model_length", "max_tokens")
 BAD_REQUEST = (400, 422)
 ABOUT_ONE_REQUEST = (*BAD_REQUEST, 408, 409, 413, 429)
+# What a bad request says where its limit on the reply is the cause: from OpenAI, and from vLLM, SGLang or OpenAI.
+LIMIT_TOO_LOW = re.compile(r"output limit was reached|try again with higher max", re.IGNORECASE)
+LIMIT_TOO_HIGH = re.compile(r"tokens'? is too large|maximum context length|cannot be greater than", re.IGNORECASE)
+NO_ROOM = "no room in the server's context"
 
 
 @dataclass(frozen=True)
@@ -59,16 +66,17 @@ def read_choice(choice: Mapping[str, Any]) -> Response:
         for part in ([content] if isinstance(content, str) else content)
     ]
     text = _text_of(message, parts)
-    has_thought = message.get("reasoning") or message.get("reasoning_content") or "<think>" in text
+    has_thought = message.get("reasoning") or message.get("reasoning_content")
     if refusal := "".join(part.get("refusal") or "" for part in [message, *parts]):
         return _fault(REFUSAL, refusal)
     if ending == "content_filter":
         return Response(fault=FILTERED)
     if ending in OUT_OF_ROOM:
-        return Response(fault=ONLY_A_THOUGHT if has_thought or not text else CUT_OFF)  # OpenAI shows no thought
+        is_thinking = has_thought or "<think>" in text or not text  # OpenAI shows no thought
+        return Response(fault=ONLY_A_THOUGHT if is_thinking else CUT_OFF)
     if ending not in FINISHED:
         return _fault(UNFINISHED, ending)
-    return Response(text) if text else Response(fault=ONLY_A_THOUGHT if has_thought else EMPTY)
+    return Response(text) if text else Response(fault=MISFILED if has_thought else EMPTY)
 
 
 def _messages(chat: Chat, png_of: Callable[[Shot], bytes]) -> list[Any]:
@@ -99,17 +107,17 @@ class Endpoint:
             base_url=params.endpoint, api_key=self._key or "none", timeout=params.timeout, max_retries=RETRIES
         )
         self._refused: dict[str, object] = {}  # fields of a request that this server does not take
-        self._room_to_think = 0
+        self._thoughts_in_a_row = 0
 
     def _without_key(self, text: str) -> str:
         is_a_secret = len(self._key) >= 8  # a placeholder such as `1` or `EMPTY` may well be part of a reply
         return text.replace(self._key, "[key]") if is_a_secret else text
 
-    def _settings(self, room: int) -> dict[str, Any]:
+    def _settings(self, room: int | None) -> dict[str, Any]:
         limit = "max_completion_tokens" if "max_tokens" in self._refused else "max_tokens"
         template = {"enable_thinking": False} | self.params.chat_template  # with the default that a local model has
         settings = {limit: room, "temperature": 0, TEMPLATE: template}
-        return {name: value for name, value in settings.items() if name not in self._refused}
+        return {name: value for name, value in settings.items() if name not in self._refused and value is not None}
 
     def _learn_from(self, reason: str, settings: Mapping[str, Any]) -> bool:
         """Whether the server has named a field that a request can do without."""
@@ -133,7 +141,8 @@ class Endpoint:
         said = "" if status in (401, 403) else f": {reason[:300]}"  # it may quote a part of the key
         return LockinError(f"{self.params.endpoint} answered with status {status}{said}. {remedies.get(status, '')}")
 
-    def _once(self, messages: list[Any], room: int) -> Response:
+    def _once(self, messages: list[Any], room: int | None) -> Response:
+        """With no `room`, the server gives all that its context has left."""
         import openai
 
         settings = self._settings(room)
@@ -146,6 +155,10 @@ class Endpoint:
             return Response(fault=UNREACHABLE)
         except openai.APIStatusError as error:
             status, reason = error.status_code, self._without_key(error.response.text)
+            if status in BAD_REQUEST and LIMIT_TOO_LOW.search(reason):
+                return Response(fault=ONLY_A_THOUGHT)
+            if status in BAD_REQUEST and LIMIT_TOO_HIGH.search(reason):
+                return self._once(messages, None) if room else _fault(NO_ROOM, reason)
             if status in BAD_REQUEST and self._learn_from(reason, settings):
                 return self._once(messages, room)
             if status in ABOUT_ONE_REQUEST or status >= 500:
@@ -159,9 +172,10 @@ class Endpoint:
     def ask(self, chat: Chat, longest_reply: int, png_of: Callable[[Shot], bytes]) -> Response:
         """A reply that is not whole is asked for once more, with four times the room, and with room for a thought."""
         messages, room = _messages(chat, png_of), longest_reply or LONGEST_WORDS
-        response = self._once(messages, room + self._room_to_think)
-        if response.fault == ONLY_A_THOUGHT:
-            self._room_to_think = LONGEST_THOUGHT
+        always_thinks = self._thoughts_in_a_row >= THOUGHTS_IN_A_ROW
+        response = self._once(messages, room + LONGEST_THOUGHT if always_thinks else room)
+        thinks = always_thinks or response.fault == ONLY_A_THOUGHT
+        self._thoughts_in_a_row = self._thoughts_in_a_row + 1 if thinks else 0
         if response.fault.partition(":")[0] in WORTH_ANOTHER_TRY:
-            return self._once(messages, 4 * room + self._room_to_think)
+            return self._once(messages, 4 * room + (LONGEST_THOUGHT if thinks else 0))
         return response

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import wraps
 from typing import Any
 
 import torch
@@ -10,7 +11,7 @@ from torch import Tensor
 from lockin_kit.errors import LockinError
 from lockin_utils.arrays import Array
 from lockin_utils.model.decoder import Decoder
-from lockin_utils.model.hooks import borrowed, on_outputs
+from lockin_utils.model.hooks import borrowed, on_outputs, replaced_forward
 from lockin_utils.model.tree import next_position
 from lockin_utils.model.vision import on_device
 
@@ -76,25 +77,41 @@ def removing(
     fixed = {} if run else dict(zip(layers, torch.tensor(reference, dtype=torch.float32), strict=True))
     toward: States = {}
 
-    def before_forward(_model: Any, args: tuple[Tensor, ...], inputs: dict[str, Any]) -> None:
+    plain_forward = decoder.model.forward
+    is_in_a_forward = False
+
+    def find_reference(args: tuple[Tensor, ...], inputs: dict[str, Any]) -> None:
         ids = args[0] if args else inputs.get("input_ids")
         _require_plain_decoding(ids, inputs, inputs.get(decoder.cache_name))
         assert ids is not None
         if run and {len(ids), len(run.inputs["input_ids"])} != {1}:
             raise LockinError("A reference prompt goes with one prompt, one beam and one reply at a time.")
-        toward.clear()  # so that the reference itself is not edited
         is_prompt = ids.shape[1] > 1
         if run:
             toward.update(run.states_after(None if is_prompt else int(ids[0, 0])))
         elif is_prompt:
             toward.update(fixed)
 
+    @wraps(plain_forward)  # `generate` reads its signature
+    def forward(*args: Any, **inputs: Any) -> Any:
+        """In place of a hook, which PEFT's wrapper and a call of `model.forward` would pass by."""
+        nonlocal is_in_a_forward
+        is_in_a_forward = True
+        try:
+            find_reference(args, inputs)  # `toward` is empty meanwhile, so the reference itself is not edited
+            return plain_forward(*args, **inputs)
+        finally:
+            is_in_a_forward = False
+            toward.clear()
+
     def edit(layer: int, output: Tensor) -> Tensor | None:
+        if not is_in_a_forward:
+            raise LockinError("Removing directions needs a call of the whole model, or of its `generate`.")
         if layer not in toward:
             return None
         state, directions = output[:, -1].float(), bases[layer].to(output.device)
         inside = (state - toward[layer].to(output.device)) @ directions.T @ directions
         return torch.cat([output[:, :-1], (state - strength * inside).to(output)[:, None]], dim=1)
 
-    with decoder.model.register_forward_pre_hook(before_forward, with_kwargs=True), on_outputs(decoder.layers, edit):
+    with replaced_forward({decoder.model: forward}), on_outputs(decoder.layers, edit):
         yield

@@ -12,6 +12,7 @@ from lockin_kit.errors import LockinError
 from lockin_utils.arrays import Array
 from lockin_utils.model.hooks import borrowed, execution_device, in_memory, to_host
 from lockin_utils.model.kernels import is_plain_linear
+from lockin_utils.model.spelling import spell
 
 LIKELY = 32  # tokens that hold nearly all of the probability
 NOT_FINITE = "The model gave logits that are not finite. Set model.dtype to bfloat16 or float32."
@@ -72,8 +73,7 @@ class Head:
         self.finish = min(candidates, key=lambda finish: float((finish(raw.float()) - final.to(raw)).abs().max()))
 
     def spell(self, tokens: Sequence[int]) -> list[str]:
-        """Each one's text, with its spaces."""
-        return [self.tokenizer.decode([token]) for token in tokens]
+        return spell(self.tokenizer, tokens)
 
     def _normed(self, states: Tensor) -> Tensor:
         return self.norm(states.float().to(self.norm.weight.device)).to(self.linear.weight.device)

@@ -1,14 +1,21 @@
-"""What determines a model's results, without loading it. A local checkpoint is known by its content."""
+"""Whether two models are the same, which their content decides and never their names.
 
+A folder is known by its files, a repository of the Hub by its commit, and a model in memory by its weights.
+"""
+
+import base64
 import contextlib
 import json
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from platformdirs import user_cache_path
 
 from lockin_kit.errors import LockinError
 from lockin_kit.files import digest, file_digest, write_atomic
+from lockin_utils.arrays import Array
 from lockin_utils.params import ModelParams
 
 IN_MEMORY = "in-memory-"  # begins the name of a model that the user loaded
@@ -26,6 +33,9 @@ NOT_KEYED = {
 FIRST_SUFFIXES = {".json", ".jinja", ".py", ".model", ".safetensors", ".bin"}
 SUFFIXES = FIRST_SUFFIXES | {".txt", ".tiktoken", ".gguf"}
 REMEMBER_ABOVE = 50_000_000  # bytes
+# The share of its length by which a row of a sample of weights may differ: about three times what rounding does to it.
+# A GPU may multiply float32 as coarsely as float16.
+ROUNDING = {"float32": 1e-3, "float16": 2e-3, "bfloat16": 1e-2}
 
 
 def _remembered_digest(path: Path) -> str:
@@ -111,3 +121,28 @@ def is_same_model(params: ModelParams, identity: dict[str, Any]) -> bool:
     if found["name"] == identity["name"]:
         return True
     return Path(params.name).is_dir() and sampled_fingerprint(Path(params.name)) == identity["name"]
+
+
+@dataclass(frozen=True, eq=False)
+class WeightSample:
+    """A few sums of each layer's weights, as `weight_samples.py` takes them."""
+
+    rows: Array  # [layers and other weights, sums], float32
+    dtype: str
+    quantisation: str
+
+    def as_json(self) -> dict[str, Any]:
+        rows = base64.b64encode(self.rows.astype("<f4").tobytes()).decode()
+        return {"rows": rows, "sums": self.rows.shape[1], "dtype": self.dtype, "quantisation": self.quantisation}
+
+    @classmethod
+    def from_json(cls, content: dict[str, Any]) -> "WeightSample":
+        rows = np.frombuffer(base64.b64decode(content["rows"]), "<f4").reshape(-1, content["sums"])
+        return cls(rows, content["dtype"], content["quantisation"])
+
+    def agrees_with(self, other: "WeightSample") -> bool:
+        """Whether each row of either has its like in the other, up to the rounding of the coarser dtype."""
+        rounding = max(ROUNDING.get(sample.dtype, ROUNDING["float32"]) for sample in (self, other))
+        distances = np.array([np.linalg.norm(other.rows - row, axis=1) for row in self.rows])
+        are_alike = distances <= rounding * np.linalg.norm(other.rows, axis=1)
+        return bool(are_alike.any(axis=0).all() and are_alike.any(axis=1).all())

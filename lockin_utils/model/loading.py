@@ -16,10 +16,11 @@ from lockin_kit.files import digest
 from lockin_utils.model.checkpoints import Checkpoint, check_config, load_weights, locate, merge_adapter
 from lockin_utils.model.engine import Engine
 from lockin_utils.model.hooks import choose_device, in_memory
-from lockin_utils.model.identity import IN_MEMORY, is_same_model, model_identity
+from lockin_utils.model.identity import IN_MEMORY, model_identity
 from lockin_utils.model.load_errors import explained
 from lockin_utils.model.prompts import Prompter, Query
 from lockin_utils.model.self_check import self_check
+from lockin_utils.model.weight_samples import sample_weights
 from lockin_utils.params import ModelParams, Resize
 
 Card = dict[str, Any]
@@ -56,17 +57,8 @@ def identity_in_memory(params: ModelParams, loaded: Loaded) -> dict[str, Any]:
     return identity | {"name": IN_MEMORY + digest([weights_digest(model), prompting or identity["name"]])}
 
 
-def is_same_loaded_model(params: ModelParams, identity: dict[str, Any], loaded: Loaded) -> bool:
-    """A model that was loaded from a checkpoint is known by its name, and whether it has an adapter."""
-    model, _ = loaded
-    if identity["name"].startswith(IN_MEMORY) or not hasattr(model, "get_decoder"):
-        return bool(identity_in_memory(params, loaded)["name"] == identity["name"])
-    is_same_base = is_same_model(ModelParams(name=model.name_or_path or "unnamed"), {"name": identity["name"]})
-    return is_same_base and hasattr(model, "peft_config") == bool(identity.get("adapter"))
-
-
 @contextmanager
-def _quiet() -> Iterator[None]:
+def quietly() -> Iterator[None]:
     logging = transformers.logging
     verbosity, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.set_verbosity_error()
@@ -106,7 +98,7 @@ def _checked_prompter(processor: Any, params: ModelParams, queries: Sequence[Que
 
 def own_resizing(params: ModelParams, processor: Any = None) -> Resize:
     """How the model's processor resizes, under these params. No weight is loaded."""
-    with _quiet(), explained(params.name):
+    with quietly(), explained(params.name):
         processor = processor or _load_processor(params, locate(params, {}))
     if not (rule := _resizing(processor, params)):
         raise LockinError(
@@ -155,7 +147,7 @@ def load_engine(
     to_train: bool = False,
 ) -> tuple[Engine, Card]:
     """The engine, checked on `image`. An unpinned revision and an automatic dtype follow the card `pinned`."""
-    with _quiet(), explained(params.name):
+    with quietly(), explained(params.name):
         engine, card = (
             _from_memory(params, queries, loaded) if loaded else _from_checkpoint(params, queries, pinned or {})
         )
@@ -163,7 +155,7 @@ def load_engine(
             merge_adapter(engine.model)
         gap = self_check(engine, image, queries)
     shape = {"depth": len(engine.decoder.layers), "width": engine.head.width, "self_check": gap}
-    card |= {"device": engine.decoder.device.type}
+    card |= {"device": engine.decoder.device.type, "weights": sample_weights(engine.model).as_json()}
     if queries[0].answers and (rule := _resizing(engine.prompter.processor, params)):
         card |= {"resize": rule.model_dump()}
     libraries = {"torch": str(torch.__version__), "transformers": transformers.__version__}

@@ -12,7 +12,7 @@ from lockin_kit.clicks import Written
 from lockin_kit.errors import LockinError
 from lockin_utils.chat import PLAIN_OPENING, Chat, Message, Shot, as_messages, continued, opening_of, shots
 from lockin_utils.params import ModelParams
-from lockin_utils.tasks import is_open
+from lockin_utils.spacing import BY_SCRIPT, is_open
 
 Answer = tuple[int, ...]  # its tokens
 ZERO_WIDTH_SPACE = "\u200b"
@@ -32,6 +32,7 @@ class Query:
     chat: Chat = ()  # in place of the one turn with the screenshot and `text`
     answers: tuple[Written, ...] = ()  # clicks, which are scored in place of the options' own words
     longest_reply: int = 0  # in tokens. Above 0, a reply is generated
+    spacing: str = BY_SCRIPT
     image: str = ""  # the screenshot's name
     marks: tuple[tuple[str, str], ...] = ()  # if it is traced: its own text in order, each piece with its span
 
@@ -164,7 +165,8 @@ class Prompter:
         """The prompt is made to end just where the options part, also if they merge with its last token."""
         words = [click.text for click in query.answers] or query.options
         end = text[-ENOUGH_CONTEXT:]
-        wholes = [self._encode(end + word if is_open(query.prefill) else continue_with(end, word)) for word in words]
+        is_joined = is_open(query.prefill, query.spacing)
+        wholes = [self._encode(end + word if is_joined else continue_with(end, word)) for word in words]
         start = self._encode(end)
         shared = min(min(shared_length(whole, wholes[0]), len(whole) - 1) for whole in wholes)
         kept = shared_length(start, wholes[0][:shared])

@@ -1,6 +1,8 @@
 """What a params file may hold."""
 
+import math
 import re
+from datetime import timedelta
 from importlib.resources import files
 from pathlib import PurePath
 from typing import Annotated, Any, Literal, Self
@@ -13,6 +15,7 @@ from lockin_kit.agents import AGENTS, Agent
 from lockin_kit.sections import AnyCase, Count, Section, problems_of
 from lockin_utils.params.agents import EpisodeParams, HistoryParams, MarkParams, OriginParams, TrainParams
 from lockin_utils.params.language import is_english
+from lockin_utils.spacing import BY_SCRIPT, Spacing
 from lockin_utils.tasks import TASKS, Prefill, Question, Task, with_fields
 
 WORDINGS: dict[str, Any] = yaml.safe_load((files("lockin_utils") / "wordings.yaml").read_bytes())
@@ -55,6 +58,18 @@ def _check_endpoint(address: str) -> str:
     if "@" in parts.netloc or parts.query:
         raise ValueError("an address is stored with the study, so it may hold no password or query; set OPENAI_API_KEY")
     return address.strip().rstrip("/").removesuffix("/chat/completions")
+
+
+def _in_minutes(limit: object) -> object:
+    """Slurm's own ways to write a time limit are taken too, except `2:00`, which to Slurm is two minutes."""
+    if not (isinstance(limit, str) and re.search("[:-]", limit)):
+        return limit
+    with_days = re.fullmatch(r"(\d+)-(\d+)(?::(\d+))?(?::(\d+))?", limit.strip())
+    found = with_days or re.fullmatch(r"()(\d+):(\d+):(\d+)", limit.strip())
+    if not found:
+        raise ValueError(f"{limit!r} is unclear; write a number of minutes, or hours:minutes:seconds as in 2:00:00")
+    days, hours, minutes, seconds = (int(part or 0) for part in found.groups())
+    return math.ceil(timedelta(days=days, hours=hours, minutes=minutes, seconds=seconds) / timedelta(minutes=1))
 
 
 Force = Annotated[int, Field(ge=-STRONGEST, le=STRONGEST, strict=False)]  # a key, so text in the manifest
@@ -162,7 +177,7 @@ class RouteParams(Section):
 class SlurmParams(Section):
     partition: str | None = None
     gpus: Annotated[int, Field(ge=0)] = 1
-    minutes: Count = 120
+    minutes: Annotated[Count, BeforeValidator(_in_minutes)] = 120
     cpus: Count = 4
     memory_gb: Count | None = None
     account: str | None = None
@@ -179,6 +194,7 @@ class Params(Section):
     origin: OriginParams | None = None
     episodes: EpisodeParams | None = None
     rule: Annotated[Literal["raw", "calibrated"], AnyCase] = "raw"
+    spacing: Spacing = BY_SCRIPT
     seed: Annotated[int, Field(ge=0)] = 0
     scenes: SceneParams = SceneParams()
     dataset: DatasetParams | None = None

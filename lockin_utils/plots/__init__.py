@@ -3,14 +3,11 @@
 The main figure of each of notebooks 01 to 05 is defined there, in the cell tagged `figure`.
 """
 
-import ast
 import inspect
 from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
-from typing import Any
 
-import nbformat
 import pandas as pd
 from IPython.display import Image
 from matplotlib.figure import Figure
@@ -18,6 +15,7 @@ from matplotlib.figure import Figure
 from lockin_kit.errors import LockinError
 from lockin_kit.ownership import write_results
 from lockin_utils.plots import agent, behavior, clicks, edits, geometry, models, origin, route, screens
+from lockin_utils.plots.notebooks import defined_in
 from lockin_utils.plots.style import RED, blank, themed, to_pdf, to_png
 from lockin_utils.stimuli.items import restore_screenshots
 from lockin_utils.storage import project
@@ -44,19 +42,6 @@ SOURCES: tuple[Plot | str, ...] = (
 )
 
 
-def _defined_in(notebook: Path) -> list[Plot]:
-    """The functions of its cells tagged `figure`. Only their definitions and the imports beside them are run."""
-    namespace: dict[str, Any] = {}
-    plots = []
-    for cell in nbformat.read(notebook, 4).cells:
-        if "figure" in cell.metadata.get("tags", ()):
-            code = ast.parse(cell.source)
-            code.body = [part for part in code.body if not isinstance(part, ast.Expr)]
-            exec(compile(code, notebook, "exec"), namespace)
-            plots += [namespace[part.name] for part in code.body if isinstance(part, ast.FunctionDef)]
-    return plots
-
-
 def _name(plot: Plot) -> str:
     return plot.__name__.removeprefix("plot_")
 
@@ -64,11 +49,11 @@ def _name(plot: Plot) -> str:
 def definitions() -> dict[str, Plot]:
     """Every figure by name, as this project's notebooks have it, or else as the shipped ones do."""
     home = Path.cwd().parent if Path.cwd().name == "notebooks" else Path.cwd()
-    plots = []
+    plots: list[Plot] = []
     for source in SOURCES:
         if isinstance(source, str):
-            plots += _defined_in(project.notebook(source, project.SHIPPED))
-            plots += _defined_in(project.notebook(source, home))
+            plots += defined_in(project.notebook(source, project.SHIPPED))
+            plots += defined_in(project.notebook(source, home))
         else:
             plots.append(source)
     return {_name(plot): plot for plot in plots}

@@ -87,7 +87,10 @@ def _edits(tables: Tables, params: Params, mode: str) -> pd.DataFrame:
 def _undoing(tables: Tables, params: Params) -> str:
     edits, recorded = (_edits(tables, params, mode) for mode in ("live", "recorded"))
     if edits.empty:
-        return "No clean case was found: no outdated note overturned a right answer, so nothing was edited."
+        return (
+            f"Under the {params.rule} rule, no outdated {_carrier(params)} overturned a right answer of the geometry "
+            "cohort, where the edit is judged. So it has no rate of restored answers."
+        )
     carriers = "histories" if params.has_history else "notes"
     return (
         f"Such {carriers} push the model's inner state along a few recurring directions, the Prior Directions. "
@@ -155,7 +158,7 @@ def _cautions(tables: Tables, params: Params) -> list[str]:
         )
     overall = tables["lock_in"].query(f"rule == '{params.rule}' and answer == 'all'")
     if (overall.locked == 0).any():
-        cautions.append("the first claim is judged on the margin, which can fall though nothing locks in")
+        cautions.append("no answer was overturned, and the margin can fall though nothing locks in")
     claims = tables.claims()
     if failing := claims.claim[claims.verdict == "fails"].nunique():
         cautions.append(f"{failing} of the claims below {'fails' if failing == 1 else 'fail'} in at least one setting")

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from lockin_kit.errors import LockinError
+from lockin_utils.stimuli.cells import as_written
 from lockin_utils.stimuli.marks import MARKS
 from lockin_utils.storage.tables import as_typed
 
@@ -47,7 +48,7 @@ def _coco(export: dict[str, Any]) -> list[Any]:
         names = [fields.get(name) for name in NAME_FIELDS] + [categories.get(annotation.get("category_id"))]
         record = {
             "image": image["file_name"],
-            "target": next(filter(None, names), None),
+            "target": next(filter(as_written, names), None),
             "bbox": annotation.get("bbox"),
         }
         records.append(record | _size(image.get("width"), image.get("height"), ("xywh", "the COCO format")))
@@ -229,7 +230,9 @@ def read_records(path: Path) -> list[Raw]:
     """The records of one file, or of all JSON or parquet files in a folder."""
     if not path.exists():
         raise LockinError(f"{path} does not exist. In a params file, paths are relative to that file.")
-    files = sorted({*path.glob("*.json"), *path.glob("*.parquet")} - {path / MARKS}) if path.is_dir() else [path]
+    files = [path]
+    if path.is_dir():
+        files = sorted({*path.glob("[!.]*.json"), *path.glob("[!.]*.parquet")} - {path / MARKS})
     records: list[Any] = []
     for file in files:
         records += _parse(file)

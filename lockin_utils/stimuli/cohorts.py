@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy
 
 from lockin_kit.errors import LockinError, tell
 from lockin_utils.analysis.claims import FEWEST_SCENES
@@ -21,10 +22,17 @@ Scenes = dict[str, list[Item]]  # a name begins with its cohort's first letter
 
 
 def by_scene(items: Sequence[Item]) -> Scenes:
+    """Scenes that share a screenshot are one, under the first of their names."""
+    groups = scipy.cluster.hierarchy.DisjointSet()
+    for item in items:
+        scene, screenshot = ("scene", item.scene), ("screenshot", item.picture.digest)
+        groups.add(scene)
+        groups.add(screenshot)
+        groups.merge(scene, screenshot)
     scenes: Scenes = defaultdict(list)
-    first_name: dict[str, str] = {}
-    for item in items:  # one screenshot is one scene, whatever its records call it
-        scenes[first_name.setdefault(item.picture.digest, item.scene)].append(item)
+    first_name: dict[object, str] = {}
+    for item in items:
+        scenes[first_name.setdefault(groups["scene", item.scene], item.scene)].append(item)
     return scenes
 
 

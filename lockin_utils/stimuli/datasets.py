@@ -15,9 +15,10 @@ from lockin_kit.screenshots import has_void_alpha, open_image
 from lockin_utils.params import MarkParams
 from lockin_utils.stimuli import boxes
 from lockin_utils.stimuli.annotations import EARLIER, Raw, read_records
+from lockin_utils.stimuli.cells import among, as_written, meaning, options_in
 from lockin_utils.stimuli.images import png_bytes
-from lockin_utils.stimuli.marks import MARKS, draw_marks, mark_on, read_marks
-from lockin_utils.tasks import SEPARATOR, TASKS, Box, Task, any_of
+from lockin_utils.stimuli.marks import MARKS, draw_marks, is_covered, mark_on, read_marks
+from lockin_utils.tasks import TASKS, Box, Task, any_of
 
 LONGEST_TARGET = 1000
 USUAL_STYLE = MarkParams()
@@ -79,6 +80,7 @@ class Dataset:
     items: list[Item]
     skipped: dict[int, str]  # record, counted from 1: reason
     convention: str  # in words, with its ground
+    pictures: list[Picture]  # also of items that are left out, and that a stored study may have
 
 
 def overlap(one: Box, other: Box) -> bool:
@@ -110,7 +112,7 @@ def giveaway(target: str, task: Task) -> str | None:
 
 
 def _relative(name: object) -> str:
-    return str(name or "").strip().replace("\\", "/")
+    return as_written(name).replace("\\", "/")
 
 
 def _locate(root: Path, raw: Raw, field: str) -> Path | None:
@@ -174,7 +176,7 @@ def _item(number: int, raw: Raw, pictures: _Pictures, convention: boxes.Conventi
         raise ValueError(raw["_problem"])
     if isinstance(picture := pictures.get(raw), str):
         raise ValueError(picture)
-    target = "" if raw.get("target") is None else str(raw["target"]).strip()
+    target = as_written(raw.get("target"))
     if not target:
         raise ValueError("its target is empty")
     if len(target) > LONGEST_TARGET:
@@ -184,9 +186,9 @@ def _item(number: int, raw: Raw, pictures: _Pictures, convention: boxes.Conventi
     if isinstance(raw.get("size"), list) and tuple(raw["size"]) != picture.size:
         raise ValueError(f"its image is {picture.size[0]}x{picture.size[1]}, but the record says {raw['size']}")
     box = boxes.to_box(raw, convention, picture.size)
-    scene = str(raw.get("scene") or picture.digest)
-    item = Item(number, _relative(raw["image"]), scene, target, picture, box, move=str(raw.get("move") or "").strip())
-    if not raw.get("earlier"):
+    scene = meaning(raw.get("scene")) or picture.digest
+    item = Item(number, _relative(raw["image"]), scene, target, picture, box, move=as_written(raw.get("move")))
+    if not as_written(raw.get("earlier")):
         return item
     if isinstance(earlier := pictures.get(raw, "earlier"), str):
         raise ValueError(earlier)
@@ -194,27 +196,43 @@ def _item(number: int, raw: Raw, pictures: _Pictures, convention: boxes.Conventi
     return replace(item, earlier=earlier, earlier_box=boxes.to_box(corners, convention, earlier.size))
 
 
-def _placed(item: Item, task: Task) -> Item:
-    if (place := task.place_of(item.box, item.picture.size)) is None:
+def _stated(raw: Raw, field: str, places: Sequence[str], found: str | None, where: str) -> str | None:
+    """The place that the record's `field` gives, or else the one `found` from its box. The two must agree."""
+    if not as_written(raw.get(field)):
+        return found
+    if (stated := among(raw[field], places)) is None:
+        raise ValueError(f"its `{field}`, {as_written(raw[field])!r}, is none of {', '.join(places)}")
+    if found not in (None, stated):
+        raise ValueError(f"its `{field}` is {stated}, but {where} is {found}")
+    return stated
+
+
+def _placed(item: Item, raw: Raw, task: Task) -> Item:
+    """For a task with a grid, the boxes give the answers that the record does not."""
+    options = options_in(raw.get("options"), task.places, are_marks=False)
+    if options and {among(option, task.places) for option in options} != set(task.places):
+        raise ValueError(f"its `options` are not the places of the task's grid, {', '.join(task.places)}")
+    place = _stated(raw, "answer", task.places, task.place_of(item.box, item.picture.size), "the place of its box")
+    if place is None:
         raise ValueError("its box crosses the dividing line")
-    if item.earlier and item.earlier_box and task.place_of(item.earlier_box, item.earlier.size) in (None, place):
+    was = task.place_of(item.earlier_box, item.earlier.size) if item.earlier and item.earlier_box else None
+    outdated = _stated(raw, "outdated", task.places, was, "the place of its earlier box")
+    if item.earlier and outdated in (None, place):
         raise ValueError("its earlier box is not in another place")
-    return replace(item, place=place)
+    if outdated == place:
+        raise ValueError(f"its `outdated` place is its true one, {place}")
+    return replace(item, place=place, outdated_place=outdated or "")
 
 
 def _answered(item: Item, raw: Raw, task: Task) -> Item:
     """For a task with no grid, the record has the `answer`, the `outdated` one, and perhaps its own `options`."""
-    given = raw.get("options") or []
-    if task.marks and (ends := re.fullmatch(r"\s*(\d{1,4})\s*\.\.\s*(\d{1,4})\s*", str(given))):
-        given = range(int(ends[1]), int(ends[2]) + 1)
-    own = tuple(str(place).strip() for place in (given.split(SEPARATOR) if isinstance(given, str) else given))
+    given = [raw.get("answer"), raw.get("outdated")]
+    own = options_in(raw.get("options"), [*given, *task.places], task.marks)
     places = own or task.places
-    answer, outdated = (str("" if raw.get(name) is None else raw[name]).strip() for name in ("answer", "outdated"))
-    if len(set(places)) < len(places) or not all(place and SEPARATOR not in place for place in places):
-        raise ValueError(f"its options must differ, and have one {SEPARATOR} between them")
     if task.letters and len(places) > len(task.letters):
         raise ValueError(f"it has {len(places)} options, and the task has {len(task.letters)} letters")
-    if answer == outdated or not {answer, outdated} <= set(places):
+    answer, outdated = (among(each, places) for each in given)
+    if answer is None or outdated is None or answer == outdated:
         raise ValueError(f"its `answer` and `outdated` must be two of its `options`: {', '.join(places) or 'none'}")
     return replace(item, place=answer, outdated_place=outdated, places=own)
 
@@ -237,8 +255,16 @@ def _numbered(item: Item, raw: Raw, marks: dict[str, list[Mark]], style: MarkPar
         raise ValueError("its control has the same number on both screens")
     if numbers[1] not in places:
         raise ValueError("no control has its old number now")
+    _stated(raw, "outdated", places, numbers[1], "its mark on the earlier screen")
     marked = replace(item, picture=pictures[0], earlier=pictures[1])
     return replace(marked, place=numbers[0], outdated_place=numbers[1], places=places)
+
+
+def _require_a_legible_mark(item: Item) -> None:
+    picture = item.picture
+    own = [mark for mark in picture.marks if str(mark.number) == item.place]
+    if own and is_covered(own[0], picture.marks, picture.style, picture.size):
+        raise ValueError(f"its number, {item.place}, lies under another mark's badge")
 
 
 def half_of(box: Box, size: tuple[int, int]) -> str:
@@ -276,6 +302,22 @@ def _windows(item: Item, task: Task, side: int) -> list[Item]:
     ]
 
 
+def _views(
+    item: Item, raw: Raw, task: Task, window: int | None, marks: dict[str, list[Mark]], style: MarkParams
+) -> list[Item]:
+    """The items that one record gives, with their answers."""
+    has_answer = bool(as_written(raw.get("answer")))
+    if window and not task.clicks and (has_answer or as_written(raw.get("outdated"))):
+        raise ValueError("it has an `answer` or an `outdated` one, and a window gives it others")
+    if window:
+        return _windows(item, task, window)
+    if task.clicks:
+        return [_clickable(item)]
+    if task.marks and not has_answer:
+        return [_numbered(item, raw, marks, style)]
+    return [_placed(item, raw, task) if task.grid else _answered(item, raw, task)]
+
+
 def read_dataset(
     path: Path,
     task: Task | str,
@@ -297,18 +339,14 @@ def read_dataset(
     marks = read_marks(path) if task.marks else {}
     skipped: dict[int, str] = {}
     alike: dict[tuple[str, str], list[list[Item]]] = defaultdict(list)
+    shown: list[Picture] = []
     spots: dict[int, object] = {}  # what two records must share to be the same question
     for number, raw in enumerate(records, 1):
         try:
             item = _item(number, raw, pictures, convention, task)
-            if window:
-                views = _windows(item, task, window)
-            elif task.clicks:
-                views = [_clickable(item)]
-            elif task.marks and raw.get("answer") in (None, ""):
-                views = [_numbered(item, raw, marks, style)]
-            else:
-                views = [_placed(item, task) if task.grid else _answered(item, raw, task)]
+            views = _views(item, raw, task, window, marks, style)
+            shown += [picture for view in views for picture in view.pictures]
+            _require_a_legible_mark(views[0])
             alike[item.picture.digest, item.target].append(views)
             spots[number] = item.box if window or task.clicks else views[0].place
         except ValueError as error:
@@ -320,4 +358,4 @@ def read_dataset(
         else:
             skipped |= {views[0].record: f"it repeats record {first[0].record}" for views in others}
             items += first
-    return Dataset(items, dict(sorted(skipped.items())), str(convention))
+    return Dataset(items, dict(sorted(skipped.items())), str(convention), shown)

@@ -12,7 +12,7 @@ from typing import Any
 import pandas as pd
 
 from lockin_kit.errors import LockinError, tell
-from lockin_kit.files import digest, file_digest, is_inside, write_atomic
+from lockin_kit.files import copy_atomic, digest, file_digest, is_inside, write_atomic
 from lockin_kit.ownership import write_results
 from lockin_utils.params import Params
 from lockin_utils.stimuli.annotations import CORNERS, EARLIER, OLD
@@ -27,9 +27,9 @@ from lockin_utils.storage.tables import Tables, from_csv, to_csv
 TARGETS_PER_DRAWING = 4
 DIAGONAL = 3  # the move that is true of both two-way tasks
 Request = dict[str, Any]
-ASKED = ("task", "cohorts", "scenes", "dataset", "unit", "guard_scenes", "marks")
-# Compared where both sides know them: a study that was handed on opens without its dataset.
-FOUND = ("content", "pictures", "chosen", "controls")
+ASKED = ("task", "cohorts", "scenes", "unit", "guard_scenes", "marks")
+CONTENT = ("content", "pictures", "controls")  # digests of a dataset's file, its images and its marks
+NAMES = 2  # a request's `dataset` begins with so many names, of its file and its images' folder; they decide nothing
 
 
 def _draw(params: Params, folder: Path) -> Scenes:
@@ -93,9 +93,10 @@ def _copy(picture: Picture, folder: Path) -> str:
     if (folder / name).exists():
         return name
     if picture.is_a_whole_file:
-        write_atomic(folder / name, Path(str(picture.source)).read_bytes())
+        copy_atomic(Path(str(picture.source)), folder / name)
     else:
-        write_atomic(folder / name, png_bytes(picture.open()))
+        original = picture.source if isinstance(picture.source, Path) else None
+        write_atomic(folder / name, png_bytes(picture.open()), original)
     return name
 
 
@@ -104,10 +105,9 @@ def copy_again(params: Params, names: set[str], folder: Path) -> None:
     if names and not params.dataset:
         _draw(params, folder / "scenes")
     elif names and params.dataset and Path(params.dataset.path).exists():
-        for item in dataset_of(params, ask=False).items:
-            for picture in item.pictures:
-                if copy_name(picture) in names:
-                    _copy(picture, folder)
+        for picture in dataset_of(params, ask=False).pictures:
+            if copy_name(picture) in names:
+                _copy(picture, folder)
 
 
 def gather(params: Params, folder: Path) -> pd.DataFrame:
@@ -189,17 +189,30 @@ def is_stored(folder: Path) -> bool:
     return all((folder / "scenes" / name).exists() for name in ("items.csv", "request.json"))
 
 
+def is_same_dataset(folder: Path, request: Request) -> bool:
+    """Whether the folder's items come from the dataset of `request`, which its content decides and not its name.
+
+    A request has no content if its study was opened by its folder, and then the study's own copy stands.
+    """
+    stored = _stored_request(folder)
+    if ("dataset" in stored) != ("dataset" in request):
+        return False
+    return "content" not in request or all(stored[key] == request.get(key) for key in CONTENT if key in stored)
+
+
 def is_current(folder: Path, params: Params, request: Request) -> bool:
     """Whether the folder holds the items that `request` asks for."""
-    if not is_stored(folder):
+    if not (is_stored(folder) and is_same_dataset(folder, request)):
         return False
     stored = _stored_request(folder)
     if any(stored.get(key) != request.get(key) for key in ASKED):
         return False
-    if any(stored[key] != request[key] for key in FOUND if key in stored and key in request):
+    if params.dataset and stored["dataset"][NAMES:] != request["dataset"][NAMES:]:
+        return False
+    if stored.get("chosen", request.get("chosen")) != request.get("chosen"):  # release 0.1 did not record it
         return False
     if params.dataset and "pictures" in request and "pictures" not in stored:  # release 0.1 did not record them
-        offered = {copy_name(picture) for item in dataset_of(params, ask=False).items for picture in item.pictures}
+        offered = set(map(copy_name, dataset_of(params, ask=False).pictures))
         return offered >= copies_in(folder)
     return True
 

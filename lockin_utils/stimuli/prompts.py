@@ -13,6 +13,7 @@ from lockin_kit.clicks import frame_size, write_click
 from lockin_kit.errors import LockinError
 from lockin_utils.chat import CURRENT, Chat, Message, Shot
 from lockin_utils.params import HistoryParams, Params
+from lockin_utils.spacing import BY_SCRIPT
 from lockin_utils.stimuli.annotations import CORNERS, OLD
 from lockin_utils.tasks import CLICK_OPTIONS, OLD_PLACE, SEPARATOR, TARGET, TASKS, Task, centre
 
@@ -63,7 +64,7 @@ def _for_an_endpoint(params: Params, task: Task, prefill: str, options: Sequence
     if task.letters:
         return ""
     if task.marks:
-        form = task.written(prefill, "N")
+        form = task.written(prefill, "N", params.spacing)
         return f" Reply in this form, with the number as N: {form}" if params.is_english else f" ({form})"
     if params.is_english and not any(" " in option for option in options):
         return f" Answer with one word: {' or '.join(options)}."
@@ -84,6 +85,8 @@ def ask(params: Params, item: Row) -> dict[str, Any]:
     if params.model.endpoint:
         instruction = _for_an_endpoint(params, task, asked["prefill"], asked["options"])
         asked |= {"question": asked["question"] + instruction, "prefill": ""}
+    if params.spacing != BY_SCRIPT:
+        asked["spacing"] = params.spacing
     system = params.prompts.system or ""
     stretches = [text for template in (task.question, task.prefill) for text, *_ in string.Formatter().parse(template)]
     return asked | _commands([*stretches, system]) | ({"system": system} if system else {})
@@ -111,7 +114,8 @@ def reply_of(params: Params, item: Row, option: str) -> str:
     """An endpoint is asked for the option alone, unless that is a mark."""
     task = task_of(params, item)
     is_bare = params.model.endpoint and not task.marks
-    return task.written("" if is_bare else task.prefill.format(**names_of(params, item["target"])), option)
+    prefill = "" if is_bare else task.prefill.format(**names_of(params, item["target"]))
+    return task.written(prefill, option, params.spacing)
 
 
 def _filled(template: str, params: Params, item: Row) -> str:

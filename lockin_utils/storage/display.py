@@ -1,10 +1,21 @@
 """How a table is shown to a reader."""
 
+import re
+import string
 from dataclasses import dataclass
 
 import pandas as pd
 
 WHOLE_NUMBERS = ("n", "scenes", "force", "strength")
+NO_MATH = "tex2jax_ignore mathjax_ignore"  # the classes in which Jupyter leaves a dollar sign alone
+
+
+def in_markdown(text: str) -> str:
+    """A user's text, so that Markdown shows it letter for letter."""
+    if re.fullmatch(r"[^\W_]+([ -][^\W_]+)*", text):
+        return text
+    spelt = "".join(f"&#{ord(each)};" if each in string.punctuation + "\r\n" else each for each in text)
+    return f'<span class="{NO_MATH}">{spelt}</span>'
 
 
 def _number(value: float) -> str:
@@ -15,9 +26,26 @@ def _with_interval(value: float, low: float, high: float) -> str:
     return _number(value) if pd.isna(low) else f"{_number(value)} [{_number(low)}, {_number(high)}]"
 
 
+def with_plain_columns(table: pd.DataFrame | pd.Series) -> pd.DataFrame:
+    """With every label in a column or in a column's name, as after a `groupby`. Mere row numbers are dropped."""
+    table = pd.DataFrame(table)
+    names = [name if isinstance(name, tuple) else (name,) for name in table.columns]
+    table = table.set_axis(["_".join(str(part) for part in name if part != "") for name in names], axis="columns")
+    labels = {}
+    for level, name in enumerate(table.index.names):
+        values = table.index.get_level_values(level)
+        is_row_number = name is None and values.dtype.kind in "iu"
+        is_a_column_too = name in table and table[name].tolist() == values.tolist()
+        if is_row_number or is_a_column_too or values.empty:
+            continue
+        column = "index" if name is None else str(name)
+        labels[f"{column}_{level}" if column in table or column in labels else column] = values
+    return pd.concat([pd.DataFrame(labels), table.reset_index(drop=True)], axis="columns") if labels else table
+
+
 def readable(table: pd.DataFrame) -> pd.DataFrame:
     """Every cell as text, each estimate joined with its interval."""
-    table = table.rename(columns={"low": "ours_low", "high": "ours_high"})
+    table = with_plain_columns(table).rename(columns={"low": "ours_low", "high": "ours_high"})
     shown = {}
     for name, column in table.items():
         if str(name).endswith(("_low", "_high")):
@@ -43,5 +71,5 @@ class Shown:
         return readable(self.table).to_string(index=False) if len(self.table) else "No case to show."
 
     def _repr_html_(self) -> str:
-        html = readable(self.table).to_html(index=False, border=0, classes="tex2jax_ignore mathjax_ignore")
+        html = readable(self.table).to_html(index=False, border=0, classes=NO_MATH)
         return "".join(line.strip() for line in html.splitlines()) if len(self.table) else f"<p>{self!r}</p>"

@@ -2,6 +2,7 @@
 
 import json
 import platform
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache
@@ -12,6 +13,7 @@ from typing import Any
 from lockin_kit.errors import LockinError
 from lockin_kit.files import relative, write_atomic
 from lockin_utils.params import Params, parse_params, with_changes
+from lockin_utils.spacing import BY_WIDTH, is_open, spacings_differ
 from lockin_utils.storage.publishing import MANIFEST, finish_publishing
 from lockin_utils.storage.store import FORMAT, check_format
 
@@ -112,10 +114,21 @@ def with_first_defaults(params: Params, keys: Iterable[tuple[str, str]] = FIRST_
     return params
 
 
+def _spacing_matters(params: Params) -> bool:
+    """Whether the rule of spacing changes any prompt. Its question stands in for answers that only the dataset has."""
+    task = params.task_record
+    prefill = "" if params.model.endpoint else task.prefill
+    words = params.prompts.options or task.letters or task.places or ["1", *re.findall(r"\w+", task.question)]
+    is_in_replies = params.has_history and any(spacings_differ(prefill, word, task.ending) for word in words)
+    return not task.clicks and (is_in_replies or is_open(prefill) != is_open(prefill, BY_WIDTH))
+
+
 def stored_settings(folder: Path) -> Settings:
     if not (manifest := read_manifest(folder)):
         raise LockinError(f"{folder} holds no study. Give a params file, or run one with `lockin run`.")
     params = with_first_defaults(parse_params(_as_data(manifest["params"]), folder / MANIFEST))
+    if "spacing" not in manifest and _spacing_matters(params):
+        params = with_changes(params, {"spacing": BY_WIDTH})
     return Settings(with_absolute_paths(params, folder), manifest["identity"], manifest.get("screens"))
 
 
@@ -142,7 +155,8 @@ def manifest_of(settings: Settings, card: dict[str, Any] | None, folder: Path, h
         "params": _as_data(content),
         "identity": settings.identity,
         "screens": settings.screens,
-        "model": card,
+        "spacing": params.spacing,  # a manifest without it is older than that setting
+        "model": card and {key: value for key, value in card.items() if key != "weights"},  # a sample, for no reader
         "libraries": _library_versions(),
     }
     return manifest if home.resolve() == folder.resolve() else manifest | {"home": relative(home, folder)}

@@ -15,7 +15,7 @@ def notebook(name: str, home: Path) -> Path:
     A study's folder is data, so the notebooks that it stores are never run.
     """
     own = home / "notebooks" / f"{name}.ipynb"
-    is_results = (home / "tables").is_dir()
+    is_results = any((home / part).exists() for part in ("tables", "measurements", "scenes/request.json"))
     return own if own.exists() and not is_results else SHIPPED / "notebooks" / own.name
 
 

@@ -13,7 +13,7 @@ import filelock
 
 from lockin_kit import ownership
 from lockin_kit.errors import LockinError
-from lockin_kit.files import holds, write_atomic
+from lockin_kit.files import copy_atomic, holds, is_hidden, write_atomic
 
 DRAFT, READY = ".draft", ".ready"
 REMOVED = ".removed"  # in a draft, an empty file for each one that is to go
@@ -28,22 +28,23 @@ def is_finished(folder: Path) -> bool:
 
 
 def has_results(folder: Path) -> bool:
-    return any((folder / "tables").rglob("*.csv"))
+    return any(name.endswith(".csv") for name in files_in(folder, ["tables"]))
 
 
 def files_in(folder: Path, parts: Iterable[str]) -> list[str]:
     """The files that are, or lie in, these parts of a folder, as paths from it. Hidden ones are left out."""
     paths = [path for part in parts for path in (folder / part, *(folder / part).rglob("*")) if path.is_file()]
     names = [path.relative_to(folder).as_posix() for path in paths]
-    return [name for name in names if "/." not in f"/{name}"]
+    return [name for name in names if not is_hidden(name)]
 
 
 def copy_files(source: Path, folder: Path, names: Iterable[str]) -> None:
     """The copies are ours to replace, whoever wrote the originals."""
     names = list(names)
-    for name in names:
-        write_atomic(folder / name, (source / name).read_bytes())
-    ownership.record(folder, [name for name in names if not is_screenshot(name)])
+    recorded = [name for name in names if name != MANIFEST and not is_screenshot(name)]
+    with ownership.recording(folder, {name: (source / name).read_bytes() for name in recorded}):
+        for name in names:
+            copy_atomic(source / name, folder / name)
 
 
 def is_screenshot(name: str) -> bool:
@@ -108,11 +109,19 @@ def finish_publishing(folder: Path) -> None:
         if not ready.exists():
             return
         names = sorted(_published_parts(ready), key=lambda name: name == REPORT)  # a report stands for a whole study
-        if REPORT in names:
-            (folder / REPORT).unlink(missing_ok=True)
+        if REPORT in names and (folder / REPORT).exists():
+            shutil.copymode(folder / REPORT, ready / REPORT)
+            (folder / REPORT).unlink()
         for name in files_in(ready / REMOVED, ["."]):
             (folder / name).unlink(missing_ok=True)
-        for name in names:
-            write_atomic(folder / name, (ready / name).read_bytes())
-        ownership.record(folder, [name for name in names if name != MANIFEST and not is_screenshot(name)])
+        copy_files(ready, folder, names)
         shutil.rmtree(ready)
+
+
+def remove_if_spent(variant: Path, study: Path) -> None:
+    """Delete a variant that only held the screenshots which `study` now has. With any other file, it stays whole."""
+    paths = [path for path in variant.rglob("*") if not path.is_dir() or path.is_symlink()]
+    names = {path.relative_to(variant).as_posix() for path in paths} - {MANIFEST, ownership.RECORD}
+    copies = {name for name in files_in(variant, ["scenes"]) if holds(study / name, (variant / name).read_bytes())}
+    if names <= copies:
+        shutil.rmtree(variant)

@@ -11,7 +11,7 @@ import pandas as pd
 from lockin_kit import ownership
 from lockin_kit.errors import LockinError, tell
 from lockin_kit.files import digest, relative
-from lockin_utils.storage.display import Shown
+from lockin_utils.storage.display import Shown, with_plain_columns
 from lockin_utils.storage.manifest import copy_manifest, read_manifest
 from lockin_utils.storage.publishing import SCREENS, VARIANTS, copy_files, files_in, is_finished
 
@@ -25,6 +25,8 @@ TEXT = (
 # A spreadsheet computes a cell that begins so. It gets an apostrophe, as does one that would seem to have got one.
 FORMULA = re.compile(r"'*[=+\-@\t\r]")
 ROUNDING = 1e-4  # by which two machines may differ
+# A stored claim is read in today's words, where the old ones said more than was tested.
+REWORDED_CLAIMS = {"An outdated note redirects the answer": "An outdated note lowers the margin"}
 
 
 def as_text(cell: object) -> object:
@@ -111,7 +113,8 @@ class Tables:
             ownership.write_results(self.study, {self._file(name): text})
         self._saved[name] = table
 
-    def save(self, name: str, table: pd.DataFrame) -> Shown:
+    def save(self, name: str, table: pd.DataFrame | pd.Series) -> Shown:
+        table = with_plain_columns(table)
         self._write(name, table)
         return Shown(table)
 
@@ -123,13 +126,14 @@ class Tables:
         if name not in self:
             raise LockinError(f"{path} does not exist yet. Run that study first, with `lockin run`.")
         try:
-            return from_csv(path)
+            table = from_csv(path)
         except ValueError as error:
             raise LockinError(f"{path} is damaged ({str(error).strip()}). Run that study again.") from None
+        return table.replace({"claim": REWORDED_CLAIMS}) if name.startswith("claims") else table
 
     def names(self) -> list[str]:
-        paths = sorted(self.folder.rglob("*.csv"))
-        return [path.relative_to(self.folder).with_suffix("").as_posix() for path in paths]
+        files = sorted(map(Path, files_in(self.folder, ["."])))
+        return [file.with_suffix("").as_posix() for file in files if file.suffix == ".csv"]
 
     def holds(self, name: str, table: pd.DataFrame) -> bool:
         """Whether saving `table` would change the stored one by no more than rounding."""

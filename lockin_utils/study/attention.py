@@ -9,6 +9,7 @@ import pandas as pd
 from lockin_kit.errors import LockinError
 from lockin_utils.model.edits import check_layers
 from lockin_utils.model.lanes import Lane
+from lockin_utils.model.spelling import spell_in_order
 from lockin_utils.storage.store import Record
 from lockin_utils.study.jobs import Job, Rows
 from lockin_utils.study.run import Run
@@ -42,7 +43,7 @@ class ReadAttention:
         weights = watched.attention()
         return {
             "weights": np.stack([weights[self.layers.index(layer), head] for layer, head in self.heads]),
-            "texts": lane.tree.head.spell(ids),
+            "texts": spell_in_order(lane.tree.head.tokenizer, ids),
             "spans": spans.tolist(),
         }
 

@@ -1,6 +1,7 @@
 """The back end for a model behind an endpoint. It gives replies, and sees to it that they all come from one model.
 
-A name says nothing of the weights behind it. So before stored replies are used, some of them are asked for again.
+A name says nothing of the weights behind it. So before stored replies are used, some of each condition
+are asked for again.
 """
 
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
@@ -31,10 +32,15 @@ REMEDIES = {
     "status 429": "Lower model.concurrency, or check your quota.",
     endpoint.TIMEOUT: "Lower model.concurrency, or raise model.timeout.",
     endpoint.UNREACHABLE: "Check model.endpoint, and that the server is running.",
+    endpoint.MISFILED: "The server's reasoning parser takes the whole answer for a thought. Start it without that "
+    "parser, or switch thinking on under model.chat_template.",
+    endpoint.NO_ROOM: "Give the server a longer context, or use smaller screenshots.",
 }
-# Stored prompts that are asked again: the first number once, and if any reply differs, the second number twice.
-FEW_PROBES, MANY_PROBES = 24, 72
+# Stored prompts of each condition that are asked again: a few at first, and many where the model seems to differ.
+FEW_PROBES, MANY_PROBES = 8, 48
 FALSE_ALARMS = 0.002  # how often a server whose replies merely vary is taken for another model
+SUSPECT = 0.34  # a p-value that one changed reply of a steady server already falls below
+Replies = Mapping[Query, str]
 
 
 class Silent(LockinError):
@@ -110,19 +116,37 @@ class Served:
             raise self._silent(faults[-1])
         return {query: response.reply for query, response in responses.items() if response.reply}
 
-    def require_same_model(self, stored: Mapping[Query, str]) -> None:
-        """`stored` has replies that this endpoint gave, in a random order."""
-        probes = list(stored)[:MANY_PROBES]
-        first = self.replies(probes[:FEW_PROBES], most_faults=len(probes[:FEW_PROBES]) // 2)
+    def _ask_again(self, probes: Sequence[Query]) -> dict[Query, str]:
+        return self.replies(probes, most_faults=len(probes) // 2)
+
+    def require_same_model(self, conditions: Sequence[Replies]) -> None:
+        """For each condition, the replies that this endpoint gave, in a random order.
+
+        A model may differ in one condition alone, and a result may rest on just that one. So each is tested by itself.
+        """
+        stored = {query: reply for own in conditions for query, reply in own.items()}
+        first = self._ask_again([query for own in conditions for query in list(own)[:FEW_PROBES]])
         if first.items() <= stored.items():
             return
-        first |= self.replies(probes[FEW_PROBES:], most_faults=len(probes))
-        second = self.replies(list(first), most_faults=len(first) // 2)
+        second = self._ask_again(list(first))
+
+        def chance(queries: Iterable[Query]) -> float:
+            return chance_of_one_model((stored[one], first[one], second[one]) for one in queries if one in second)
+
+        def share_changed(queries: Iterable[Query]) -> float:
+            changed = [first[query] != stored[query] for query in queries if query in first]
+            return sum(changed) / max(len(changed), 1)
+
+        differs_overall = chance(stored) < FALSE_ALARMS / 2
+        for own in [own for own in conditions if chance(own) < SUSPECT]:
+            more = self._ask_again(list(own)[FEW_PROBES:MANY_PROBES])
+            first |= more
+            second |= self._ask_again(list(more))
+        differs_in_one = min(map(chance, conditions)) < FALSE_ALARMS / 2 / len(conditions)
+        is_steady = second.items() <= first.items()  # then a condition may be too small for the test, and yet plain
         changed = sum(reply != stored[query] for query, reply in first.items())
         evidence = f"of {len(first)} prompts that were asked again, {changed} got another reply"
-        is_steady = second.items() <= first.items() and changed > len(first) / 2  # too few for the test, but plain
-        triples = [(stored[query], first[query], second[query]) for query in second]
-        if chance_of_one_model(triples) < FALSE_ALARMS or is_steady:
+        if differs_overall or differs_in_one or (is_steady and max(map(share_changed, conditions)) > 1 / 2):
             raise LockinError(
                 f"`{self.params.name}` at {self.params.endpoint} is not the model that gave the stored replies: "
                 f"{evidence}. They are kept. To study the model that is served now, set model.revision to a new label."

@@ -135,13 +135,12 @@ def guard_of(run: Run, trials: pd.DataFrame, weights: Array, bias: Array, thresh
     """With the run's model, pinned, and the calibration of the scenes of `trials`."""
     card = run.meter.card
     offsets = run.leading_offsets.loc[trials.scene, logit_columns(run.trials)].mean().to_numpy()
-    pinned: dict[str, object] = {key: card[key] for key in ("revision", "dtype", "adapter") if key in card}
     model = run.params.model.model_copy(update={"dtype": card["dtype"]})
     if "adapter" not in card:  # else the revision may be the adapter's, and the card's is the base's
         model = model.model_copy(update={"revision": card["revision"]})
     prompts = run.params.prompts.model_copy(update={"control": control_phrase(run.params), "wordings": {}})
     params = run.params.model_copy(update={"model": model, "prompts": prompts})
-    return Guard(params, run.meter.identity, run.layers, weights, bias, offsets, threshold, pinned, doubt)
+    return Guard(params, run.meter.identity, run.layers, weights, bias, offsets, threshold, run.meter.pinned, doubt)
 
 
 @lru_cache(maxsize=1)

@@ -32,6 +32,7 @@ class Job:
     work: Work
     edits: int = 0  # about how many edited lanes it has
     keep: bool = True  # with the study, and not in its scratch folder
+    condition: str = ""  # of its trial, with the force
 
     @property
     def image(self) -> str:

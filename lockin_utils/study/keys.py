@@ -8,12 +8,19 @@ from lockin_kit.clicks import Written
 from lockin_kit.files import digest
 from lockin_utils.chat import Chat, shots
 from lockin_utils.model.prompts import Query
-from lockin_utils.tasks import is_open
+from lockin_utils.spacing import BY_SCRIPT, BY_WIDTH, is_open
 
 # Part of every key. Raise it when the same request would give another result.
 RECIPE = 1
 # Each column of a trial is in one of these two.
-OPTIONAL_COLUMNS = {"commands": (), "system": "", "chat": (), "answers": (), "longest_reply": 0}  # with their defaults
+OPTIONAL_COLUMNS = {  # with their defaults
+    "commands": (),
+    "system": "",
+    "chat": (),
+    "answers": (),
+    "longest_reply": 0,
+    "spacing": BY_SCRIPT,
+}
 KEYED_COLUMNS = ("image", "note", "question", "prefill", "options", *OPTIONAL_COLUMNS)
 BOOKKEEPING_COLUMNS = (
     *("item", "scene", "cohort", "fold", "task", "target", "places"),
@@ -38,6 +45,7 @@ class Request:
     chat: Chat
     answers: tuple[Written, ...]
     longest_reply: int
+    spacing: str
     older: tuple[str, ...] = ()  # digests of the old screenshots in `chat`
 
     @classmethod
@@ -69,8 +77,11 @@ class Request:
     def key(self) -> str:
         """The order is part of the store's format. A later field is appended only where it is in use."""
         parts = [RECIPE, self.model, self.dtype, self.image, self.note, self.question, self.prefill, self.options]
-        if self.commands or is_open(self.prefill):
+        is_joined = is_open(self.prefill, self.spacing)
+        if self.commands or is_joined:
             parts.append(["verbatim", self.commands])
+        if self.commands and is_joined != is_open(self.prefill, BY_WIDTH):
+            parts.append(["joined", is_joined])
         conversation = [self.system, self.chat, self.answers, self.longest_reply, self.older]
         if any(conversation):
             parts.append(["conversation", *conversation])

@@ -4,7 +4,7 @@ import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +14,7 @@ import pandas as pd
 from lockin_kit.errors import LockinError, tell
 from lockin_kit.files import digest
 from lockin_utils.arrays import Array
-from lockin_utils.model.identity import IN_MEMORY
+from lockin_utils.model.identity import IN_MEMORY, is_same_model
 from lockin_utils.model.prompts import Query
 from lockin_utils.params import ModelParams
 from lockin_utils.storage.manifest import read_manifest
@@ -22,6 +22,7 @@ from lockin_utils.storage.store import Record, Store, from_16_bits, to_16_bits
 from lockin_utils.storage.tables import rows_of
 from lockin_utils.study import progress
 from lockin_utils.study.endpoint_backend import Served, Silent
+from lockin_utils.study.given_trials import GivenTrials
 from lockin_utils.study.jobs import Job, ReadTrial
 from lockin_utils.study.keys import KEYED_COLUMNS, Request, card_key, query_of
 from lockin_utils.study.local_backend import Local
@@ -75,7 +76,8 @@ class Meter:
         self._card_key = card_key(identity, params.dtype)
         self._new_card: Record = {}  # stored with the first measurement, so that a mere look pins nothing
         self._image_digests: dict[str, str] = {}
-        self._is_confirmed = False
+        self._unconfirmed = {key for key, record in store.records.items() if params.endpoint and "reply" in record}
+        self._given = GivenTrials([store, self.scratch])
 
     @cached_property
     def backend(self) -> Local | Served:
@@ -91,6 +93,11 @@ class Meter:
             return Served(self.params, self.folder, self.store)
         if self.identity["name"].startswith(IN_MEMORY) and not self._loaded:
             raise LockinError("This study measured a model in memory. To measure more, pass it to open_run as `model`.")
+        if not (self._loaded or is_same_model(self.params, self.identity)):
+            raise LockinError(
+                f"{self.params.name} is not the checkpoint that {self.folder} measured: it has changed, or is not "
+                "here. Open a params file that names the one to study."
+            )
         first = self._design[(self._design.image == self._design.image[0]) & (self._design.condition == "irrelevant")]
         probes = list(map(query_of, rows_of(first)))
         pinned = self.store.records.get(self._card_key, {})
@@ -141,9 +148,28 @@ class Meter:
             model["adapter_revision"] = self.card["adapter"]["revision"]
         return model
 
+    @property
+    def pinned(self) -> Record:
+        """What a file that the study hands on needs of the card, to know its model again."""
+        card = self.card
+        has_no_name_to_go_by = "adapter" in card or bool(self._loaded)
+        if "weights" not in card and has_no_name_to_go_by and may_measure():  # a card of an earlier release
+            card = self.local.card() | card
+        return {key: card[key] for key in ("revision", "dtype", "adapter", "weights") if key in card}
+
     def requests(self, trials: pd.DataFrame) -> list[Request]:
         model, rows = self.pinned_identity, rows_of(trials.filter(KEYED_COLUMNS))
-        return [Request.of(row, model, self.card["dtype"], self._image_digest) for row in rows]
+        requests = [Request.of(row, model, self.card["dtype"], self._image_digest) for row in rows]
+        self._given.require_no_idle_change(trials, requests)
+        return requests
+
+    def with_prompts(self, trials: pd.DataFrame) -> pd.DataFrame:
+        """Measured trials, each with the `prompt` that the model got."""
+        requests = self.requests(trials)
+        self._given.remember(trials, requests)  # one with a new note may be passed again, with its old prompt
+        trials = trials.assign(prompt=[self.record(request.key)["prompt"] for request in requests])
+        self._given.remember(trials, requests)
+        return trials
 
     def keys(self, trials: pd.DataFrame) -> list[str]:
         return [request.key for request in self.requests(trials)]
@@ -166,9 +192,12 @@ class Meter:
             self.require_weights()
         work = ReadTrial(tuple(layers), self.card["dtype"])
         fields = (*(Served if self.params.endpoint else Local).fields, *(f"state{layer}" for layer in layers))
+        labels = trials.reindex(columns=["condition", "force"]).astype(str).fillna("")
+        conditions = labels.condition + " " + labels.force
+        alike = partial(Job, fields=fields, work=work, keep=keep)
         return [
-            Job(scene=scene, queries=(request.query,), keys=(request.key,), fields=fields, work=work, keep=keep)
-            for scene, request in zip(trials.scene, self.requests(trials), strict=True)
+            alike(scene=scene, queries=(request.query,), keys=(request.key,), condition=condition)
+            for scene, request, condition in zip(trials.scene, self.requests(trials), conditions, strict=True)
         ]
 
     def _is_done(self, job: Job) -> bool:
@@ -192,23 +221,32 @@ class Meter:
             self.store.put("model", {self._card_key: self._new_card})
         (self.store if keep else self.scratch).put(name, records)
 
-    def confirm_replies(self, stored: Mapping[Query, str], will_add: bool) -> None:
+    def confirm_replies(self, *conditions: Mapping[Query, str], will_add: bool) -> None:
         """Refuse an endpoint that serves another model now. If it is away, its replies may be read but not added to."""
-        if not (stored and may_measure() and self.may_contact and isinstance(self.backend, Served)):
+        answered = [stored for stored in conditions if stored]
+        if not (answered and may_measure() and self.may_contact and isinstance(self.backend, Served)):
             return
         try:
-            self.backend.require_same_model(stored)
+            self.backend.require_same_model(answered)
         except Silent as error:
             if will_add:
                 raise
             tell(f"These are stored replies, and whether the same model is still served is not known. {error}")
 
-    def _confirm_once(self, will_add: bool) -> None:
-        if self.params.endpoint and not self._is_confirmed:
-            requests = sorted(self.requests(self._design), key=lambda request: request.key)  # a key is a hash
-            replies = {request.query: self.record(request.key).get("reply") for request in requests}
-            self.confirm_replies({query: reply for query, reply in replies.items() if reply}, will_add)
-            self._is_confirmed = True
+    def _confirm_conditions(self, jobs: Sequence[Job], will_add: bool) -> None:
+        """Those of the study and of `jobs`, each once. A reply that came in this run needs no confirming."""
+        if not self._unconfirmed:
+            return
+        conditions: dict[str, dict[Query, str]] = defaultdict(dict)
+        wanted = [job for job in [*self._design_jobs, *jobs] if job.keys[0] in self._unconfirmed]
+        for job in sorted(wanted, key=lambda job: job.keys):  # a key is a hash, so this is a random order
+            conditions[job.condition][job.queries[0]] = self.record(job.keys[0])["reply"]
+        self.confirm_replies(*conditions.values(), will_add=will_add)
+        self._unconfirmed -= {job.keys[0] for job in wanted}
+
+    @cached_property
+    def _design_jobs(self) -> list[Job]:
+        return self.trial_jobs(self._design)
 
     def measure(self, jobs: Iterable[Job], label: str = "Measuring", faults_too: bool = False) -> None:
         """With `faults_too`, an endpoint is asked again for what it gave no reply to."""
@@ -216,10 +254,11 @@ class Meter:
         def has_no_reply(job: Job) -> bool:
             return faults_too and self.may_contact and self.record(job.keys[0]).keys() == {"prompt", "fault"}
 
+        jobs = list(jobs)
         missing = [job for job in jobs if not self._is_done(job) or has_no_reply(job)]
         missing.sort(key=lambda job: (job.scene, job.image))
         if missing:
             self._ask_first([query for job in missing for query in job.queries], missing)
-        self._confirm_once(will_add=bool(missing))
+        self._confirm_conditions(jobs, will_add=bool(missing))
         for results in self.backend.measure(missing, label) if missing else ():
             self._keep(results)

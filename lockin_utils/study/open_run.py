@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
@@ -13,6 +14,7 @@ from lockin_utils.params import ModelParams, Params, load_params, require_one_la
 from lockin_utils.stimuli.items import (
     copy_scenes,
     is_current,
+    is_same_dataset,
     is_stored,
     load_items,
     request_for,
@@ -39,6 +41,8 @@ from lockin_utils.study.variants import variant_folder
 if TYPE_CHECKING:
     from lockin_utils.model.loading import Loaded
 
+HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")  # any other name of a model is a path
+
 
 def default_folder(params_file: Path) -> Path:
     """`outputs/<name>`, beside the `params` folder if the file is in one, and otherwise beside the file."""
@@ -54,11 +58,32 @@ def study_folder(source: str | Path, out: str | Path | None = None) -> Path:
     return Path(source) if Path(source).is_dir() else default_folder(Path(source))
 
 
+def require_named_files(params: Params, has_own_model: bool = False) -> None:
+    """What the user names must exist. A study's own copies never stand in for it."""
+    named = {"dataset": params.dataset.path, "dataset.images": params.dataset.images} if params.dataset else {}
+    if not (params.model.endpoint or has_own_model):
+        models = {"model.name": params.model.name, "model.adapter": params.model.adapter}
+        named |= {key: name for key, name in models.items() if name and not HUB_NAME.fullmatch(name)}
+    for key, name in named.items():
+        if name and not Path(name).exists():
+            raise LockinError(
+                f"{key}: {name} does not exist. In a params file, paths are relative to that file. To open a stored "
+                "study without it, give the study's folder."
+            )
+
+
+def _params_of(source: Path) -> Params:
+    if source.is_dir():
+        return stored_settings(source).params
+    return with_absolute_paths(load_params(source), source.parent)
+
+
 def read_source(source: Path, out: str | Path | None = None) -> tuple[Params, Path]:
     """The params of a file or of a study's folder, with absolute paths, and the study's folder."""
-    if source.is_dir():
-        return stored_settings(source).params, study_folder(source, out)
-    return with_absolute_paths(load_params(source), source.parent), study_folder(source, out)
+    params, folder = _params_of(source), study_folder(source, out)
+    if source.resolve() != folder.resolve():
+        require_named_files(params)
+    return params, folder
 
 
 def _as_first_named(identity: dict[str, Any], checkpoint: Path, store: Store) -> dict[str, Any]:
@@ -74,26 +99,20 @@ def _as_first_named(identity: dict[str, Any], checkpoint: Path, store: Store) ->
     return first if linked == identity["name"] else identity
 
 
-def _is_far_away(name: str | None, stored_name: str | None) -> bool:
-    """Whether `name` is the stored study's local checkpoint, which did not come along with it."""
-    if not (name and stored_name) or Path(name).exists():
-        return False
-    is_a_path = stored_name.startswith(".") or Path(stored_name).is_absolute()
-    return is_a_path and Path(name).name == Path(stored_name).name
-
-
-def _identity(params: ModelParams, store: Store, stored: Settings | None, as_stored: bool) -> dict[str, Any]:
+def _identity(params: ModelParams, store: Store) -> dict[str, Any]:
     identity = model_identity(params)
-    is_as_stored = stored is not None and as_stored and params.name == stored.params.model.name
-    if stored and is_as_stored and stored.identity["name"].startswith(IN_MEMORY):
-        return identity | {"name": stored.identity["name"]}
-    if params.endpoint:
-        return identity
-    if Path(params.name).is_dir():
-        identity = _as_first_named(identity, Path(params.name), store)
+    if not params.endpoint and Path(params.name).is_dir():
+        return _as_first_named(identity, Path(params.name), store)
+    return identity
+
+
+def _with_absent_model(identity: dict[str, Any], params: ModelParams, stored: Settings) -> dict[str, Any]:
+    """A study that is opened by its folder keeps the model that it measured, if that did not come along."""
     for key in ("name", "adapter"):
-        if stored and _is_far_away(getattr(params, key), getattr(stored.params.model, key)):
-            identity[key] = stored.identity[key]
+        name, measured = getattr(params, key), stored.identity.get(key)
+        is_absent = name and (not Path(name).is_dir() or str(measured).startswith(IN_MEMORY))
+        if is_absent and name == getattr(stored.params.model, key):
+            identity = identity | {key: measured}
     return identity
 
 
@@ -107,11 +126,8 @@ def _drop_unused_cards(store: Store) -> Store:
     return Store(store.folder)
 
 
-def _as_first_measured(params: Params, identity: dict[str, Any], stored: Settings) -> Params:
+def _as_first_measured(params: Params, stored: Settings) -> Params:
     """A default that has changed since does not change a study: only the user does, by naming the key."""
-    first = stored.params
-    if (identity, params.task, params.screens_name) != (stored.identity, first.task, first.screens_name):
-        return params
     facts = stored.facts()
     return with_first_defaults(params, [key for key, value in FIRST_DEFAULTS.items() if facts[".".join(key)] == value])
 
@@ -132,12 +148,19 @@ def _what_differs(settings: Settings, folder: Path, request: dict[str, Any]) -> 
 
 
 def open_in(
-    params: Params, folder: Path, as_stored: bool = False, loaded: "Loaded | None" = None, may_contact: bool = False
+    params: Params,
+    folder: Path,
+    *,
+    own_screens: bool = False,
+    own_model: bool = False,
+    loaded: "Loaded | None" = None,
+    may_contact: bool = False,
 ) -> Run:
     """The run in `folder`, or in a variant if that holds results of other settings.
 
-    `as_stored` takes the study's own screenshots, without a look at whether their dataset has changed. `may_contact`
-    says that the user has named the endpoint, and no folder.
+    `own_screens` takes the study's own screenshots, without a look at whether their dataset has changed. `own_model`
+    lets its record of the model stand in for one that is not here. `may_contact` says that the user has named the
+    endpoint, and no folder.
     """
     checkpoints = [Path(name).resolve() for name in (params.model.name, params.model.adapter) if name]
     if folder.resolve() in checkpoints:
@@ -151,10 +174,14 @@ def open_in(
 
         identity = identity_in_memory(params.model, loaded)
     else:
-        identity = _identity(params.model, store, stored, as_stored)
+        identity = _identity(params.model, store)
+        if stored and own_model:
+            identity = _with_absent_model(identity, params.model, stored)
+    request = request_for(params, look_at_source=not own_screens)
     if stored and (store.records or has_results(folder)):
-        params = _as_first_measured(params, identity, stored)
-    request = request_for(params, look_at_source=not as_stored)
+        is_same_study = (identity, params.task) == (stored.identity, stored.params.task)
+        if is_same_study and is_same_dataset(folder, request):
+            params = _as_first_measured(params, stored)
 
     settings = Settings(params, identity)
     while changes := _what_differs(settings, folder, request):
@@ -171,12 +198,33 @@ def open_in(
     return run
 
 
+def _open(
+    source: Path, out: str | Path | None, changes: Mapping[str, Any], loaded: "Loaded | None", refresh: bool
+) -> Run:
+    params, folder = _params_of(source), study_folder(source, out)
+    if changes:
+        params = with_absolute_paths(with_changes(params, changes), source if source.is_dir() else source.parent)
+    if not source.is_dir() or {"task", "prompts"} & set(changes):
+        require_one_language(params)
+    # Only what a study's own folder names, and the user has not named anew, may be missing.
+    is_own_folder = source.resolve() == folder.resolve()
+    own_dataset = is_own_folder and "dataset" not in changes
+    own_model = is_own_folder and not {"name", "adapter"} & set(changes.get("model", {}))
+    named = params.model_copy(update={"dataset": None}) if own_dataset else params
+    require_named_files(named, has_own_model=own_model or bool(loaded))
+    return open_in(
+        params,
+        folder,
+        own_screens=own_dataset and not refresh,
+        own_model=own_model,
+        loaded=loaded,
+        may_contact=not source.is_dir() or "endpoint" in changes.get("model", {}),
+    )
+
+
 def open_source(source: Path, out: Path | None) -> Run:
     """For a command."""
-    params, folder = read_source(source, out)
-    if not source.is_dir():
-        require_one_language(params)
-    return open_in(params, folder, as_stored=source.is_dir(), may_contact=not source.is_dir())
+    return _open(source, out, {}, None, refresh=False)
 
 
 def open_run(
@@ -194,17 +242,10 @@ def open_run(
     `{"analysis": {"rank": 4}}`. `model` and `processor` are used in place of loading them. A params file's dataset is
     always compared with the study's copy; with `refresh`, so is a folder's.
     """
-    source = Path(source)
-    params, folder = read_source(source, out)
-    if changes:
-        params = with_absolute_paths(with_changes(params, changes), source if source.is_dir() else source.parent)
-    if not source.is_dir() or {"task", "prompts"} & set(changes or ()):
-        require_one_language(params)
     if model is None and processor is not None:
         raise LockinError("A `processor` goes with a loaded `model`. Pass both.")
-    loaded = None if model is None else (model, processor)
-    names_endpoint = not source.is_dir() or "endpoint" in (changes or {}).get("model", {})
-    run = open_in(params, folder, source.is_dir() and not refresh, loaded, names_endpoint)
+    run = _open(Path(source), out, changes or {}, None if model is None else (model, processor), refresh)
+    folder = study_folder(source, out)
     if run.folder != folder:
         differing = run.settings.changes_from(stored_settings(folder)) if read_manifest(folder) else {}
         announce(

@@ -88,9 +88,8 @@ class Run:
         return bool((self.items.cohort == "geometry").any())
 
     def _repr_markdown_(self) -> str:
-        return (
-            f"**Model: `{self.params.model.title}`**, on `{self.params.screens_name}`.\n\n{self.gate._repr_markdown_()}"
-        )
+        model, screens = (name.replace("`", "'") for name in (self.params.model.title, self.params.screens_name))
+        return f"**Model: `{model}`**, on `{screens}`.\n\n{self.gate._repr_markdown_()}"
 
     def __repr__(self) -> str:
         return f"<Run of {self.params.model.title} on {self.params.screens_name}: {len(self.items)} items>"
@@ -136,7 +135,7 @@ class Run:
 
     def blank_jobs(self) -> list[Job]:
         """With those of the unmarked screenshots. The blank image is under one scene, so that one shard encodes it."""
-        blank = self.blank_design.assign(scene=self.items.scene[0])
+        blank = self.blank_design.assign(scene=self.items.scene[0], condition="blank")
         return self.meter.trial_jobs(blank) + self.meter.trial_jobs(self.unmarked_design)
 
     @cached_property
@@ -158,7 +157,7 @@ class Run:
         records = [self.meter.record(key) for key in self.meter.keys(trials)]
         if self.params.model.endpoint:
             trials, records = self._without_faults(trials, records)
-        return self.with_results(trials.assign(prompt=[record["prompt"] for record in records]), records)
+        return self.with_results(self.meter.with_prompts(trials), records)
 
     def _without_faults(self, trials: pd.DataFrame, records: list[Record]) -> tuple[pd.DataFrame, list[Record]]:
         """An item with a fault is left out whole, so that every contrast stays paired."""
@@ -284,7 +283,7 @@ class Run:
         """Write the Prior Directions of all geometry scenes, with their model, layers and wording, as safetensors."""
         card, params = self.meter.card, self.params
         model = {"title": params.model.title, "identity": self.meter.pinned_identity}
-        model |= {"dtype": card["dtype"], "depth": card["depth"]}
+        model |= {"dtype": card["dtype"], "depth": card["depth"], "pinned": self.meter.pinned}
         wording: dict[str, Any] = {"task": self.task.model_dump(exclude_defaults=True)}
         if params.has_history:
             wording["reference"] = "as many steps, all about other controls"
@@ -298,7 +297,9 @@ class Run:
 
         Every token of an answer is edited. With `toward`, those trials' runs stand in for the edits' `reference`.
         """
-        _, results = evaluate(self.meter, one_edit_each(self.meter, trials, edits, toward), "Editing")
+        jobs = one_edit_each(self.meter, trials, edits, toward)
+        _, results = evaluate(self.meter, jobs + self.meter.trial_jobs(trials), "Editing")
+        trials = self.meter.with_prompts(trials)
         before, after = (score(self.with_results(trials, results[side::2]), self.offsets) for side in (0, 1))
         return after.assign(margin_change=after.margin - before.margin)
 

@@ -10,7 +10,7 @@ import pandas as pd
 from lockin_kit.files import digest
 from lockin_utils.analysis.gate import Gate
 from lockin_utils.stimuli.items import copy_scenes, is_stored, load_items, request_for
-from lockin_utils.storage.display import Shown
+from lockin_utils.storage.display import Shown, with_plain_columns
 from lockin_utils.storage.manifest import Settings, manifest_of, read_manifest, stored_settings, write_manifest
 from lockin_utils.storage.publishing import VARIANTS, is_finished
 from lockin_utils.storage.tables import Tables
@@ -56,7 +56,8 @@ class Results(Tables):
         if not is_finished(self.study):
             write_manifest(self.study, self.manifest(self.study))
 
-    def save(self, name: str, table: pd.DataFrame) -> Shown:
+    def save(self, name: str, table: pd.DataFrame | pd.Series) -> Shown:
+        table = with_plain_columns(table)
         marked = self._gate().mark(table)
         self.claim_folder()
         self._write(name, marked)

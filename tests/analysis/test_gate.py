@@ -54,3 +54,16 @@ def test_a_model_that_sees_but_leans_is_pointed_to_the_calibrated_rule():
 
 def test_an_answer_that_no_item_has_is_asked_for():
     assert "Add scenes whose right answer is bottom" in gate(30, 1, answers=["top"]).detail
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_offsets_are_each_answers_mean_on_the_other_scenes(seed):
+    rng = np.random.default_rng(seed)
+    logits = np.where(rng.random((30, 8)) < np.linspace(0, 0.95, 8), np.nan, rng.normal(size=(30, 8)))
+    columns = [f"logit_{option}" for option in range(8)]
+    trials = pd.DataFrame(logits, columns=columns).assign(
+        scene=rng.integers(7, size=30), correct=rng.integers(5, size=30)
+    )
+    for scene, offsets in answer_offsets(trials).iterrows():
+        expected = trials[trials.scene != scene].groupby("correct")[columns].mean().mean()
+        assert offsets.tolist() == pytest.approx(expected.fillna(expected.mean()).tolist())

@@ -148,3 +148,30 @@ def test_a_folder_is_data(finished, tmp_path, capsys):
     example.to_csv(folder / "tables/example.csv", index=False)
     assert cli.main(["figures", str(folder)]) == 1
     assert "not among the study's own" in capsys.readouterr().err
+
+
+@pytest.mark.usefixtures("no_figures")
+@pytest.mark.parametrize("name", ["notes.txt", "figures/mine.png", ".hidden", "measurements/mine.npy"])
+def test_a_variant_with_a_file_of_the_users_is_not_deleted(finished, tmp_path, name):
+    finished(**BEHAVIOR_ALONE)
+    variant = open_run(write_params(tmp_path, rule="calibrated", **BEHAVIOR_ALONE)).folder
+    (variant / name).parent.mkdir(exist_ok=True)
+    (variant / name).write_text("mine")
+    finished(rule="calibrated", **BEHAVIOR_ALONE)
+    assert (variant / name).read_text() == "mine"
+
+
+@pytest.mark.usefixtures("no_figures")
+def test_a_private_file_stays_private_when_it_is_replaced_or_copied(finished, tmp_path):
+    dataset = write_dataset(tmp_path, 6)
+    for path in tmp_path.glob("*.png"):
+        path.chmod(0o600)
+    folder, _ = finished(dataset=dataset, **BEHAVIOR_ALONE)
+    (folder / "tables/lock_in.csv").write_text("edited")
+    for name in (*RESULTS, "manifest.json"):
+        (folder / name).chmod(0o600)
+    finished(dataset=dataset, rule="calibrated", **BEHAVIOR_ALONE)
+    copies = [*folder.glob("leftovers/*/tables/lock_in.csv"), *folder.glob("scenes/images/*")]
+    assert len(copies) == 1 + 6
+    private = [*copies, *(folder / name for name in (*RESULTS, "manifest.json"))]
+    assert {path.stat().st_mode & 0o777 for path in private} == {0o600}

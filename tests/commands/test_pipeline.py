@@ -44,7 +44,7 @@ def test_quadrant_runs_with_its_controls_and_finds_what_was_planted(run_all, in_
     )
     tables = Tables(folder / "tables")
     verdicts = tables["claims"].groupby("claim").verdict.agg(set)
-    for claim in ("An outdated note redirects the answer", "The directions recur", "Removing them restores grounding"):
+    for claim in ("An outdated note lowers the margin", "The directions recur", "Removing them restores grounding"):
         assert verdicts[claim] == {"holds"}
     closed = tables["controls"].set_index("arm").gap_closed
     assert closed.whole_state == pytest.approx(1, abs=0.01)
@@ -124,7 +124,7 @@ def test_a_dozen_screenshots_give_a_study_of_behavior_with_no_setting_at_all(fin
     assert cli.main(["run", str(tmp_path / "params/study.yaml")]) == 0
     printed, folder = capsys.readouterr(), tmp_path / "outputs/study"
     assert "too few for geometry" in printed.err
-    assert "holds      An outdated note redirects" in printed.out
+    assert "holds      An outdated note lowers the margin" in printed.out
     assert "behavior alone" in (folder / "report.html").read_text()
     inspector = Inspector(folder)
     inspector.load.click()

@@ -80,3 +80,19 @@ def test_empty_sections_and_capitals_are_understood(tmp_path):
     (tmp_path / "p.yaml").write_text("model:\n  name: a\n  processor:\n  dtype: Float32\nprompts:\nrule: CALIBRATED\n")
     (tmp_path / "clean.yaml").write_text("model: {name: a, dtype: float32}\nrule: calibrated\n")
     assert load_params(tmp_path / "p.yaml") == load_params(tmp_path / "clean.yaml")
+
+
+@pytest.mark.parametrize(
+    ("written", "minutes"), [("2:00:00", 120), ("0:30:01", 31), ("1-12", 2160), ("1-00:30:00", 1470), ("060", 60)]
+)
+def test_a_number_is_what_its_reader_sees(tmp_path, written, minutes):
+    (tmp_path / "p.yaml").write_text(f"model: {{name: a/b}}\nseed: 010\nslurm:\n  minutes: {written}\n")
+    params = load_params(tmp_path / "p.yaml")
+    assert (params.slurm.minutes, params.seed) == (minutes, 10)
+
+
+@pytest.mark.parametrize("line", ["slurm:\n  minutes: 2:00", "analysis:\n  strength: 1:30.5", "seed: 1:30"])
+def test_a_time_is_never_read_in_base_60(tmp_path, capsys, line):
+    (tmp_path / "p.yaml").write_text(f"model: {{name: a/b}}\n{line}\n")
+    assert cli.main(["run", str(tmp_path / "p.yaml")]) == 1
+    assert line.rpartition(" ")[2] in capsys.readouterr().err

@@ -133,9 +133,10 @@ def test_a_stored_guard_flags_no_true_note_about_another_control_and_trusts_no_d
 )
 def test_the_released_notebooks_give_the_released_tables(project, release, in_process, monkeypatch, study, more):
     shutil.rmtree(project / f"outputs/{study}/tables")
-    assert cli.main(["run", str(project / f"params/{study}.yaml")]) == 0
-    assert_tables_as_stored(project, release, study, STABLE_TABLES + more)
     monkeypatch.chdir(project)
+    source = "params/drawn.yaml" if study == "drawn" else "outputs/clicks"  # whose checkpoint is not kept here
+    assert cli.main(["run", source]) == 0
+    assert_tables_as_stored(project, release, study, STABLE_TABLES + more)
     assert cli.main(["compare", f"outputs/{study}"]) == 0
 
 

@@ -233,7 +233,7 @@ def test_windows_are_balanced_pairs_that_stay_together_in_cohorts_that_fit(tmp_p
     (tmp_path / "set.csv").write_text((tmp_path / "set.csv").read_text().replace("NA", "Save"))
     assert set(open_run(tmp_path / "params/study.yaml").items.target) == {"Save"}
     (tmp_path / "set.csv").unlink()
-    assert set(open_run(tmp_path / "params/study.yaml").items.target) == {"Save"}
+    assert set(open_run(run.folder).items.target) == {"Save"}
 
 
 def test_a_coco_export(data):

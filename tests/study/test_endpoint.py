@@ -13,7 +13,7 @@ from lockin_utils.commands import cli
 from lockin_utils.model import endpoint
 from lockin_utils.stimuli.images import open_image
 from lockin_utils.storage.tables import Tables
-from lockin_utils.study.endpoint_backend import FEW_PROBES
+from lockin_utils.study.endpoint_backend import FEW_PROBES, MOST_FAILURES
 
 from ..endpoint import serving
 from ..support import write_dataset, write_params
@@ -21,6 +21,7 @@ from ..support import write_dataset, write_params
 KEY = "sk-not-a-real-key"
 CLICKS = {"Save": "(250, 250)", "Open": "(750, 750)"}  # their centres in `write_dataset`
 PLACES = {"Save": "Top.", "Open": "It is at the bottom"}
+CONDITIONS = 8  # of a study of clicks: four forces, three others, and the blank image
 
 
 def planted_reply(messages):
@@ -77,7 +78,7 @@ def test_a_study_of_clicks_finds_what_was_planted(server, capsys):
 
     count = len(server.requests)
     assert cli.main(["run", server.params()]) == 0
-    assert len(server.requests) == count + FEW_PROBES
+    assert (CONDITIONS - 1) * FEW_PROBES < len(server.requests) - count <= CONDITIONS * FEW_PROBES
     with pytest.raises(LockinError, match="need the model's weights"):
         open_run(server.folder).states("stale")
 
@@ -143,11 +144,8 @@ def test_a_lasting_fault_is_recorded_and_is_no_wrong_click(server, capsys, answe
 
     server.fault, count = lambda *_: None, len(server.requests)
     assert cli.main(["run", server.params(3)]) == 0
-    assert (len(server.requests) - count - FEW_PROBES, len(tables["faults"]), tables["trials"].item.nunique()) == (
-        1,
-        0,
-        6,
-    )
+    asked = [request["messages"] for request in server.requests[count:]]
+    assert (asked.count(unlucky[0]), len(tables["faults"]), tables["trials"].item.nunique()) == (1, 0, 6)
 
 
 @pytest.mark.parametrize(
@@ -225,3 +223,65 @@ def test_a_reply_in_parts_or_in_a_tool_call_is_read_and_the_template_is_sent(ser
     assert set(run.select("irrelevant").query("target == 'Save'").outcome) == {"target"}
     assert not run.trials.filter(like="logit").shape[1]
     assert server.requests[0]["chat_template_kwargs"] == {"enable_thinking": False, "thinking": False}
+
+
+@pytest.mark.parametrize("scenes", [3, 16])
+@pytest.mark.parametrize("condition", ["force == 3", "condition == 'valid'", "condition == 'none'"])
+def test_a_model_that_differs_in_one_condition_alone_is_refused(server, scenes, condition):
+    run = open_run(server.params(scenes))
+    differing = set(run.trials.query(condition).prompt)
+
+    def is_differing(messages):
+        texts = [
+            own if isinstance(own, str) else f"<image>{own[1]['text']}" for own in (m["content"] for m in messages)
+        ]
+        return "\n".join(f"{m['role']}: {text}" for m, text in zip(messages, texts, strict=True)) in differing
+
+    server.reply = lambda messages: "(500, 500)" if is_differing(messages) else planted_reply(messages)
+    with pytest.raises(LockinError, match="is not the model that gave the stored replies"):
+        _ = open_run(server.params(scenes)).trials
+
+
+def test_stored_replies_to_notes_of_ones_own_are_asked_again_too(server):
+    open_run(server.params(3)).ask("Mine.")
+    server.reply = lambda messages: "(500, 500)" if "Mine." in json.dumps(messages) else planted_reply(messages)
+    run = open_run(server.params(3))
+    assert len(run.trials)
+    with pytest.raises(LockinError, match="is not the model that gave the stored replies"):
+        run.ask("Mine.")
+
+
+def limit_of(request):
+    return request.get("max_tokens", request.get("max_completion_tokens"))
+
+
+def test_a_reasoning_model_that_refuses_a_small_limit_gets_a_larger_one(server):
+    too_low = "Could not finish the message because max_tokens or model output limit was reached."
+    server.fault = lambda _, request: (400, too_low, "") if limit_of(request) < 2000 else None
+    run = open_run(server.params(3))
+    assert (len(run.trials), len(run.faults)) == (len(run.design), 0)
+    assert len(server.requests) < 1.5 * len(run.design)  # it soon gets the room at the first try
+
+
+def test_one_thought_adds_no_room_to_later_requests_and_a_small_context_is_no_fault(server):
+    too_high = "'max_tokens' or 'max_completion_tokens' is too large. This model's maximum context length is 2048."
+
+    def fault(number, request):
+        if number == 2:
+            return 200, {"content": None, "reasoning_content": "Let me see"}, "length"
+        return (400, too_high, "") if (limit_of(request) or 0) > 2000 else None
+
+    server.fault = fault
+    run = open_run(server.params(3))
+    assert (len(run.trials), len(run.faults)) == (len(run.design), 0)
+    limits = [limit_of(request) for request in server.requests]
+    assert (limits.count(None), sum((limit or 0) > 2000 for limit in limits)) == (1, 1)
+    assert not any("max_completion_tokens" in request for request in server.requests)
+
+
+@pytest.mark.parametrize("field", ["reasoning_content", "reasoning"])
+def test_an_answer_that_the_server_files_as_a_thought_is_named_and_stops_the_run(server, capsys, field):
+    server.reply = lambda messages: {"content": None, field: planted_reply(messages)}
+    assert cli.main(["run", server.params()]) == 1
+    assert "reasoning parser takes the whole answer for a thought" in capsys.readouterr().err
+    assert len(server.requests) < 3 * MOST_FAILURES

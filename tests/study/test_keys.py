@@ -13,7 +13,7 @@ from lockin_utils.study.tracing import trace_jobs
 
 
 def test_every_column_of_a_trial_is_keyed_or_listed_as_bookkeeping(planted):
-    words = planted(prompts={"prefill": "It is <box>"}).design
+    words = planted(prompts={"prefill": "It is <box>"}, spacing="by_width").design
     clicks = planted(task="click", agent="holo2").design
     assert {*words, *clicks, "places"} == {*keys.KEYED_COLUMNS, *keys.BOOKKEEPING_COLUMNS}
     assert {field.name for field in fields(keys.Request)} == {"model", "dtype", "older", "path", *keys.KEYED_COLUMNS}
@@ -24,7 +24,10 @@ def test_every_field_of_a_request_changes_its_key(planted):
     [request] = run.meter.requests(run.design.head(1))
     for field in fields(request):
         is_same = replace(request, **{field.name: "other"}).key == request.key
-        assert is_same == (field.name == "path"), field.name
+        assert is_same == (field.name in ("path", "spacing")), field.name
+    for commands in ((), ("<box>",)):  # spacing counts where it changes the prompt
+        korean = replace(request, prefill="위치는", commands=commands)
+        assert replace(korean, spacing="by_width").key != korean.key
 
 
 def test_every_setting_of_a_model_is_keyed_or_listed_with_a_reason():

@@ -1,0 +1,53 @@
+"""A study that came from someone else runs no code of theirs."""
+
+import nbformat
+import pytest
+
+from lockin_utils import Inspector, LockinError, figure_of, open_run
+from lockin_utils.commands import batch
+
+from ..support import ROOT
+
+BEHAVIOR_ALONE = {"cohorts": {"geometry": 0}}
+
+
+def leaving_a_trace(path):
+    return f"import pathlib\npathlib.Path({str(path)!r}).touch()\n"
+
+
+@pytest.mark.parametrize("searched", ["", "."])
+def test_a_kernel_imports_nothing_from_the_folder_that_it_works_in(tmp_path, monkeypatch, searched):
+    working = tmp_path / "received/notebooks"
+    working.mkdir(parents=True)
+    for module in ("papermill", "ipykernel_launcher", "sitecustomize", "yaml", "wave", "not_installed"):
+        (working / f"{module}.py").write_text(leaving_a_trace(tmp_path / f"{module}.ran"))
+    monkeypatch.setenv("PYTHONPATH", searched)
+    code = "import importlib.util, os, wave, yaml\nprint(os.getcwd(), importlib.util.find_spec('not_installed'))"
+    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(code)])
+    notebook.metadata.kernelspec = {"name": "python3", "language": "python", "display_name": "Python 3"}
+    [output] = batch.execute(notebook, "mine", working).cells[0].outputs
+    assert output.text.split() == [str(working), "None"]
+    assert not list(tmp_path.glob("*.ran"))
+
+
+def test_a_figure_runs_the_one_cell_that_defines_it(finished, tmp_path, monkeypatch):
+    folder, _ = finished(**BEHAVIOR_ALONE)
+    (tmp_path / "notebooks").mkdir()
+    for name in ("01_behavior", "02_prior_force_sweep"):
+        notebook = nbformat.read(ROOT / f"notebooks/{name}.ipynb", 4)
+        [cell] = [cell for cell in notebook.cells if "figure" in cell.metadata.get("tags", ())]
+        cell.source = f"_ = open({str(tmp_path / f'{name}.ran')!r}, 'w').close()\n{cell.source}"
+        for home in (tmp_path, folder):
+            nbformat.write(notebook, home / f"notebooks/{name}.ipynb")
+
+    monkeypatch.chdir(folder / "notebooks")  # a study's own copies are data
+    assert figure_of(folder, "sweep").axes
+    monkeypatch.chdir(tmp_path)
+    assert figure_of(folder, "grounding").axes
+    assert len(open_run(folder).trials)
+    assert "Case " in Inspector(folder).view.value
+    with pytest.raises(LockinError, match="There is no figure"):
+        figure_of(folder, "absent")
+    assert not list(tmp_path.glob("*.ran"))
+    assert figure_of(folder, "sweep").axes
+    assert [path.stem for path in tmp_path.glob("*.ran")] == ["02_prior_force_sweep"]
