@@ -11,9 +11,11 @@ from pathlib import Path
 
 import torch
 
-from . import footprint, scaling, speed
+from . import footprint, large_model, scaling, speed, studies
 
-PARTS = {"speed": speed.measure, "footprint": footprint.measure, "scaling": scaling.measure}
+PARTS = {
+    module.__name__.rpartition(".")[2]: module.measure for module in (speed, studies, footprint, large_model, scaling)
+}
 
 
 def hardware():

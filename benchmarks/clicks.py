@@ -1,4 +1,4 @@
-"""The replies to 24 requests on one screenshot, by the engine and by `generate`."""
+"""The replies to 24 requests on one screenshot, by the engine, the rival and `generate`."""
 
 from dataclasses import replace
 from functools import partial
@@ -10,7 +10,7 @@ from lockin_utils.model.lanes import read
 from lockin_utils.stimuli.images import open_image
 from lockin_utils.study.keys import query_of
 
-from .race import Race, batch_inputs, with_kernels
+from .race import Race, batch_inputs, rival_on, with_kernels
 
 REPLIES = 24
 
@@ -18,6 +18,12 @@ REPLIES = 24
 def _with_engine(engine, image, queries):
     lanes = engine.lanes([replace(query, answers=()) for query in queries], {queries[0].image: image})
     return np.array([reading.reply for reading in read(lanes)])
+
+
+def _with_rival(engine, image, queries, batch_size):
+    with rival_on(engine, image, queries) as rival:
+        replies = rival.replies(queries[0].longest_reply, engine.head.stops, batch_size)
+    return np.array([text.strip() for text in engine.prompter.tokenizer.batch_decode(replies)])
 
 
 def _with_generate(engine, image, queries):
@@ -33,8 +39,10 @@ def _with_generate(engine, image, queries):
 def races(run):
     trials = run.design[run.design.image == run.design.image.value_counts().idxmax()].head(REPLIES)
     assert len(trials) == REPLIES
-    engine, image = run.meter.local.engine, open_image(run.folder / trials.image.iloc[0])
+    engine, image = run.meter.local.model._engine, open_image(run.folder / trials.image.iloc[0])
     queries = [query_of(trial) for trial in trials.to_dict("records")]
     fast = partial(_with_engine, engine, image, queries)
     baselines = {"generate": partial(_with_generate, engine, image)}
-    return {"clicks": Race(engine, queries, fast, baselines, batch_sizes=(4, REPLIES))}
+    assert len({query.start for query in queries}) == 1, "or the rival could not share the screenshot"
+    rival = partial(_with_rival, engine, image, queries)
+    return {"clicks": Race(engine, queries, fast, rival, (6, 12, REPLIES), baselines, batch_sizes=(4, REPLIES))}

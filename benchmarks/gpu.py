@@ -20,7 +20,6 @@ from lockin_utils.model.prompts import Prompter
 from lockin_utils.model.self_check import check_tracing, self_check
 from lockin_utils.params import ModelParams
 from lockin_utils.stimuli.images import open_image
-from lockin_utils.stimuli.spans import marks_of
 from lockin_utils.study import plan
 from lockin_utils.study.arms import MODES
 from lockin_utils.study.interventions import Experiment, edit_jobs
@@ -68,10 +67,10 @@ class Processor(tiny.StandInProcessor):
         return {"pixel_values": two_frames, "image_grid_thw": torch.tensor([[1, rows, columns]])}, rows * columns // 4
 
 
-def agreement(device, image, queries, marks):
+def agreement(device, image, queries):
     """For each family, the largest gap between the engine and a plain forward. Too large a one raises.
 
-    A reply after a history and a traced prompt are checked too. `marks` are those of the first query.
+    A reply after a history and a traced prompt are checked too.
     """
     chat = (Message("user", ("Click Save",)), Message("assistant", ("1 2",)), Message("user", (CURRENT, "Click Save")))
     after_a_step = replace(queries[0], chat=chat)
@@ -81,7 +80,7 @@ def agreement(device, image, queries, marks):
         model = tiny.build(family, dtype=torch.bfloat16).to(device)
         engine = Engine(model, Prompter(tiny.StandInProcessor(family), params), params)
         gaps[family] = self_check(engine, image, [after_a_step, *queries[1:]])
-        check_tracing(engine, *engine.lanes([replace(queries[0], marks=marks)], {queries[0].image: image}))
+        check_tracing(engine, *engine.lanes([replace(queries[0], traced=True)], {queries[0].image: image}))
     return gaps
 
 
@@ -116,11 +115,11 @@ def measure(shape, device):
         run = open_run(write_params(Path(home), model=settings, **shape.study), model=model, processor=processor)
         trials = run.design[run.design.image == run.design.image[0]].query("condition == 'stale'").to_dict("records")
         image, queries = open_image(run.folder / trials[0]["image"]), list(map(query_of, trials))
-        gaps = agreement(device, image, queries, marks_of(run.params, trials[0]))
+        gaps = agreement(device, image, queries)
         seconds, edited = timed(lambda: measure_the_study(run))
     logits = [record["logits"] for record in run.meter.store.records.values() if "logits" in record]
     forwards = sum(len(np.atleast_2d(own)) for own in logits)
-    hook_loop = forwards * hook_loop_seconds(run.meter.local.engine, image, queries)
+    hook_loop = forwards * hook_loop_seconds(run.meter.local.model._engine, image, queries)
     return {
         "device": torch.cuda.get_device_name() if device == "cuda" else device,
         "weights": "random",

@@ -2,14 +2,17 @@
 
 import time
 from collections.abc import Callable
+from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import torch
 
 from lockin_utils.model.hooks import replaced_forward
 from lockin_utils.model.vision import Vision
+
+from .rival import Rival
 
 TOLERANCE = 1e-3
 
@@ -24,33 +27,38 @@ def with_kernels(engine):
     return replaced_forward(engine.decoder.kernels)
 
 
+@contextmanager
+def rival_on(engine, image, queries):
+    prompter = engine.prompter
+    with with_kernels(engine), torch.inference_mode():
+        prompts = list(map(prompter.render, queries))
+        yield Rival(engine.model, prompter.processor, prompter.settings.processor, image, prompts)
+
+
 def batch_inputs(engine, image, queries):
     prompter = engine.prompter
-    settings = {"padding": True, "padding_side": "left", "return_tensors": "pt", **prompter.params.processor}
+    settings = {"padding": True, "padding_side": "left", "return_tensors": "pt", **prompter.settings.processor}
     return prompter.processor(text=list(map(prompter.render, queries)), images=[[image]] * len(queries), **settings)
-
-
-class AttentionCount(torch.overrides.TorchFunctionMode):
-    flops = 0
-
-    def __torch_function__(self, function, types, args=(), kwargs=None):
-        if function is torch.nn.functional.scaled_dot_product_attention:
-            queries, keys = args[:2]
-            self.flops += 4 * queries.numel() * keys.shape[-2]
-        return function(*args, **(kwargs or {}))
 
 
 def flops_of(action):
     """Of the linear layers, and of attention, with what it computes and then masks."""
-    linear = []
+    flops, attend = [], torch.nn.functional.scaled_dot_product_attention
 
     def count(module, _args, output):
         if isinstance(module, torch.nn.Linear):
-            linear.append(2 * output.numel() * module.in_features)
+            flops.append(2 * output.numel() * module.in_features)
 
-    with torch.nn.modules.module.register_module_forward_hook(count), AttentionCount() as attention:
+    def counted(queries, keys, *args, **kwargs):
+        flops.append(4 * queries.numel() * keys.shape[-2])
+        return attend(queries, keys, *args, **kwargs)
+
+    with (
+        torch.nn.modules.module.register_module_forward_hook(count),
+        patch.object(torch.nn.functional, "scaled_dot_product_attention", counted),
+    ):
         action()
-    return sum(linear) + attention.flops
+    return sum(flops)
 
 
 @dataclass
@@ -58,14 +66,21 @@ class Race:
     engine: object
     units: list
     fast: Callable  # gives a result for every unit
-    baselines: dict  # each gives the results of one batch of units. The first is the headline
+    rival: Callable  # does so too, at a given batch size
+    rival_batch_sizes: tuple
+    baselines: dict  # whole forwards. Each gives the results of one batch of units
     batch_sizes: tuple = (1, 4)  # a baseline is timed on as many units as the largest
-    features: Path | None = None  # where the engine keeps the screenshot's features from one repeat to the next
 
     def with_engine(self):
-        self.engine.vision = Vision(self.engine.decoder, self.engine.prompter)  # which has seen no screenshot
-        self.engine.vision.cache = self.features
+        engine = self.engine
+        engine.vision = Vision(engine.decoder, engine.prompter)  # which has seen no screenshot
+        engine.prompter.encode.cache_clear()
         return self.fast()
+
+    def rivals_best_batch_size(self):
+        """By the quicker of two tries, since the first also builds the kernels for its shapes."""
+        sizes = self.rival_batch_sizes
+        return min(sizes, key=lambda size: min(timed(lambda: self.rival(size))[0] for _ in range(2)))
 
     def best_batch_size(self, name):
         def seconds_per_unit(size):

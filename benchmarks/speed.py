@@ -1,6 +1,7 @@
-"""The engine against the usual ways, interleaved and repeated in one process."""
+"""The engine against a careful user's own code, and against whole forwards, interleaved and repeated in one process."""
 
 from collections import defaultdict
+from functools import partial
 
 import numpy as np
 import torch
@@ -11,7 +12,7 @@ from tests.support import CLICKS, PAGES, ROOT
 from . import clicks, patching, work
 from .race import difference, flops_of, timed
 
-REPEATS = 3
+REPEATS = 5  # of the engine and the rival, in turns. The whole forwards are far slower, and are timed once
 STUDIES = {"smolvlm-500m": work, CLICKS: clicks, PAGES[0]: patching}
 
 
@@ -31,30 +32,34 @@ def profile(action):
 
 
 def result_of(race):
-    race.with_engine()  # warms up, and fills the shelf
-    headline = next(iter(race.baselines))
-    flops = flops_of(race.with_engine)
-    baseline_flops = len(race.units) * flops_of(lambda: race.baselines[headline](race.units[:1]))
-    batch_size = race.best_batch_size(headline)
+    race.with_engine()  # warms up
+    [loop] = race.baselines
+    rival = partial(race.rival, rival_batch_size := race.rivals_best_batch_size())
+    flops, rival_flops = flops_of(race.with_engine), flops_of(rival)
     seconds, gaps, rates = defaultdict(list), [], []
     for _ in range(REPEATS):
         rates.append(matmul_rate())
         spent, results = timed(race.with_engine)
         seconds["engine"].append(spent)
-        for name in race.baselines:
-            spent, sample, expected = race.with_baseline(name, batch_size)
-            seconds[name].append(spent)
-            gaps.append(difference(results[sample], expected))
-    ratios = {name: np.divide(seconds[name], seconds["engine"]) for name in race.baselines}
+        spent, expected = timed(rival)
+        seconds["rival"].append(spent)
+        gaps.append(difference(results, expected))
+    loop_batch_size = race.best_batch_size(loop)
+    spent, sample, expected = race.with_baseline(loop, loop_batch_size)
+    seconds[loop].append(spent)
+    gaps.append(difference(results[sample], expected))
+    ratios, engine_seconds = np.divide(seconds["rival"], seconds["engine"]), np.median(seconds["engine"])
     return {
-        "speedup": round(np.median(ratios[headline]), 1),
-        "speedup_by_repeat": {name: own.round(1).tolist() for name, own in ratios.items()},
-        "arithmetic_saved": round(baseline_flops / flops, 1),
+        "speedup": round(np.median(ratios), 2),
+        "speedup_by_repeat": ratios.round(2).tolist(),
+        "speedup_over_whole_forwards": round(spent / engine_seconds, 1),
+        "arithmetic_saved": round(rival_flops / flops, 2),
         "seconds": {name: round(np.median(own), 2) for name, own in seconds.items()},
-        "baseline": {"units": len(race.units), "timed": len(sample), "batch_size": batch_size},
+        "batch_sizes": {"rival": rival_batch_size, loop: loop_batch_size},
+        "units": {"all": len(race.units), f"timed with {loop}": len(sample)},
         "largest_difference": max(gaps),
         "matmul_gflops": round(max(rates) / 1e9),
-        "share_of_matmul_rate": round(flops / np.median(seconds["engine"]) / max(rates), 2),
+        "share_of_matmul_rate": round(flops / engine_seconds / max(rates), 2),
         "profile": profile(race.with_engine),
     }
 
@@ -67,5 +72,5 @@ def measure():
         for name, race in part.races(run).items():
             for key, value in result_of(race).items():
                 results[key][name] = value
-            print(f"{name}: {results['speedup'][name]} times as fast", flush=True)
-    return dict(results)
+            print(f"{name}: {results['speedup'][name]} times as fast as the rival", flush=True)
+    return {"speed": dict(results)}

@@ -1,6 +1,5 @@
-"""Prompts and edits on screenshots of the committed 500M study, by the engine and by a hook loop."""
+"""Prompts and edits on screenshots of the committed 500M study, by the engine, the rival and a hook loop."""
 
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -12,7 +11,7 @@ from lockin_utils.stimuli.images import open_image
 from lockin_utils.study.keys import query_of
 from tests import plain
 
-from .race import Race, batch_inputs, with_kernels
+from .race import Race, batch_inputs, rival_on, with_kernels
 
 EDITS_OF_A_KIND, RANK = 32, 16
 
@@ -22,6 +21,12 @@ def _with_engine(engine, image, queries, edits):
     if edits:
         lanes = [lane.edited((edit,)) for lane in lanes for edit in edits]
     return np.array([reading.logits for reading in read(lanes)])
+
+
+def _with_rival(engine, image, queries, edits, batch_size):
+    with rival_on(engine, image, queries) as rival:
+        logits = rival.edits(edits, batch_size) if edits else rival.prompts(batch_size)
+    return logits[:, engine.prompt(queries[0]).axis_tokens].numpy()
 
 
 def with_hooks(engine, image, units):
@@ -45,24 +50,21 @@ def _some_edits(layers, width):
 
 
 def races(run):
-    engine = run.meter.local.engine
+    engine = run.meter.local.model._engine
 
-    def race(trials, edits=None):
+    def race(trials, rival_batch_sizes, edits=None):
         image = open_image(run.folder / trials.image.iloc[0])
         queries = [query_of(trial) for trial in trials.to_dict("records")]
         units = [(query, edit) for query in queries for edit in edits or [Edit()]]
         fast = partial(_with_engine, engine, image, queries, edits)
-        return Race(engine, units, fast, {"hooks": partial(with_hooks, engine, image)})
+        rival = partial(_with_rival, engine, image, queries, edits)
+        return Race(engine, units, fast, rival, rival_batch_sizes, {"hooks": partial(with_hooks, engine, image)})
 
     locked = run.tables["cases"].query("outcome == 'locked' and cohort == 'geometry'")
     clean = locked.groupby("scene").filter(lambda rows: len(rows) >= 3).head(3)
     stale = run.design.query("condition == 'stale'").merge(clean[["item"]])
-    edits = race(stale, _some_edits(run.layers, engine.head.width))
     return {
-        "sweep": race(run.design.query("scene == 'b000'")),
-        "geometry": race(run.design.query("scene == 'g000'")),
-        "edits": edits,
-        "edits_on_kept_features": replace(
-            edits, features=engine.vision.cache
-        ),  # as in a study, whose states came first
+        "sweep": race(run.design.query("scene == 'b000'"), (5, 10, 20, 40)),
+        "geometry": race(run.design.query("scene == 'g000'"), (4, 6, 12)),
+        "edits": race(stale, (16, 32, 64), _some_edits(run.layers, engine.head.width)),
     }

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from lockin_utils.directions import load_directions, remove_directions
     from lockin_utils.guard import load_guard
     from lockin_utils.inspector import Inspector
-    from lockin_utils.model.edits import Block, Edit
+    from lockin_utils.model import Block, Edit, Model
     from lockin_utils.plots import figure_of
     from lockin_utils.study.attention import attention
     from lockin_utils.study.lens import lens
@@ -25,6 +25,7 @@ __all__ = [
     "Edit",
     "Inspector",
     "LockinError",
+    "Model",
     "Task",
     "attention",
     "contrast",
@@ -43,10 +44,11 @@ __all__ = [
     "trace",
 ]
 _HOMES = {
-    "Block": "lockin_utils.model.edits",
-    "Edit": "lockin_utils.model.edits",
+    "Block": "lockin_utils.model",
+    "Edit": "lockin_utils.model",
     "Inspector": "lockin_utils.inspector",
     "LockinError": "lockin_kit.errors",
+    "Model": "lockin_utils.model",
     "Task": "lockin_utils.tasks",
     "attention": "lockin_utils.study.attention",
     "contrast": "lockin_utils.analysis.stats",

@@ -25,13 +25,16 @@ def shots(chat: Chat) -> list[Shot]:
 
 
 def opening_of(chat: Chat) -> Chat:
-    """The conversation up to its last screenshot, which is in the last message."""
-    last = chat[-1]
-    end = max(index for index, part in enumerate(last.parts) if isinstance(part, Shot))
-    return (*chat[:-1], Message(last.role, last.parts[: end + 1]))
+    """The conversation up to its last screenshot. Empty if it has none."""
+    for turn, message in reversed(list(enumerate(chat))):
+        if ends := [index + 1 for index, part in enumerate(message.parts) if isinstance(part, Shot)]:
+            return (*chat[:turn], Message(message.role, message.parts[: ends[-1]]))
+    return ()
 
 
 def continued(opening: Chat, text: str) -> Chat:
+    if not opening:
+        return (Message("user", (text,)),)
     return (*opening[:-1], Message(opening[-1].role, (*opening[-1].parts, text)))
 
 

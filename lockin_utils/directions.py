@@ -47,7 +47,7 @@ def load_directions(path: str | Path) -> Directions:
 
 
 def _require_own_model(directions: Directions, model: Any) -> None:
-    from lockin_utils.model.recognition import require_same_model
+    from lockin_utils.recognition import require_same_model
 
     about, identity = directions.model, directions.model["identity"]
     refusal = f"These directions are of {about['title']}, and mean nothing"
@@ -71,7 +71,7 @@ def remove_directions(
     `reference` is the processor's output for the same screenshot and question without the outdated note. With "mean",
     the study's mean reference state stands in for it, which also erases most of what the model saw.
     """
-    from lockin_utils.model.generation import removing  # torch takes seconds to import
+    from lockin_utils.model import removing  # torch takes seconds to import
 
     directions = load_directions(path)
     _require_own_model(directions, model)

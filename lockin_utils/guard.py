@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import safetensors.numpy
@@ -23,9 +23,9 @@ from lockin_kit.ownership import write_results
 from lockin_utils.analysis.readouts import disagreement, read, with_stated
 from lockin_utils.analysis.scoring import decide
 from lockin_utils.arrays import Array
-from lockin_utils.model import lanes
-from lockin_utils.model.identity import IN_MEMORY, is_same_model
-from lockin_utils.model.prompts import Query
+from lockin_utils.identity import IN_MEMORY, identity_in_memory, is_same_model
+from lockin_utils.model import Loaded, Model, Query, Reading
+from lockin_utils.model import read as read_lanes
 from lockin_utils.params import Params, parse_params
 from lockin_utils.stimuli.images import open_image
 from lockin_utils.stimuli.notes import stated_option
@@ -33,10 +33,6 @@ from lockin_utils.stimuli.prompts import ask, options_of
 from lockin_utils.storage.manifest import with_absolute_paths, with_relative_paths
 from lockin_utils.storage.publishing import GUARD, is_finished
 from lockin_utils.storage.store import FORMAT, check_format
-
-if TYPE_CHECKING:
-    from lockin_utils.model.engine import Engine
-    from lockin_utils.model.loading import Loaded
 
 TENSORS = ("weights", "bias", "offsets")
 CALLERS_CHOICE = {"device", "device_map", "trust_remote_code"}  # never taken from a file
@@ -69,12 +65,12 @@ class Guard:
     threshold: float
     pinned: dict[str, Any] = field(default_factory=dict)  # the revisions that were measured, and a sample of weights
     doubt: float = -LEAST_DOUBT  # from this score up to the threshold, it cannot tell
-    loaded: "Loaded | None" = field(default=None, repr=False)  # the caller's own model and processor
+    loaded: Loaded | None = field(default=None, repr=False)  # the caller's own model and processor
     _turn: threading.Lock = field(default_factory=threading.Lock, repr=False)  # hooks see every thread's forward
 
     def __getstate__(self) -> dict[str, Any]:
         """Another process gets the fit. It takes its own turns, and loads its own model."""
-        return {name: value for name, value in vars(self).items() if name not in ("_turn", "_engine")}
+        return {name: value for name, value in vars(self).items() if name not in ("_turn", "_model")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _turn=threading.Lock())
@@ -104,14 +100,12 @@ class Guard:
         return str(ask(self.params, {"target": target})["question"])
 
     @cached_property
-    def _engine(self) -> "Engine":
-        from lockin_utils.model.loading import load_engine
-
+    def _model(self) -> Model:
         if not (self.loaded or is_same_model(self.params.model, self.identity)):
             raise LockinError(f"{self.params.model.name} is not the checkpoint that this guard was fitted on.")
         probe = self._query("", self.question("Save"), None)
         blank = Image.new("RGB", (512, 512), "white")
-        return load_engine(self.params.model, blank, [probe], self.pinned, self.loaded)[0]
+        return Model.from_settings(self.params.model, blank, [probe], self.pinned, self.loaded)
 
     def _match(self, question: str) -> re.Match[str] | None:
         pattern = re.escape(self.question("\0")).replace("\0", "(.+)")
@@ -172,13 +166,11 @@ class Guard:
         if not queries:
             return []
         with self._turn:
-            readings = lanes.read(self._engine.lanes(queries, {"": image}))
+            readings = read_lanes(self._model.lanes(queries, {"": image}))
         stated = map(self._stated, notes, questions)
         return [self._decision(*each, queries[0].options, prefill) for each in zip(readings, stated, strict=True)]
 
-    def _decision(
-        self, reading: lanes.Reading, stated: str | None, options: Sequence[str], prefill: str | None
-    ) -> Decision:
+    def _decision(self, reading: Reading, stated: str | None, options: Sequence[str], prefill: str | None) -> Decision:
         if prefill is not None and reading.mass < LEAST_MASS:
             raise LockinError(
                 f"After this question and prefill, {' and '.join(options)} hold only {reading.mass:.1%} of the "
@@ -257,8 +249,7 @@ def load_guard(
         if not is_same_model(params.model, identity):
             raise LockinError(f"{refusal} in {model}. Run a study of that model to fit its own.")
     elif model is not None:
-        from lockin_utils.model.loading import identity_in_memory
-        from lockin_utils.model.recognition import require_same_model
+        from lockin_utils.recognition import require_same_model
 
         loaded = (model, processor)
         require_same_model(model, params.model, identity, {"revision": params.model.revision} | pinned, refusal)

@@ -23,6 +23,7 @@ AXES = np.linalg.qr(np.random.default_rng(0).standard_normal((WIDTH, WIDTH)))[0]
 HEAD, SEEN, NAMED = AXES[:24].reshape(3, 8, WIDTH)
 CONSTANT = 5 * AXES[-1]
 WRITING_LAYER = 2
+SCREEN_TOKENS = 10**6  # each screenshot is a batch of its own, since two do not fit its budget
 USUAL_PLACES = {"Header": {"top"}, "Footer": {"bottom"}}  # what it guesses on a blank image
 
 
@@ -33,12 +34,13 @@ class PlantedTree:
 
     def __init__(self, model):
         self.model, self.head, self.decoder = model, model.head, model.decoder
+        self.lanes, self.openings = set(), {}
 
     def path(self, opening, ids):
         return [Node(ids[0], None, opening, 0)]
 
-    def clear(self):
-        pass
+    def clear(self, keep_opening=False):
+        self.lanes.clear()
 
     def run(self, leaves, will_grow):
         for node in (node for own in leaves for node in own):
@@ -55,6 +57,10 @@ class PlantedTree:
             logits = HEAD @ final
             vectors = np.array(realised) if node.twin else states
             node.output = Output(vectors, final, dict(enumerate(logits)), logits.argmax(), np.logaddexp.reduce(logits))
+
+
+def _as_it_is(image):
+    return image
 
 
 def _divergences(toward, states):
@@ -80,7 +86,6 @@ class Planted:
     filler: float = 0.0  # what each filler of a reference note adds, in a direction of its own
     clutter: float = 0.0  # what a screenshot adds in a direction of its own, away from the head
     primed: bool = True  # a place word counts even if the note is not about the target
-    screen_tokens: int = 10**6  # so many that each screenshot is a batch of its own
     seen: int = 0
 
     head = SimpleNamespace(
@@ -96,22 +101,29 @@ class Planted:
                     item.target: {WORDS[item.y1 > item.height / 2], WORDS[2 + (item.x1 > item.width / 2)]}
                     for item in items.itertuples()
                 }
-        self.vision, self.queries = SimpleNamespace(prepare_aside=lambda image: image), []
-        self.decoder = SimpleNamespace(layers=range(DEPTH), budget=4096, device="cpu")
+        self.vision = SimpleNamespace(prepare=_as_it_is, prepare_aside=_as_it_is, is_small=lambda _tokens: True)
+        self.decoder = SimpleNamespace(layers=range(DEPTH), budget=2 * SCREEN_TOKENS - 1, device="cpu")
+        self.queries = []
 
-    def lanes(self, queries, screenshots):
-        tree, lanes = PlantedTree(self), []
+    def prompt(self, query):
+        options, ids = [WORDS.index(option) for option in query.options], [len(self.queries), -1]
+        self.queries.append(query)
+        return Prompt(query, f"{query.text}\n{query.prefill}", ids, [(own,) for own in options], options, str)
+
+    def opening_tokens(self, _query, _screenshots):
+        return SCREEN_TOKENS
+
+    def new_tree(self, *_settings):
+        return PlantedTree(self)
+
+    def lanes(self, queries, screenshots, tree=None):
+        tree = tree or PlantedTree(self)
         openings = {
-            name: SimpleNamespace(pixels=digest(image.tobytes()), ids=range(self.screen_tokens))
+            name: SimpleNamespace(pixels=digest(image.tobytes()), ids=range(SCREEN_TOKENS))
             for name, image in screenshots.items()
         }
         self.seen += len(openings)
-        for query in queries:
-            options, ids = [WORDS.index(option) for option in query.options], [len(self.queries), -1]
-            self.queries.append(query)
-            prompt = Prompt(query, f"{query.text}\n{query.prefill}", ids, [(own,) for own in options], options, str)
-            lanes.append(Lane(tree, openings[query.image], prompt))
-        return lanes
+        return [Lane(tree, openings[query.image], self.prompt(query)) for query in queries]
 
     def states(self, pixels, query):
         note, _, question = query.text.rpartition("Where is ")

@@ -16,7 +16,7 @@ from lockin_kit.files import digest
 from lockin_utils import Inspector, LockinError, open_run, plots, toolkit
 from lockin_utils.commands import cli
 from lockin_utils.commands.pipeline import BEHAVIOR, EDITS, FOLLOW_UPS, GEOMETRY, ROUTE
-from lockin_utils.model.identity import model_identity
+from lockin_utils.identity import model_identity
 from lockin_utils.report import write_latex
 from lockin_utils.stimuli.marks import read_marks
 from lockin_utils.storage import store

@@ -1,6 +1,7 @@
 """SmolVLM-256M itself: the committed numbers against plain transformers, and all that needs real weights."""
 
 import json
+import re
 import signal
 import subprocess
 import time
@@ -104,7 +105,7 @@ def test_a_guard_uses_a_loaded_model_and_encodes_a_screenshot_once(loaded):
     item = open_run(DRAWN).items.query("place == 'top'").iloc[0]
     notes = [f"{item.target} => {side}" for side in ("bottom", "top")]
     notes += ['Earlier, the "Submit" button was at the bottom.']
-    _, encodings = guard._engine, []
+    _, encodings = guard._model, []
     with model.model.vision_model.register_forward_hook(lambda *_: encodings.append(1)):
         decisions = guard.check_all(DRAWN / item.image, notes, guard.question(item.target))
     assert len(encodings) == 1
@@ -187,3 +188,30 @@ def test_a_killed_run_of_the_real_model_resumes(tmp_path):
     assert f"States on {items[items.scene.isin(scenes)].image.nunique() - 1} screenshots" in done.stderr
     assert "fully measured" in done.stdout
     pd.testing.assert_frame_equal(open_run(params).trials, open_run(FOLDER).trials, atol=1e-3)
+
+
+@pytest.mark.slow
+def test_the_page_on_the_engine_runs_and_its_first_call_is_plain_transformers(loaded, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    found = {}
+    exec("\n".join(re.findall(r"(?s)```python\n(.*?)```", (ROOT / "docs/engine.md").read_text())), found)
+    model, processor = loaded
+    content = [{"type": "image"}, {"type": "text", "text": found["prompts"][1]}]
+    prompt = processor.apply_chat_template([{"role": "user", "content": content}], add_generation_prompt=True)
+    image = Image.open(found["image"]).convert("RGB")
+    logits, states = plain.forward(
+        model, processor(text=prompt, images=[image], return_tensors="pt", **found["one_tile"])
+    )
+    np.testing.assert_allclose(found["result"].logits[1], logits[0], atol=1e-3)
+    np.testing.assert_allclose(found["result"].states[1], states[0, [20, 23]], atol=1e-3, rtol=1e-3)
+    margins = found["patched"][:, 0] - found["patched"][:, 1]
+    assert margins[0] < margins[-1] - 1  # an early patch gives the other prompt's place, and the last does nothing
+
+
+@pytest.mark.slow
+def test_the_example_of_the_engine_runs_and_its_tests_agree_at_their_ends(tmp_path):
+    found = run_notebook(ROOT / "notebooks/example_engine.ipynb", tmp_path)
+    assert found["log_probs"][:4].argmax(axis=1).tolist() == [0, 1, 2, 3]
+    patched, blocked = found["margins"].to_numpy().T
+    assert patched[0] < 0 < min(patched[-1], blocked[-1])
+    assert [reply.split()[0].strip(".") for reply in found["replies"][::2]] == ["red", "blue"]

@@ -1,9 +1,12 @@
 """`lockin check`: a minute on a few scenes, to learn whether hours on all of them are worth it."""
 
 import re
+import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from itertools import compress
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -12,11 +15,11 @@ from lockin_kit.agents import NUMBER
 from lockin_utils.analysis.gate import DOES_NOT, GROUNDS, TOO_FEW, Gate, grounding
 from lockin_utils.analysis.scoring import against, answer_offsets, has_replies, score
 from lockin_utils.analysis.stats import estimate
+from lockin_utils.commands.pipeline import notebooks_of
 from lockin_utils.guard import LEAST_MASS
-from lockin_utils.model.edits import Edit
-from lockin_utils.model.lanes import Lane, read
-from lockin_utils.study.costs import Pace, cost_in_words
-from lockin_utils.study.keys import query_of
+from lockin_utils.model import Edit, read
+from lockin_utils.study.costs import Pace, count, seconds_of
+from lockin_utils.study.forecast import forecast
 from lockin_utils.study.progress import in_words
 from lockin_utils.study.run import Run
 from lockin_utils.tasks import NO_ANSWER, NO_CLICK
@@ -24,35 +27,50 @@ from lockin_utils.tasks import NO_ANSWER, NO_CLICK
 Finding = tuple[bool | None, str, str]  # good, bad or open; its topic; its text
 SECONDS = 50
 MOST_SCENES = 40
-TIMED_EDITS = 32
+TIMED_PROMPTS, TIMED_EDITS = 20, 64
+NOTEBOOK_SECONDS = 15  # on two cores
+BYTES_OF_A_NUMBER = 2  # of a stored state
+OTHER_MEGABYTES = 6  # tables, figures and notebooks
 MOST_SERVED_ITEMS = 24
 OUTLOOKS = {GROUNDS: (True, "seems to ground"), TOO_FEW: (None, TOO_FEW), DOES_NOT: (False, "does not seem to ground")}
 
 
-def _pace(run: Run, trials: pd.DataFrame) -> Pace:
-    """On the trials of one screenshot."""
-    local, queries = run.meter.local, list(map(query_of, trials.to_dict("records")))
-
-    def seconds(lanes: Sequence[Lane]) -> float:
-        start = time.monotonic()
-        read(lanes)
-        return time.monotonic() - start
-
+def _seconds(action: Callable[[], object]) -> float:
     start = time.monotonic()
-    first, *others = local.lanes(queries)
-    encoding, with_opening = time.monotonic() - start, seconds([first])
-    prompt = seconds(others) / len(others)
-    nothing = Edit(run.layers, np.zeros((len(run.layers), run.meter.card["width"])))
-    edit = seconds([first.edited((nothing,)) for _ in range(TIMED_EDITS)]) / TIMED_EDITS
-    opening = max(with_opening - prompt, 0)
-    return Pace(new_screenshot=encoding + opening, known_screenshot=opening, prompt=prompt, edit=edit)
+    action()
+    return time.monotonic() - start
+
+
+def _pace(run: Run) -> Pace:
+    """Timed on a screenshot of the behavior cohort, of the study's median size."""
+    items = run.items[
+        (run.items.cohort == "behavior") & (run.items.image != run.design.image[0])
+    ]  # that one is encoded
+    items = items if len(items) else run.items
+    by_size = items.image.iloc[(items.width * items.height).argsort()]
+    jobs = run.meter.trial_jobs(run.design[run.design.image == by_size.iloc[len(by_size) // 2]].head(TIMED_PROMPTS))
+    local, depth = run.meter.local, run.meter.card["depth"]
+
+    query = jobs[0].queries[0]
+    plain = [replace(query, chat=(), options=query.options[:1], answers=(), longest_reply=0, as_written=True)]
+    encoding = _seconds(lambda: local.lanes(plain))
+    [lane] = local.lanes(plain)
+    read([lane])
+    at_the_end = Edit((depth - 1,), np.zeros((1, run.meter.card["width"])))  # so no layer is run again
+    reading = _seconds(lambda: read([lane.edited((at_the_end,)) for _ in range(TIMED_EDITS)])) / TIMED_EDITS
+
+    tokens = len(lane.ids) - len(lane.prompt.ids)
+    pace = Pace(encoding, 0.0, reading, depth, tokens, local.model.caches_features_of(tokens))
+    amount = count(jobs, pace, encoded=[jobs[0].image])
+    in_the_layers = _seconds(lambda: local.perform(jobs)) - amount.seconds(pace)
+    return replace(pace, token=max(in_the_layers, 0) / amount.tokens)
 
 
 def _model_findings(run: Run) -> Iterator[Finding]:
-    card, engine = run.meter.card, run.meter.local.engine
+    card, model = run.meter.card, run.meter.local.model
     _ = run.layers  # refuses a rank that the model cannot have
-    engine.vision.cache = None  # or a second check would not time the encoder
-    yield True, "model", f"{card['depth']} layers of width {card['width']}, {card['dtype']} on {engine.decoder.device}"
+    model.cache_features(None)  # or a second check would not time the encoder
+    yield True, "model", f"{card['depth']} layers of width {card['width']}, {card['dtype']} on {model.card['device']}"
     yield True, "fast path", f"within {card['self_check']:.1e} of a plain forward"
 
 
@@ -101,13 +119,24 @@ def _answer_findings(run: Run, reference: pd.DataFrame) -> Iterator[Finding]:
     yield mass >= LEAST_MASS, "options", f"{options} hold {mass:.0%} of the probability{advice}"
 
 
+def predicted_cost(run: Run, pace: Pace, clean: float) -> tuple[float, float]:
+    """The seconds and the megabytes of the whole study, if the share `clean` of its items lock in."""
+    with tempfile.TemporaryDirectory() as folder:
+        guessed, passes = forecast(run, clean, Path(folder))
+        notebooks = len(notebooks_of(guessed))
+    states = {
+        (job.keys, field) for jobs in passes for job in jobs if job.keep for field in job.fields if "state" in field
+    }
+    scenes = sum(path.stat().st_size for path in (run.folder / "scenes").rglob("*") if path.is_file())
+    megabytes = (BYTES_OF_A_NUMBER * len(states) * run.meter.card["width"] + scenes) / 1e6 + OTHER_MEGABYTES
+    return seconds_of(passes, pace) + notebooks * NOTEBOOK_SECONDS, megabytes
+
+
 def _cost(run: Run, pace: Pace | None, clean: float) -> str:
-    count = len({job.keys for job in run.meter.pending(run.state_jobs() + run.blank_jobs())})
     if pace is None:
-        return f"{count:,} more requests"
-    if run.params.has_history:
-        return f"about {in_words(count * (pace.prompt + pace.known_screenshot))}, and then any edits and the route"
-    return cost_in_words(run, clean, pace)
+        return f"{len({job.keys for job in run.meter.pending(run.state_jobs() + run.blank_jobs())}):,} more requests"
+    seconds, megabytes = predicted_cost(run, pace, clean)
+    return f"about {in_words(seconds)} on this device from nothing, and {megabytes:.0f} MB of disk"
 
 
 def _findings(run: Run) -> Iterator[Finding]:
@@ -115,7 +144,7 @@ def _findings(run: Run) -> Iterator[Finding]:
     pace = None
     if not run.params.model.endpoint:
         yield from _model_findings(run)
-        pace = _pace(run, run.design[run.design.image == run.design.image.iloc[-1]])
+        pace = _pace(run)
     trials = _sample(run, asked)
     blank = _try_out(run, run.blank_design[run.blank_design.item.isin(trials.item)]) if len(trials) else trials
     reference = trials[trials.condition == "irrelevant"]

@@ -8,7 +8,7 @@ from lockin_kit.errors import LockinError, tell
 from lockin_kit.files import digest
 from lockin_utils.commands.pipeline import ORIGIN, add_notebook
 from lockin_utils.commands.training import require_trainable, train
-from lockin_utils.model.identity import model_identity
+from lockin_utils.identity import model_identity
 from lockin_utils.params import OriginParams, Params, with_changes
 from lockin_utils.report.findings import learned
 from lockin_utils.stimuli.items import dataset_of

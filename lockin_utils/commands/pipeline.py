@@ -184,6 +184,7 @@ def run_study(source: Path, out: Path | None = None, on_slurm: bool = False) -> 
             slurm.measure_on_slurm(run, folder, lambda: _is_measured(run, notebooks))
         elif may_measure():  # else the notebooks find out whether they have all that they need
             phases.measure(run)
+            phases.measure_worked_examples(run)
             run.meter.release()  # a notebook that measures by hand loads its own
         with publishing.drafting(folder) as draft_folder:
             draft = Run(run.settings, run.every_item, draft_folder, run.meter.store)

@@ -15,8 +15,8 @@ from lockin_kit.files import digest, relative
 from lockin_kit.ownership import require_own, write_own, write_results
 from lockin_utils import plots
 from lockin_utils.chat import Message, as_messages, shots
-from lockin_utils.model.identity import ADAPTER_CONFIG, base_of, model_identity
-from lockin_utils.model.prompts import Query
+from lockin_utils.identity import model_identity
+from lockin_utils.model import ADAPTER_CONFIG, Query, base_of
 from lockin_utils.params import Params
 from lockin_utils.stimuli.images import png_bytes
 from lockin_utils.stimuli.items import dataset_of
@@ -27,7 +27,7 @@ from lockin_utils.storage.tables import Tables
 from lockin_utils.study.resizing import with_own_resizing
 
 if TYPE_CHECKING:
-    from lockin_utils.model.training import Trainer
+    from lockin_utils.training.trainer import Trainer
 
 STATE, RECORD = ".training/state.pt", "training.yaml"  # neither is part of an adapter's fingerprint
 SAVE_EVERY_SECONDS = 60
@@ -87,15 +87,14 @@ def _claim(folder: Path, record: dict[str, Any]) -> None:
 
 
 def _trainer(examples: Examples, folder: Path) -> "Trainer":
-    from lockin_utils.model.loading import load_engine
-    from lockin_utils.model.training import Trainer
+    from lockin_utils.training.trainer import Trainer, load_to_train
 
     params = examples.params
     example = examples.of_step(0)[0]
     probe = Query(
         example.asked["question"], answers=example.asked["answers"], longest_reply=params.clicker.longest_reply
     )
-    engine, card = load_engine(params.model, examples.pictures[example.image].open(), [probe], to_train=True)
+    engine, card = load_to_train(params, examples.pictures[example.image].open(), probe)
     tell(f"Training in {card['dtype']} on {card['device']}.")
     base = model_identity(params.model.model_copy(update={"adapter": None}))
     features = folder.parent / ".features" / digest([base, card["revision"], card["dtype"]])

@@ -10,9 +10,7 @@ import numpy as np
 import pandas as pd
 
 from lockin_kit.messages import recheck_messages
-from lockin_utils.model.edits import Edit
-from lockin_utils.model.lanes import read
-from lockin_utils.model.prompts import Query
+from lockin_utils.model import Edit, Query, read
 from lockin_utils.params import WORDINGS, Params
 from lockin_utils.stimuli import prompts
 from lockin_utils.stimuli.annotations import CORNERS, OLD

@@ -22,7 +22,7 @@ from lockin_utils.capture.sources import Page, content_digests
 from lockin_utils.episodes import rollout, visits
 from lockin_utils.episodes.defences import NO_HISTORY, NOTHING, Agent
 from lockin_utils.episodes.scripts import MARK_MOVES, MOVES, write_script
-from lockin_utils.model.prompts import Query
+from lockin_utils.model import Query
 from lockin_utils.params import EpisodeParams
 from lockin_utils.stimuli.prompts import reply_of
 from lockin_utils.storage.store import Record, Store

@@ -8,7 +8,7 @@ import pandas as pd
 
 from lockin_utils.analysis.scoring import by_rule, score
 from lockin_utils.inspector.stored import decision
-from lockin_utils.model.lanes import Lane, read
+from lockin_utils.model import Lane, read
 from lockin_utils.study.arms import RECIPES, UNEDITED, Arm
 from lockin_utils.study.attention import Head, as_table, attention_jobs, by_span
 from lockin_utils.study.interventions import arm_lanes
@@ -44,7 +44,7 @@ class Session:
 
     def load(self) -> None:
         """The model, and the fits that the arms will want."""
-        _ = self.run.meter.local.engine
+        _ = self.run.meter.local.model
         fits = {RECIPES[name].fit for name in ARMS} if self.run.has_geometry else set()
         for fit in filter(None, fits):
             for fold in self.run.items.fold.unique():

@@ -15,9 +15,8 @@ from transformers.quantizers.auto import AutoHfQuantizer
 from transformers.utils import cached_file, find_adapter_config_file
 
 from lockin_kit.errors import LockinError
-from lockin_utils.model.identity import ADAPTER_CONFIG, base_of
 from lockin_utils.model.kernels import is_plain_linear
-from lockin_utils.params import ModelParams
+from lockin_utils.model.settings import ADAPTER_CONFIG, ModelSettings, base_of
 
 
 @dataclass(frozen=True)
@@ -45,19 +44,19 @@ class Checkpoint:
         return commits | {"adapter": {"revision": self.adapter.commit(ADAPTER_CONFIG)}} if self.adapter else commits
 
 
-def locate(params: ModelParams, pinned: Mapping[str, Any]) -> Checkpoint:
+def locate(settings: ModelSettings, pinned: Mapping[str, Any]) -> Checkpoint:
     """`pinned` is the card of earlier measurements, or empty."""
-    base, adapter = Source(params.name, params.revision), None
-    if adapter_config := find_adapter_config_file(params.name, revision=params.revision):
-        if params.adapter:
-            raise LockinError(f"{params.name} holds an adapter already, so model.adapter would be a second. Keep one.")
+    base, adapter = Source(settings.name, settings.revision), None
+    if adapter_config := find_adapter_config_file(settings.name, revision=settings.revision):
+        if settings.adapter:
+            raise LockinError(f"{settings.name} holds an adapter already, so `adapter` would be a second. Keep one.")
         adapter = base
-        if not Path(params.name, "config.json").exists():
+        if not Path(settings.name, "config.json").exists():
             base = Source(base_of(Path(adapter_config)))
-    elif params.adapter:
-        adapter = Source(params.adapter)
-        if not find_adapter_config_file(params.adapter):
-            raise LockinError(f"model.adapter: {params.adapter} has no {ADAPTER_CONFIG}, so it is not a PEFT adapter.")
+    elif settings.adapter:
+        adapter = Source(settings.adapter)
+        if not find_adapter_config_file(settings.adapter):
+            raise LockinError(f"`adapter`: {settings.adapter} has no {ADAPTER_CONFIG}, so it is not a PEFT adapter.")
     if adapter and not importlib.util.find_spec("peft"):
         raise LockinError(f"{adapter.name} holds a PEFT adapter, which needs the `adapters` extra: `pip install peft`.")
     if adapter and "adapter" in pinned:
@@ -72,7 +71,7 @@ def check_config(source: Source, trust_remote_code: bool) -> str | None:
     )
     if config.model_type not in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES and not hasattr(config, "auto_map"):
         raise LockinError(
-            f"model.name: {source.name} is a {config.model_type} model, which does not read images and text "
+            f"{source.name} is a {config.model_type} model, which does not read images and text "
             "together. Choose an image-text-to-text model."
         )
     for part in (config, config.get_text_config()):

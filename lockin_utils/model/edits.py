@@ -8,9 +8,22 @@ import numpy as np
 
 from lockin_kit.errors import LockinError
 from lockin_utils.arrays import Array
-from lockin_utils.tasks import SPANS
 
-Span = str | Sequence[str]
+IMAGE = "image"  # the one span that every prompt has a name for
+
+
+@dataclass(frozen=True)
+class TokenSlice:
+    """A slice, which before Python 3.12 cannot be hashed."""
+
+    start: int | None
+    stop: int | None
+    step: int | None
+
+
+# A piece of the prompt's text or a name for some of its tokens; or a token's index, a range or a slice of them.
+Part = str | int | range | slice | TokenSlice
+Span = Part | Sequence[Part]  # several parts stand for all their tokens
 
 
 def as_array(values: Any) -> Any:
@@ -20,11 +33,20 @@ def as_array(values: Any) -> Any:
     return None if values is None else np.asarray(values)
 
 
-def span_names(span: Span) -> tuple[str, ...]:
-    names = (span,) if isinstance(span, str) else tuple(span)
-    if not names or not all(name in SPANS for name in names):
-        raise LockinError(f"A span is one of {', '.join(SPANS)}, or a list of them; not {span!r}.")
-    return tuple(name for name in SPANS if name in names)
+def parts_of(span: Span) -> tuple[str | int | range | TokenSlice, ...]:
+    parts: list[str | int | range | TokenSlice] = []
+    for part in span if isinstance(span, list | tuple | np.ndarray) else [span]:
+        if isinstance(part, slice):
+            parts.append(TokenSlice(part.start, part.stop, part.step))
+        elif isinstance(part, int | np.integer):
+            parts.append(int(part))
+        elif isinstance(part, range | TokenSlice) or (isinstance(part, str) and part.strip()):
+            parts.append(part)
+        else:
+            raise LockinError(f"A span is a piece of text, a token's index, a range or a slice; not {part!r}.")
+    if not parts:
+        raise LockinError("A span cannot be an empty list.")
+    return tuple(parts)
 
 
 def check_layers(layers: tuple[int, ...], depth: int, whose: str) -> None:
@@ -41,7 +63,7 @@ class Edit:
     P(h - reference), and `complement` uses 1 - P. `Edit()` changes nothing.
 
     With a `span`, each of its tokens is edited, and the arrays may be [layers, tokens, d]. With a `head`, h is what
-    that attention head writes to the state.
+    that attention head writes to the state. With neither `vector` nor `reference`, another run gives the reference.
     """
 
     layers: tuple[int, ...] = ()
@@ -57,7 +79,7 @@ class Edit:
         plain = {
             "layers": tuple(map(int, self.layers)),
             "strength": float(as_array(self.strength)),
-            "span": None if self.span is None else span_names(self.span),
+            "span": None if self.span is None else parts_of(self.span),
             "head": None if self.head is None else int(self.head),
         }
         arrays = {name: as_array(getattr(self, name)) for name in ("vector", "basis", "reference")}
@@ -143,7 +165,7 @@ class Block:
     def __post_init__(self) -> None:
         object.__setattr__(self, "layers", tuple(map(int, self.layers)))
         for name in ("readers", "source"):
-            object.__setattr__(self, name, span_names(getattr(self, name)))
+            object.__setattr__(self, name, parts_of(getattr(self, name)))
 
     @property
     def first_layer_to_rerun(self) -> int:

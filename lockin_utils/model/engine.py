@@ -9,34 +9,43 @@ from typing import Any
 
 from PIL import Image
 
+from lockin_utils.chat import PLAIN_OPENING
 from lockin_utils.model.decoder import Decoder
 from lockin_utils.model.head import Head
 from lockin_utils.model.lanes import Lane
-from lockin_utils.model.prompts import Prompter, Query
-from lockin_utils.model.spans import find_spans
+from lockin_utils.model.prompts import Prompt, Prompter, Query
+from lockin_utils.model.settings import ModelSettings
 from lockin_utils.model.tree import Tree
 from lockin_utils.model.vision import Prepared, Vision
-from lockin_utils.params import ModelParams
 
 Screenshots = Mapping[str, Image.Image | Prepared]  # by the names that queries give them
 
 
 class Engine:
-    def __init__(self, model: Any, prompter: Prompter, params: ModelParams) -> None:
-        self.decoder = Decoder(model, params.token_budget)
+    def __init__(self, model: Any, prompter: Prompter, settings: ModelSettings) -> None:
+        self.decoder = Decoder(model, settings.token_budget)
         self.model = self.decoder.model
         self.prompter = prompter
         self.vision = Vision(self.decoder, prompter)
         self.head = Head(self.model, prompter.tokenizer)
 
-    def lanes(self, queries: Sequence[Query], screenshots: Screenshots) -> list[Lane]:
+    def prompt(self, query: Query) -> Prompt:
+        return self.prompter.encode(query, getattr(self.decoder.module.config, "max_position_embeddings", None))
+
+    def opening_tokens(self, query: Query, screenshots: Sequence[Prepared]) -> int:
+        """At most so many stand before the end of its last screenshot."""
+        if query.opening == PLAIN_OPENING:
+            return screenshots[0].tokens
+        return len(self.prompter.head(query)) + sum(each.tokens for each in screenshots) + 1  # a tokenizer may add one
+
+    def new_tree(self, traced: bool, keeps_edited: bool = False) -> Tree:
+        return Tree(self.decoder, self.head, self.prompter, traced, keeps_edited)
+
+    def lanes(self, queries: Sequence[Query], screenshots: Screenshots, tree: Tree | None = None) -> list[Lane]:
         """The unedited lane of each query. Only the screenshots are encoded now: the rest runs when it is read."""
-        room = getattr(self.decoder.module.config, "max_position_embeddings", None)
-        prompts = [self.prompter.encode(query, room) for query in queries]
-        tree = Tree(self.decoder, self.head, traced=any(query.marks for query in queries))
-        image_token = getattr(self.model.config, "image_token_id", None)
-        lanes = []
-        for prompt, opening in zip(prompts, self.vision.openings(queries, screenshots), strict=True):
-            spans = find_spans(self.prompter, prompt, opening.ids, image_token) if prompt.query.marks else {}
-            lanes.append(Lane(tree, opening, prompt, spans))
-        return lanes
+        prompts = list(map(self.prompt, queries))
+        tree = tree or self.new_tree(traced=any(query.traced for query in queries))
+        if new := [query for query in queries if query.start not in tree.openings]:
+            openings = self.vision.openings(new, screenshots)
+            tree.openings |= {query.start: opening for query, opening in zip(new, openings, strict=True)}
+        return [Lane(tree, tree.openings[prompt.query.start], prompt) for prompt in prompts]

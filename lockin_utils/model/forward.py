@@ -61,14 +61,16 @@ def _edits_by_layer(nodes: Sequence[Node]) -> dict[int, dict[_Kind, list[_Placed
 class Pass:
     """`nodes` are the tokens in the order of the model's input, row after row.
 
-    The states of unedited tokens that predict are kept, or with `keeps_all` of every one.
+    The states of unedited tokens that predict are kept, or with `keeps_all` of every one. Those of edited tokens that
+    predict are kept with `keeps_edited`.
     """
 
-    def __init__(self, decoder: Decoder, nodes: Sequence[Node], keeps_all: bool) -> None:
+    def __init__(self, decoder: Decoder, nodes: Sequence[Node], keeps_all: bool, keeps_edited: bool) -> None:
         self.decoder, self.nodes = decoder, nodes
         self.is_edited = any(node.twin for node in nodes)
         self.entry = min((node.entry for node in nodes if node.twin), default=0)
         self.keeps_all = keeps_all and not self.is_edited
+        self.keeps_states = keeps_edited or not self.is_edited
         self._kept = [row for row, node in enumerate(nodes) if self.keeps_all or node.candidates is not None]
         self._kept_rows = torch.tensor(self._kept, dtype=torch.long, device=decoder.device)
         self._edits = _edits_by_layer(nodes)
@@ -82,7 +84,8 @@ class Pass:
         self._length = 1 + max(node.index for node in nodes)
         blocked_layers = {layer for barrier in self._readers for layer in barrier.layers}
         self.unserved = {*self._watchers, *blocked_layers}  # by `attend`
-        self._vectors: list[Tensor] = []
+        self._states: list[Tensor] = []
+        self._removed: list[Tensor] = []
         self._mixed: list[Tensor] = []
         self._weights: dict[tuple[int, int], Tensor] = {}  # under (row, layer)
         self._final = torch.empty(0)
@@ -135,9 +138,10 @@ class Pass:
             own = states[rows].float()
             removed[rows], step = self._change(layer, kind, edits, own)
             states[rows] = (own - step).to(states)
-        vectors = removed if self.is_edited else states
-        if vectors is not None:
-            self._vectors.append(self._kept_of(vectors))
+        if removed is not None:
+            self._removed.append(self._kept_of(removed))
+        if self.keeps_states:
+            self._states.append(self._kept_of(states))
         if layer == len(self.decoder.layers) - 1:
             self._final = self._kept_of(states)
         return states.view(output.shape)
@@ -187,6 +191,12 @@ class Pass:
             self._weights[row, layer] = by_index[:, : self.nodes[row].index + 1].to(self.decoder.device)
         return attend_in_groups(queries, keys, values, bias, scale)
 
+    def _by_token(self, layers: list[Tensor]) -> Tensor:
+        """[kept tokens, layers, d]. The list is emptied, so that no state is held twice for long."""
+        stacked = torch.stack(layers, dim=1) if layers else self._final[:, None][:, :0]
+        layers.clear()
+        return stacked
+
     def finish(self, head: Head) -> None:
         """Hand each token its results. What goes to the host goes in one copy."""
         for row, node in enumerate(self.nodes):
@@ -195,12 +205,14 @@ class Pass:
         if not self._kept:
             return
         kept = [self.nodes[row] for row in self._kept]
-        vectors = torch.stack(self._vectors, dim=1) if self._vectors else self._final[:, None][:, :0]
-        results = {"states": None if self.is_edited else vectors}
-        results["mixed"] = torch.stack(self._mixed, dim=1) if self._mixed else None
-        for name, tensor in results.items():
-            for node, own in zip(kept, () if tensor is None else tensor.unbind(), strict=False):
-                setattr(node, name, own)
+        states, removed, mixed = map(self._by_token, (self._states, self._removed, self._mixed))
+        first_layer = len(self.decoder.layers) - states.shape[1]  # an edited pass leaves out those before it
+        for node, own_states, own_mixed in zip(kept, states.unbind(), mixed.unbind(), strict=True):
+            if not self.is_edited:
+                node.states, node.mixed = own_states, own_mixed
+            elif self.keeps_states and node.twin:
+                node.states = torch.cat([node.twin.states[:first_layer], own_states])
+        vectors = removed if self.is_edited else states
         if read := [row for row, node in enumerate(kept) if node.candidates is not None]:
             self._read_out(head, [kept[row] for row in read], vectors[read], self._final[read])
 

@@ -14,8 +14,9 @@ from lockin_utils.model.hooks import borrowed, execution_device, in_memory, to_h
 from lockin_utils.model.kernels import is_plain_linear
 from lockin_utils.model.spelling import spell
 
+STATES_AT_ONCE = 256  # whose logits are held, each as many as the vocabulary
 LIKELY = 32  # tokens that hold nearly all of the probability
-NOT_FINITE = "The model gave logits that are not finite. Set model.dtype to bfloat16 or float32."
+NOT_FINITE = "The model gave logits that are not finite. Set `dtype` to bfloat16 or float32."
 
 
 def require_finite(values: Array) -> None:
@@ -85,7 +86,7 @@ class Head:
     def summarise(self, states: Tensor) -> tuple[Tensor, Tensor]:
         """For each state, the most likely token and the log of the softmax's denominator."""
         best, log_totals = [], []
-        for part in states.split(256):
+        for part in states.split(STATES_AT_ONCE):
             logits = self.logits(part)
             if self.linear.weight.dtype != torch.float32:  # or a sure token's log-probability could be above 0
                 likely = logits.topk(min(LIKELY, logits.shape[1])).indices
@@ -103,6 +104,11 @@ class Head:
     @torch.inference_mode()
     def logits_of(self, state: Array, tokens: Sequence[int]) -> Array:
         return to_host(self.exact_logits(torch.tensor(state)[None], torch.tensor([tokens])))[0][0]
+
+    @torch.inference_mode()
+    def all_logits(self, states: Array) -> Array:
+        """[n, vocabulary], on the host."""
+        return np.concatenate([to_host(self.logits(part))[0] for part in torch.tensor(states).split(STATES_AT_ONCE)])
 
     @torch.inference_mode()
     def likeliest(self, state: Array, count: int) -> tuple[list[int], Array]:

@@ -74,15 +74,21 @@ class Memory:
         buffer[self.used : end] = new.transpose(0, 1)
         return buffer
 
-    def add_opening(self, cache: Any, row: int, length: int) -> int:
-        """Returns its column."""
+    def take_openings(self, cache: Any, count: int, length: int) -> range:
+        """Move each of the cache's rows here, a layer at a time so that none is held twice. Returns their columns."""
         for layer, held in enumerate(cache.layers):
-            self._write(layer, "keys", held.keys[row])
-            self._write(layer, "values", held.values[row])
-        self.parents.append(NO_PARENT)
-        self.widths.append(length)
-        self.indices += range(length)
-        return len(self.parents) - 1
+            self._write(layer, "keys", held.keys.transpose(0, 1).flatten(1, 2))
+            self._write(layer, "values", held.values.transpose(0, 1).flatten(1, 2))
+            held.keys = held.values = None
+        self.parents += [NO_PARENT] * count
+        self.widths += [length] * count
+        self.indices += [*range(length)] * count
+        return range(len(self.parents) - count, len(self.parents))
+
+    def keep_first_column(self) -> None:
+        """The next tokens overwrite all the others."""
+        del self.parents[1:], self.widths[1:]
+        del self.indices[sum(self.widths) :]
 
     def keep(self, parents: Sequence[int], indices: Sequence[int]) -> None:
         """The tokens that were last attended from become columns. Otherwise the next ones overwrite them."""

@@ -13,10 +13,11 @@ import numpy as np
 
 from lockin_kit.errors import LockinError
 from lockin_utils.arrays import Array
-from lockin_utils.model.edits import Block, Edit, Intervention, Span, span_names
+from lockin_utils.model.edits import IMAGE, Block, Edit, Intervention, Span, TokenSlice, parts_of
 from lockin_utils.model.nodes import Barrier, Change, Node, Output
 from lockin_utils.model.prompts import Answer, Prompt
-from lockin_utils.tasks import ANSWER
+from lockin_utils.model.spans import NotInThePrompt, Stretch, image_tokens, offsets_of, only_stretch
+from lockin_utils.model.spelling import spell_in_order
 
 if TYPE_CHECKING:
     from lockin_utils.model.tree import Tree
@@ -36,18 +37,46 @@ class Reading:
 class Lane:
     """The unedited run of a prompt."""
 
-    tree: "Tree"
+    _tree: "Tree"
     opening: Any
     prompt: Prompt
-    spans: dict[str, Array] = field(default_factory=dict)  # the indices of each one's tokens, if it is traced
+    spans: dict[str, Array] = field(default_factory=dict)  # the caller's names for some tokens, with their indices
     follows: Sequence["Lane"] = ()  # these are fed an answer before this one is
     nodes: dict[Answer, Node] = field(default_factory=dict)  # the token that follows each answer so far
     result: Reading | None = None
 
+    def __post_init__(self) -> None:
+        self._tree.lanes.add(self)
+
+    def release(self) -> None:
+        """Forget all but its reading. Edits refer to their lanes, so these would wait for the garbage collector."""
+        result = self.result
+        vars(self).clear()
+        self.result = result
+
+    @property
+    def ids(self) -> list[int]:
+        """Of the whole prompt, with its images."""
+        return [*self.opening.ids, *self.prompt.ids]
+
+    @property
+    def texts(self) -> list[str]:
+        """Of each token."""
+        return spell_in_order(self._tree.prompter.tokenizer, self.ids)
+
+    @property
+    def depth(self) -> int:
+        return len(self._tree.decoder.layers)
+
+    @property
+    def heads(self) -> dict[int, int]:
+        """How many each layer has. A recurrent layer is left out."""
+        return dict.fromkeys(self._tree.decoder.attention_layers, self._tree.decoder.heads)
+
     @cached_property
     def stem(self) -> list[Node]:
         """The prompt's tokens but the last."""
-        return self.tree.path(self.opening, self.prompt.ids[:-1])
+        return self._tree.path(self.opening, self.prompt.ids[:-1])
 
     @property
     def reading(self) -> Reading:
@@ -58,24 +87,88 @@ class Lane:
         assert output is not None
         return output
 
-    def attention(self) -> Array:
-        """[watched layers, heads, tokens], of the last token of a lane from `watching`."""
+    def last_states(self) -> Array:
+        """[depth, d]: every layer's output at the last token. An edited lane has them if its batch keeps them."""
         feed([(self, ())])
-        return np.asarray(self.nodes[()].attention.cpu())
+        return np.asarray(self.nodes[()].states.float().cpu())
+
+    def log_prob(self, answer: Answer) -> float:
+        """Of one of its prompt's answers, once it is read."""
+        steps = [self.at(answer[:end]) for end in range(len(answer))]
+        return sum(step.logits[token] - step.log_total for step, token in zip(steps, answer, strict=True))
+
+    def answer_axes(self) -> Array:
+        """[answers - 1, d]: the directions along which the output head tells its answers apart."""
+        return self._tree.head.answer_axes(self.prompt.axis_tokens)
+
+    def divergences(self, others: Sequence["Lane"]) -> Array:
+        """KL(this ‖ each other) of the next token, once they are read."""
+        return self._tree.head.divergences(self.at(()).final, [other.at(()).final for other in others])
+
+    def attention(self, heads: Sequence[tuple[int, int]]) -> Array:
+        """[heads, tokens], of the last token of a lane from `watching`. A head is (layer, its number there)."""
+        feed([(self, ())])
+        node = self.nodes[()]
+        weights = np.asarray(node.attention.cpu())
+        return np.stack([weights[node.watched.index(layer), head] for layer, head in heads])
 
     def grow(self, answer: Answer) -> Node:
         parent = self.nodes[answer[:-1]] if answer else self.stem[-1]
         token = answer[-1] if answer else self.prompt.ids[-1]
         return Node(token, parent, self.opening, parent.index + 1, self.prompt.candidates(answer))
 
+    @cached_property
+    def _offsets(self) -> Array:
+        return offsets_of(self._tree.prompter, self.prompt.text, self.ids)
+
+    @cached_property
+    def image_tokens(self) -> Array:
+        image_token = getattr(self._tree.decoder.model.config, "image_token_id", None)
+        return image_tokens(self._tree.prompter, self.ids, image_token)
+
+    def as_in_prompt(self, text: str) -> str:
+        """A text of its query, as it stands in `prompt.text`."""
+        return self._tree.prompter.escape(text, self.prompt.query)
+
+    def tokens_over(self, stretch: Stretch) -> Array:
+        """The indices of the tokens of text that overlap these characters of `prompt.text`."""
+        starts, ends = self._offsets.T
+        return np.setdiff1d(np.flatnonzero((starts < stretch[1]) & (ends > stretch[0])), self.image_tokens)
+
+    def _tokens_of(self, part: str | int | range | TokenSlice) -> Array:
+        if isinstance(part, str):
+            if part in self.spans:
+                return self.spans[part]
+            if part == IMAGE:
+                return self.image_tokens
+            return self.tokens_over(only_stretch(self.as_in_prompt(part), self.prompt.text))
+        every = np.arange(len(self.stem) + 1)
+        try:
+            return (
+                every[part.start : part.stop : part.step]
+                if isinstance(part, TokenSlice)
+                else every[np.r_[part].astype(int)]
+            )
+        except IndexError:
+            raise LockinError(f"The prompt has the tokens 0 to {every[-1]}, and so not {part}.") from None
+
     def tokens(self, span: Span | None) -> Array:
         """Their indices. `None` is the last token."""
         if span is None:
             return np.array([len(self.stem)])
-        tokens = np.unique(np.concatenate([self.spans[name] for name in span_names(span)]))
+        tokens = np.unique(np.concatenate([self._tokens_of(part) for part in parts_of(span)]))
         if not len(tokens):
-            raise LockinError(f"A trial has no {' or '.join(span_names(span))}, so there is no token in that span.")
+            raise LockinError(f"A prompt has no {' or '.join(map(str, parts_of(span)))}, so no token is in that span.")
         return tokens
+
+    def counterparts(self, span: Span | None, other: "Lane") -> Array:
+        """The span's tokens in another prompt. If that has other words there, but is as long, they are those."""
+        try:
+            return other.tokens(span)
+        except NotInThePrompt:
+            if len(other.stem) != len(self.stem):
+                raise
+            return self.tokens(span)
 
     def node_at(self, index: int) -> Node:
         return self.stem[index] if index < len(self.stem) else self.nodes[()]
@@ -83,19 +176,24 @@ class Lane:
     def states(self, layers: Sequence[int], span: Span | None, head: int | None = None) -> list[Array]:
         """For each layer [tokens, d]: its output at the span, or what one of its heads writes there."""
         if head is not None:
-            self.tree.decoder.require_attention(layers, head)
+            self._tree.decoder.require_attention(layers, head)
         feed([(self, ())])
-        return self.tree.states([self.node_at(index) for index in self.tokens(span)], layers, head)
+        return self._tree.states([self.node_at(index) for index in self.tokens(span)], layers, head)
 
-    def watching(self, layers: Sequence[int]) -> "Lane":
-        """This prompt, with its last token run again to keep its attention in `layers`."""
-        self.tree.decoder.require_attention(layers)
-        return replace(self.edited((), entry=min(layers)), watched=tuple(layers))  # type: ignore[call-arg]
+    def watching(
+        self, heads: Sequence[tuple[int, int]], parts: Intervention = (), toward: "Lane | None" = None
+    ) -> "Lane":
+        """This prompt under an intervention, with its last token run again to keep the attention of these heads."""
+        for layer, head in heads:
+            self._tree.decoder.require_attention([layer], head)
+        layers = tuple(sorted({layer for layer, _ in heads}))
+        entry = min([*layers, *(part.first_layer_to_rerun for part in parts if part.layers)])
+        return replace(self.edited(parts, toward, entry), watched=layers)  # type: ignore[call-arg]
 
     def is_aligned(self, parts: Intervention, toward: "Lane | None") -> bool:
         """Whether each span that is taken from the other run has as many tokens there."""
         spans = [part.span for part in parts if isinstance(part, Edit) and part.needs_toward]
-        return all(toward and len(self.tokens(span)) == len(toward.tokens(span)) for span in spans)
+        return all(toward and len(self.tokens(span)) == len(self.counterparts(span, toward)) for span in spans)
 
     def edited(
         self,
@@ -113,7 +211,7 @@ class Lane:
         if entry is None and not own:
             return self
         return EditedLane(
-            self.tree,
+            self._tree,
             self.opening,
             self.prompt,
             self.spans,
@@ -140,6 +238,7 @@ class EditedLane(Lane):
     watched: tuple[int, ...] = ()
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         self._positions: dict[Edit | Block, dict[int, int]] = {}  # of each token that a part changes, in its span
         self._barriers: dict[Block, Barrier] = {}
         self._others: dict[Edit, Array] = {}  # the tokens of `toward` that a patch takes
@@ -150,19 +249,19 @@ class EditedLane(Lane):
                 self._place_edit(part)
 
     def _place_block(self, block: Block) -> None:
-        self.tree.decoder.require_attention(block.layers)
+        self._tree.decoder.require_attention(block.layers)
         readers, source = self.base.tokens(block.readers), self.base.tokens(block.source)
         self._positions[block] = dict.fromkeys(readers[readers >= source[0]].tolist(), 0)
         self._barriers[block] = Barrier(block.layers, source)
 
     def _place_edit(self, edit: Edit) -> None:
         if edit.head is not None:
-            self.tree.decoder.require_attention(edit.layers, edit.head)
+            self._tree.decoder.require_attention(edit.layers, edit.head)
         tokens = self.base.tokens(edit.span).tolist()
         edit.require_tokens(len(tokens))
         self._positions[edit] = {index: position for position, index in enumerate(tokens)}
         if edit.needs_toward and self.toward:
-            self._others[edit] = self.toward.tokens(edit.span)
+            self._others[edit] = self.base.counterparts(edit.span, self.toward)
 
     def _position(self, part: Edit | Block, twin: Node, answer: Answer) -> int | None:
         """The token's place in the part's span, if it has one. An answer's tokens count as the prompt's last."""
@@ -170,7 +269,7 @@ class EditedLane(Lane):
         if span is None:
             return None if twin.candidates is None else 0
         if answer:
-            return -1 if ANSWER in span else None
+            return -1 if len(self.base.stem) in self._positions[part] else None
         return self._positions[part].get(twin.index)
 
     def _other(self, edit: Edit, position: int, answer: Answer) -> Node | None:
@@ -216,23 +315,24 @@ def _rank(lane: Lane) -> int:
     return 1 + max(map(_rank, lane.follows), default=0)
 
 
+def _want(lane: Lane, answer: Answer, answers: dict[Lane, dict[Answer, None]]) -> None:
+    """Add what is not yet run of it to `answers`, where each stands after its beginnings."""
+    if answer not in lane.nodes and answer not in answers[lane]:
+        if answer:
+            _want(lane, answer[:-1], answers)
+        answers[lane][answer] = None
+        for other in lane.follows:
+            _want(other, answer, answers)
+
+
 def feed(wanted: Iterable[tuple[Lane, Answer]]) -> None:
     """Run each lane along its answer, as far as it has not been, and before that the lanes that it follows."""
-    answers: dict[Lane, dict[Answer, None]] = defaultdict(dict)  # each after its beginnings
-
-    def want(lane: Lane, answer: Answer) -> None:
-        if answer not in lane.nodes and answer not in answers[lane]:
-            if answer:
-                want(lane, answer[:-1])
-            answers[lane][answer] = None
-            for other in lane.follows:
-                want(other, answer)
-
-    for pair in wanted:
-        want(*pair)
+    answers: dict[Lane, dict[Answer, None]] = defaultdict(dict)
+    for lane, answer in wanted:
+        _want(lane, answer, answers)
     together = defaultdict(list)
     for lane in answers:
-        together[_rank(lane), lane.tree].append(lane)
+        together[_rank(lane), lane._tree].append(lane)
     for (_, tree), lanes in sorted(together.items(), key=lambda pair: pair[0][0]):
         leaves = []
         for lane in lanes:
@@ -249,7 +349,7 @@ def generate(lanes: Sequence[Lane]) -> list[Answer]:
     going = list(replies)
     while going := [lane for lane in going if len(replies[lane]) < lane.prompt.query.longest_reply]:
         feed((lane, replies[lane]) for lane in going)
-        going = [lane for lane in going if lane.at(replies[lane]).best not in lane.tree.head.stops]
+        going = [lane for lane in going if lane.at(replies[lane]).best not in lane._tree.head.stops]
         for lane in going:
             replies[lane] += (lane.at(replies[lane]).best,)
     return [replies[lane] for lane in lanes]
@@ -258,10 +358,7 @@ def generate(lanes: Sequence[Lane]) -> list[Answer]:
 def _log_probs(lane: Lane) -> Array:
     """Of each answer. One that another begins with must end there, so it loses that other's probability."""
     answers = lane.prompt.answers
-    log_probs = np.zeros(len(answers))
-    for number, answer in enumerate(answers):
-        steps = [lane.at(answer[:end]) for end in range(len(answer))]
-        log_probs[number] = sum(step.logits[token] - step.log_total for step, token in zip(steps, answer, strict=True))
+    log_probs = np.array([lane.log_prob(answer) for answer in answers])
     for number in sorted(range(len(answers)), key=lambda number: -len(answers[number])):
         own = answers[number]
         if longer := [index for index, other in enumerate(answers) if other != own and other[: len(own)] == own]:
@@ -291,7 +388,7 @@ def read(lanes: Sequence[Lane]) -> list[Reading]:
     feed((base, answer[:-1]) for base in bases for answer in base.prompt.answers or [()])
     together = defaultdict(list)
     for lane, base in zip(unread, bases, strict=True):
-        together[lane.tree if lane.tree.is_packed else base].append(lane)  # else each prompt has a cache of its own
+        together[lane._tree if lane._tree.is_packed else base].append(lane)  # else each prompt has a cache of its own
     for own in together.values():
         _read_together(own)
     return [lane.result for lane in lanes if lane.result]

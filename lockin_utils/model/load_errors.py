@@ -12,8 +12,8 @@ from lockin_kit.errors import LockinError
 class OutOfMemory(LockinError):
     def __init__(self, remedy: str = "") -> None:
         usual = (
-            "Lower the image resolution under model.processor, set model.dtype to bfloat16, or spread the model with "
-            "model.device_map: auto."
+            "Lower the image resolution in the processor's settings, set `dtype` to bfloat16, or spread the model with "
+            "the `device_map` auto."
         )
         super().__init__(f"The model ran out of memory. {remedy or usual}")
 
@@ -51,11 +51,11 @@ def _diagnose(name: str, error: Exception) -> str:
     if any(isinstance(cause, hub.GatedRepoError) for cause in causes):
         return f"{name} is gated. Accept its licence at https://huggingface.co/{name}, then run `hf auth login`."
     if any(isinstance(cause, hub.RevisionNotFoundError) for cause in causes):
-        return f"model.revision: {name} has no such revision. Give a commit, branch or tag of it."
+        return f"`revision`: {name} has no such revision. Give a commit, branch or tag of it."
     if "trust_remote_code" in text:
         return (
-            f"{name} runs code from its own repository. If you trust it, set model.trust_remote_code: true in your own "
-            "params file, or in the `changes` of `open_run`. A study's folder cannot say so."
+            f"{name} runs code from its own repository. If you trust it, set `trust_remote_code` to true. "
+            "Only you can: it is never taken from a stored file."
         )
     if any(map(_arose_importing_torchvision, causes)):
         return (
@@ -69,7 +69,7 @@ def _diagnose(name: str, error: Exception) -> str:
     missing = hub.HfHubHTTPError | hub.LocalEntryNotFoundError | hub.HFValidationError
     if any(isinstance(cause, missing) for cause in causes):
         return (
-            f"{name} is neither a folder (relative to the params file) nor a model that can be fetched from the "
+            f"{name} is neither a folder nor a model that can be fetched from the "
             "Hugging Face Hub. Check the spelling and the connection; for a private model, `hf auth login`."
         )
     return f"Could not load {name}: {text.splitlines()[0] if text else type(error).__name__}"

@@ -11,12 +11,13 @@ from PIL import Image
 from lockin_kit.clicks import Written
 from lockin_kit.errors import LockinError
 from lockin_utils.chat import PLAIN_OPENING, Chat, Message, Shot, as_messages, continued, opening_of, shots
-from lockin_utils.params import ModelParams
+from lockin_utils.model.settings import ModelSettings
 from lockin_utils.spacing import BY_SCRIPT, is_open
 
 Answer = tuple[int, ...]  # its tokens
 ZERO_WIDTH_SPACE = "\u200b"
 LONGEST_PROMPT = 16_384  # tokens after the image
+PROMPTS_KEPT = 1024  # a prompt is counted before its batch is made, and should not be tokenised twice
 ENOUGH_CONTEXT = 40  # characters of a prompt that can bear on the tokens of its answer
 
 
@@ -29,12 +30,14 @@ class Query:
     options: tuple[str, ...] = ()
     commands: tuple[str, ...] = ()  # stretches of the text and the prefill whose reserved tokens are meant
     system: str = ""
-    chat: Chat = ()  # in place of the one turn with the screenshot and `text`
-    answers: tuple[Written, ...] = ()  # clicks, which are scored in place of the options' own words
+    chat: Chat = ()  # in place of the one turn with the screenshot and `text`. It need not have a screenshot
+    answers: tuple[Written, ...] = ()  # scored in place of the options: whole, or with no reply by where they part
     longest_reply: int = 0  # in tokens. Above 0, a reply is generated
     spacing: str = BY_SCRIPT
     image: str = ""  # the screenshot's name
-    marks: tuple[tuple[str, str], ...] = ()  # if it is traced: its own text in order, each piece with its span
+    traced: bool = False  # every token's states are kept, so that any span can be read or edited
+    # The text keeps its outer spaces, the prompt ends with the prefill whatever the options, and the model may think.
+    as_written: bool = False
 
     @property
     def messages(self) -> Chat:
@@ -54,6 +57,9 @@ class Query:
     def screenshots(self) -> list[str]:
         """Their names, in order."""
         return [shot.path or self.image for shot in shots(self.messages)]
+
+
+PLAIN_QUERY = Query()  # the screenshot, and then any text
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,35 +84,39 @@ class Prompt:
 class Prompter:
     """Renders and tokenises prompts as the processor would, without running the image processor for each."""
 
-    def __init__(self, processor: Any, params: ModelParams) -> None:
+    def __init__(self, processor: Any, settings: ModelSettings) -> None:
         self.processor = processor
         self.tokenizer = processor.tokenizer
-        self.params = params
+        self.settings = settings
         reserved = self.tokenizer.get_added_vocab()
         markers = sorted((token for token in reserved if re.fullmatch(r"[<\[].+[>\]]", token)), key=len, reverse=True)
         self._markers = re.compile("|".join(map(re.escape, markers)) or "(?!)")
         self.marker_ids = {reserved[token] for token in markers}
         self._head = lru_cache(256)(self._find_head)
+        self.encode = lru_cache(PROMPTS_KEPT)(self._find_prompt)
 
-    def _find_head(self, opening: Chat, commands: tuple[str, ...]) -> list[int]:
+    def _find_head(self, opening: Chat, commands: tuple[str, ...], as_written: bool) -> list[int]:
         """The ids that every prompt with this opening begins with."""
-        one, other = (self._encode(self._opened(opening, commands, text)) for text in ("a", "0"))
+        one, other = (self._encode(self._opened(opening, commands, as_written, text)) for text in ("a", "0"))
+        if not opening:  # such prompts may differ from their first message on
+            return one[:1]
         shared = shared_length(one, other)
         # Reserved tokens never merge with their neighbours, so the cut after the last one suits every prompt.
         cut = max((index + 1 for index in range(shared) if one[index] in self.marker_ids), default=0)
         return one[:cut]
 
-    def _opened(self, opening: Chat, commands: tuple[str, ...], text: str) -> str:
-        return self.render(Query(commands=commands, chat=continued(opening, text)))
+    def _opened(self, opening: Chat, commands: tuple[str, ...], as_written: bool, text: str) -> str:
+        return self.render(Query(commands=commands, chat=continued(opening, text), as_written=as_written))
 
     def _defuse(self, text: str) -> str:
         """Break up spellings such as <image>, which the tokenizer would read as commands."""
         return self._markers.sub(lambda found: found[0][0] + ZERO_WIDTH_SPACE + found[0][1:], text)
 
-    def escape(self, text: str, commands: tuple[str, ...]) -> str:
-        meant = "|".join(map(re.escape, commands)) or "(?!)"
-        parts = re.split(f"({meant})", text.strip())
-        return "".join(part if part in commands else self._defuse(part) for part in parts)
+    def escape(self, text: str, query: Query) -> str:
+        """A text of the query, as it stands in the prompt."""
+        meant = "|".join(map(re.escape, query.commands)) or "(?!)"
+        parts = re.split(f"({meant})", text if query.as_written else text.strip())
+        return "".join(part if part in query.commands else self._defuse(part) for part in parts)
 
     def _encode(self, prompt: str) -> list[int]:
         return list(self.tokenizer(prompt, add_special_tokens=False)["input_ids"])
@@ -115,25 +125,33 @@ class Prompter:
         """The exact text given to the processor."""
 
         def escaped(part: str | Shot) -> str | Shot:
-            return self.escape(part, query.commands) if isinstance(part, str) else part
+            return self.escape(part, query) if isinstance(part, str) else part
 
         messages = tuple(Message(role, tuple(map(escaped, parts))) for role, parts in query.messages)
         text = " ".join(part for _, parts in messages for part in parts if isinstance(part, str))
         settings = {"enable_thinking": False} if "enable_thinking" in str(self.processor.chat_template) else {}
         chat = self.processor.apply_chat_template(
-            as_messages(messages), add_generation_prompt=True, tokenize=False, **(settings | self.params.chat_template)
+            as_messages(messages),
+            add_generation_prompt=True,
+            tokenize=False,
+            **(settings | self.settings.chat_template),
         )
-        prompt = continue_with(chat, self.escape(query.prefill, query.commands))
-        if prompt.count("<think>") - text.count("<think>") > prompt.count("</think>") - text.count("</think>"):
+        prompt = continue_with(chat, self.escape(query.prefill, query))
+        opened, closed = (prompt.count(tag) - text.count(tag) for tag in ("<think>", "</think>"))
+        if opened > closed and not query.as_written:
             raise LockinError(
                 "The chat template leaves a <think> block open, so the next token would be a thought and not an "
-                "answer. Switch thinking off under model.chat_template, or use the model's instruct variant."
+                "answer. Switch thinking off in the chat template's settings, or use the model's instruct variant."
             )
         return prompt
 
-    def suffix(self, prompt: str, opening: Chat = PLAIN_OPENING, commands: tuple[str, ...] = ()) -> list[int]:
+    def head(self, query: Query) -> list[int]:
+        """The ids of its opening, with each image as the template writes it."""
+        return self._head(query.opening, query.commands, query.as_written)
+
+    def suffix(self, prompt: str, query: Query = PLAIN_QUERY) -> list[int]:
         """The ids that follow the last image."""
-        ids, head = self._encode(prompt), self._head(opening, commands)
+        ids, head = self._encode(prompt), self.head(query)
         if ids[: len(head)] != head:
             raise LockinError("This chat template does not begin every prompt alike, so the image cannot be shared.")
         return ids[len(head) :]
@@ -143,7 +161,7 @@ class Prompter:
         end = prompt[-ENOUGH_CONTEXT:]
         start, *wholes = map(self._encode, [end, *(continue_with(end, answer) for answer in answers)])
         if any(whole[: len(start)] != start for whole in wholes):
-            raise LockinError(f"agent.click: the start of {answers[0]!r} merges with the end of the model's prompt.")
+            raise LockinError(f"The start of {answers[0]!r} merges with the end of the model's prompt.")
         return [tuple(whole[len(start) :]) for whole in wholes]
 
     def deciding_tokens(self, prompt: str, click: Written) -> list[int]:
@@ -177,37 +195,49 @@ class Prompter:
         for word, answer in zip(words, answers, strict=True):
             if answers.count(answer) > 1 or self.tokenizer.unk_token_id in answer:
                 raise LockinError(
-                    f"The option {word!r} has no tokens of its own in {self.params.title}, so it cannot be told from "
+                    f"The option {word!r} has no tokens of its own in {self.settings.title}, so it cannot be told from "
                     "the others. Word it differently."
                 )
         return Prompt(query, text, ids, answers, list(dict.fromkeys(answer[0] for answer in answers)), self._decode)
 
-    def encode(self, query: Query, room: int | None = None) -> Prompt:
+    def _as_written(self, query: Query, text: str, ids: list[int]) -> Prompt:
+        """Each option is the tokens that the model would have to write after the prompt as it is."""
+        end = text[-ENOUGH_CONTEXT:]
+        start, answers = self._encode(end), []
+        for option in query.options:
+            whole = end + option if is_open(query.prefill) else continue_with(end, option)
+            tokens = self._encode(whole)
+            merges = tokens[: len(start)] != start
+            answers.append(tuple(self._encode(whole[len(end) :]) if merges else tokens[len(start) :]))
+        return Prompt(query, text, ids, answers, [answer[0] for answer in answers], self._decode)
+
+    def _find_prompt(self, query: Query, room: int | None = None) -> Prompt:
         """`room` is the model's own limit, in tokens."""
         text = self.render(query)
-        ids = self.suffix(text, query.opening, query.commands)
+        ids = self.suffix(text, query)
         if len(ids) > (room := min(room or LONGEST_PROMPT, LONGEST_PROMPT)):
-            raise LockinError(f"A prompt has {len(ids):,} tokens, and {room:,} fit. Shorten its note or its label.")
-        generates = query.longest_reply and not query.marks
-        return (self._with_reply if generates else self._with_options)(query, text, ids)
+            raise LockinError(f"A prompt has {len(ids):,} tokens, and {room:,} fit. Shorten its text.")
+        if query.longest_reply:
+            return self._with_reply(query, text, ids)
+        return (self._as_written if query.as_written else self._with_options)(query, text, ids)
 
     def inputs(self, images: Image.Image | Sequence[Image.Image], prompt: str) -> Any:
         """The processor's output for one whole prompt."""
         bos = self.tokenizer.bos_token
-        settings = {"add_special_tokens": not (bos and prompt.startswith(bos))} | self.params.processor
+        settings = {"add_special_tokens": not (bos and prompt.startswith(bos)), "return_tensors": "pt"}
         listed = [images] if isinstance(images, Image.Image) else list(images)
-        return self.processor(text=[prompt], images=[listed], return_tensors="pt", **settings)
+        if not listed:
+            return self.tokenizer([prompt], return_token_type_ids=False, **settings)
+        return self.processor(text=[prompt], images=[listed], **(settings | self.settings.processor))
 
-    def prefix_inputs(
-        self, images: Image.Image | Sequence[Image.Image], opening: Chat = PLAIN_OPENING, commands: tuple[str, ...] = ()
-    ) -> Any:
+    def prefix_inputs(self, images: Image.Image | Sequence[Image.Image], query: Query = PLAIN_QUERY) -> Any:
         """The processor's output, cut just after the last image."""
-        prompt = self._opened(opening, commands, "a")
+        prompt = self._opened(query.opening, query.commands, query.as_written, "a")
         inputs = self.inputs(images, prompt)
-        suffix = self.suffix(prompt, opening, commands)
+        suffix = self.suffix(prompt, query)
         shape = inputs["input_ids"].shape
         if inputs["input_ids"][0, -len(suffix) :].tolist() != suffix:
-            raise LockinError("This model's chat template does not put the image before the text, as the study needs.")
+            raise LockinError("This model's chat template does not put the image before the text, as the engine needs.")
         for name, value in inputs.items():
             if getattr(value, "shape", None) == shape:  # ids, mask and token types alike
                 inputs[name] = value[:, : -len(suffix)]
@@ -220,4 +250,4 @@ def shared_length(one: Sequence[int], other: Sequence[int]) -> int:
 
 
 def continue_with(text: str, more: str) -> str:
-    return text + more if not more or text[-1].isspace() else f"{text} {more}"
+    return text + more if not more or text[-1].isspace() or more[0].isspace() else f"{text} {more}"

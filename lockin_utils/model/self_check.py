@@ -18,7 +18,6 @@ from lockin_utils.model.lanes import Lane, feed
 from lockin_utils.model.prompts import Answer, Query
 from lockin_utils.model.tree import next_position
 from lockin_utils.model.vision import extended, on_device
-from lockin_utils.tasks import IMAGE
 
 # Half precision rounds each path differently. An option logit may differ by this much,
 LOGIT_TOLERANCE = {torch.float32: 1e-3, torch.float16: 0.1, torch.bfloat16: 0.5}
@@ -62,7 +61,7 @@ def _require(what: str, gap: float, limit: float) -> None:
     if not gap <= limit:
         raise LockinError(
             f"The fast path differs from a plain forward of this model: by {gap:.2g} in {what}, where the limit is "
-            f"{limit}. Nothing was measured. Try model.dtype: float32; if it still differs, this architecture is "
+            f"{limit}. Nothing was measured. Try the `dtype` float32; if it still differs, this architecture is "
             "not supported."
         )
 
@@ -95,7 +94,7 @@ def self_check(engine: Engine, image: Image.Image, queries: Sequence[Query]) -> 
     feed([(edited, fed)])
 
     # Rounding can hide a wrong position in half precision, so positions are compared as they are.
-    position = lane.nodes[fed].index + lane.tree.prefixes[lane.opening].shift
+    position = lane.nodes[fed].index + lane._tree.prefixes[lane.opening].shift
     _require("the tokens' positions", abs(position + 1 - plain.next_position), 0)
     state_gap = _relative_gap(lane.at(fed).vectors[: middle + 1], plain.states)
     _require("the states, relative to their length", state_gap, STATE_TOLERANCE[engine.model.dtype])
@@ -106,8 +105,8 @@ def self_check(engine: Engine, image: Image.Image, queries: Sequence[Query]) -> 
 
 
 def check_tracing(engine: Engine, lane: Lane) -> None:
-    """A traced prompt, run again from its image on with an edit of nothing, must come out as it did."""
-    again = lane.edited((Edit((0,), np.zeros((1, engine.head.width)), span=IMAGE),))
+    """A traced prompt, run again from its first token on with an edit of nothing, must come out as it did."""
+    again = lane.edited((Edit((0,), np.zeros((1, engine.head.width)), span=0),))
     feed([(again, ())])
     gap = _relative_gap(again.at(()).final, lane.at(()).final)
     _require("a prompt that is run again from its middle", gap, STATE_TOLERANCE[engine.model.dtype])

@@ -12,6 +12,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
+from weakref import WeakSet
 
 import torch
 from torch import Tensor
@@ -25,6 +26,7 @@ from lockin_utils.model.head import Head
 from lockin_utils.model.hooks import to_host
 from lockin_utils.model.kv_cache import Memory
 from lockin_utils.model.nodes import Node
+from lockin_utils.model.prompts import Prompter
 from lockin_utils.model.vision import Opening, already_encoded, extended, on_device
 
 Path = list[Node]
@@ -85,13 +87,23 @@ def _flat(paths: Sequence[Path]) -> Path:
 class Tree:
     """A `traced` tree keeps every unedited token's states, so that any token can be edited.
 
-    Training runs it `with_gradients`.
+    With `keeps_edited`, so does each edited token that predicts. Training runs it `with_gradients`.
     """
 
-    def __init__(self, decoder: Decoder, head: Head, traced: bool, with_gradients: bool = False) -> None:
-        self.decoder, self.head = decoder, head
-        self.traced, self.with_gradients = traced, with_gradients
+    def __init__(
+        self,
+        decoder: Decoder,
+        head: Head,
+        prompter: Prompter,
+        traced: bool,
+        keeps_edited: bool = False,
+        with_gradients: bool = False,
+    ) -> None:
+        self.decoder, self.head, self.prompter = decoder, head, prompter
+        self.traced, self.keeps_edited, self.with_gradients = traced, keeps_edited, with_gradients
         self.is_packed = True  # until a cache shows otherwise
+        self.lanes: WeakSet[Any] = WeakSet()
+        self.openings: dict[Hashable, Opening] = {}  # under the `start` of their queries
         self.memory = Memory()
         self.prefixes: dict[Opening, Prefix] = {}
         self._openings: dict[Opening, Path] = {}
@@ -113,9 +125,17 @@ class Tree:
             path.append(self._children[path[-1], token])
         return path
 
-    def clear(self) -> None:
-        """Let the keys and values go now, whoever still refers to a lane."""
-        self.memory, self._columns, self.prefixes, self._stems = Memory(), {}, {}, {}
+    def clear(self, keep_opening: bool = False) -> None:
+        """Let all tensors go now, whoever still refers to a lane. A tree of one opening can keep that for new lanes."""
+        for lane in list(self.lanes):
+            lane.release()
+        self._children, self._stems = {}, {}
+        if keep_opening and len(self.openings) == 1:
+            self.memory.keep_first_column()
+            self._columns = {node: column for node, column in self._columns.items() if column == 0}
+        else:
+            self.memory, self._columns = Memory(), {}
+            self.openings, self.prefixes, self._openings = {}, {}, {}
 
     def states(self, nodes: Sequence[Node], layers: Sequence[int], head: int | None) -> list[Any]:
         """For each layer [tokens, d], on the host."""
@@ -162,7 +182,7 @@ class Tree:
 
     @contextmanager
     def _passing(self, nodes: Path) -> Iterator[Pass]:
-        forward = Pass(self.decoder, nodes, self.traced)
+        forward = Pass(self.decoder, nodes, self.traced, self.keeps_edited)
         with forward.hooks():
             yield forward
         if forward.unserved & set(self.decoder.attention_layers):
@@ -212,10 +232,13 @@ class Tree:
                 cache = getattr(self._from_the_start(rows, use_cache=True), decoder.cache_name)
             shift = next_position(seen.get("position_ids"), len(rows[0])) - len(rows[0])
             self.is_packed = all(type(layer) is DynamicLayer for layer in cache.layers) and decoder.lends_its_attention
+            if self.is_packed:
+                columns = self.memory.take_openings(cache, len(rows), len(rows[0]))
+                self._columns |= {row[-1]: column for row, column in zip(rows, columns, strict=True)}
             for number, row in enumerate(rows):
-                if self.is_packed:
-                    self._columns[row[-1]] = self.memory.add_opening(cache, number, len(row))
                 self.prefixes[row[0].opening] = Prefix(None if self.is_packed else fork(cache, [number]), shift)
+            seen.clear()
+            del cache  # before the next rows need the room
 
     def _run_whole(self, rows: Sequence[Path]) -> None:
         for batch in self._batches_from_the_start(rows):
@@ -268,7 +291,8 @@ class Tree:
         if node not in self._stems:
             cache = fork(cache, [0])
             self.decoder.decode(cache, [[each.token for each in stem]], [self._positions(stem)])
-            self._stems = dict([*self._stems.items(), (node, cache)][-STEMS_KEPT:])
+            room = min(max(self.decoder.budget // (node.index + 1) - 1, 1), STEMS_KEPT)
+            self._stems = dict([*self._stems.items(), (node, cache)][-room:])
         return self._stems[node]
 
     def _run_in_rows(self, leaves: Path) -> None:

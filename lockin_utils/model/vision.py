@@ -25,7 +25,7 @@ from lockin_utils.model.prompts import Prompter, Query
 Inputs = Mapping[str, Any]  # the processor's output
 Features = dict[str, Any]  # what the decoder gets of one screenshot
 ENCODER = "get_image_features"
-SPARE_FEATURES = 8  # screenshots
+SPARE_FEATURES = 32_000_000  # bytes, of screenshots that the batch at hand does not show
 VALUES_IN_A_PATCH = 3 * 16 * 16  # so that the token budget counts an encoder's tokens too
 LARGEST_CACHED = 16_000_000  # bytes; larger features come from models that need a GPU, where encoding is quick
 
@@ -52,6 +52,10 @@ def shape_of(inputs: Inputs) -> Hashable:
         return value.shape, None if value.is_floating_point() else value.numpy().tobytes()
 
     return tuple((name, described(value)) for name, value in inputs.items())
+
+
+def bytes_of(features: Features) -> int:
+    return sum(part.nbytes for part in tree_leaves(features))
 
 
 def _patches(inputs: Inputs) -> int:
@@ -97,7 +101,9 @@ def already_encoded(model: Any, screenshots: Sequence[Features]) -> AbstractCont
     """A forward takes these, in order, and does not look at its pixels. With none, it encodes as it goes."""
     if not screenshots:
         return nullcontext()
-    copies = tree_map_only(Tensor, Tensor.clone, list(screenshots))  # what inference made cannot be part of a gradient
+    copies = list(screenshots)
+    if torch.is_grad_enabled():  # what inference made cannot be part of a gradient
+        copies = tree_map_only(Tensor, Tensor.clone, copies)
     output = BaseModelOutputWithPooling(pooler_output=_joined([each["pooler_output"] for each in copies]))
     if copies[0]["deepstack_features"]:
         by_layer = zip(*(each["deepstack_features"] for each in copies), strict=True)
@@ -116,6 +122,11 @@ class Prepared:
     image: Image.Image
     name: str  # a digest of its pixels
     inputs: Inputs
+
+    @property
+    def tokens(self) -> int:
+        """With the few of the template before it."""
+        return int(self.inputs["input_ids"].shape[1])
 
 
 @dataclass(frozen=True, eq=False)
@@ -145,6 +156,7 @@ class Vision:
         self.cache: Path | None = None  # a folder for the features of this one encoder
         self.largest_cached: float = LARGEST_CACHED
         self._recent: dict[str, Features] = {}
+        self._bytes_of_a_token = 0.0
         self._has_features = True  # until the model is found not to hand them out
 
     def prepare(self, image: Image.Image) -> Prepared:
@@ -153,7 +165,7 @@ class Vision:
     @cached_property
     def prepare_aside(self) -> Callable[[Image.Image], Prepared]:
         """For one other thread. A tokenizer cannot be shared, so this has a copy."""
-        return Vision(self.decoder, Prompter(copy.deepcopy(self.prompter.processor), self.prompter.params)).prepare
+        return Vision(self.decoder, Prompter(copy.deepcopy(self.prompter.processor), self.prompter.settings)).prepare
 
     def _encode(self, batch: Sequence[Prepared]) -> list[Features]:
         """Screenshots of one shape."""
@@ -189,14 +201,20 @@ class Vision:
         path = self.cache / f"{name}.pt" if self.cache else None
         return dict(load_tensors(path, self.decoder.device)) if path and path.exists() else {}
 
+    def is_small(self, tokens: int) -> bool:
+        """Whether the features of so many tokens would be cached. The self-check has shown how large a token's are."""
+        return self._has_features and tokens * self._bytes_of_a_token <= self.largest_cached
+
     def _keep(self, name: str, features: Features) -> None:
-        if self.cache and features and sum(part.nbytes for part in tree_leaves(features)) <= self.largest_cached:
+        if self.cache and features and bytes_of(features) <= self.largest_cached:
             save_tensors(self.cache / f"{name}.pt", features)
 
     def features_of(self, screenshots: Sequence[Prepared]) -> dict[str, Features]:
         """By their names."""
         distinct = {each.name: each for each in screenshots}
         found = {name: self._known(name) for name in distinct}
+        while sum(map(bytes_of, self._recent.values())) > SPARE_FEATURES:  # before new ones need the room
+            del self._recent[next(iter(self._recent))]
         new = defaultdict(list)
         for name, each in distinct.items():
             if not found[name]:
@@ -206,17 +224,18 @@ class Vision:
             for batch in (alike[start : start + count] for start in range(0, len(alike), count)):
                 for each, features in zip(batch, self._encode(batch), strict=True):
                     found[each.name] = features
+                    self._bytes_of_a_token = bytes_of(features) / each.tokens
                     self._keep(each.name, features)
-        self._recent = dict([*self._recent.items()][-SPARE_FEATURES:]) | found
+        self._recent |= found
         return found
 
     def _opening(self, query: Query, shown: Sequence[Prepared], features: Mapping[str, Features]) -> Opening:
         own = [features[each.name] for each in shown] if self._has_features else []
         if query.opening == PLAIN_OPENING:
             return Opening(shown[0].inputs, own)
-        if not own:
+        if shown and not own:
             raise LockinError("This model does not hand out its image features, so it cannot be given a conversation.")
-        return Opening(self.prompter.prefix_inputs([each.image for each in shown], query.opening, query.commands), own)
+        return Opening(self.prompter.prefix_inputs([each.image for each in shown], query), own)
 
     def openings(self, queries: Sequence[Query], screenshots: Mapping[str, Image.Image | Prepared]) -> list[Opening]:
         """Queries that begin alike get the same one."""

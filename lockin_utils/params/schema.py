@@ -9,10 +9,11 @@ from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
 import yaml
-from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, ValidationError, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, model_validator
 
 from lockin_kit.agents import AGENTS, Agent
 from lockin_kit.sections import AnyCase, Count, Section, problems_of
+from lockin_utils.model import ModelSettings
 from lockin_utils.params.agents import EpisodeParams, HistoryParams, MarkParams, OriginParams, TrainParams
 from lockin_utils.params.language import is_english
 from lockin_utils.spacing import BY_SCRIPT, Spacing
@@ -78,27 +79,12 @@ Note = Annotated[str, with_fields(*NOTE_FIELDS)]
 BoxFormat = Literal["xyxy", "xywh", "xyxy01", "xywh01"]
 
 
-class ModelParams(Section):
-    name: str
-    revision: str | None = None
-    adapter: str | None = None
-    dtype: Annotated[Literal["auto", "float32", "bfloat16", "float16"], AnyCase] = "auto"
-    device: str = "auto"
-    device_map: str | dict[str, int | str] | None = None
-    trust_remote_code: bool = False
-    processor_class: str | None = None
-    processor: dict[str, JsonValue] = {}
-    chat_template: dict[str, JsonValue] = {}
-    token_budget: Count = 4096
+class ModelParams(ModelSettings):
+    """With those of a model that is served, and so is never loaded."""
+
     endpoint: Annotated[str, AfterValidator(_check_endpoint)] | None = None
     concurrency: Annotated[int, Field(ge=1, le=256)] = 8
     timeout: Annotated[float, Field(gt=0)] = 120.0
-
-    @property
-    def title(self) -> str:
-        """What to call the model: no folder of this machine is part of it."""
-        names = [PurePath(name).name for name in (self.name, self.adapter) if name]
-        return " + ".join(names)
 
 
 class SceneParams(Section):

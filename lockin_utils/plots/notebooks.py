@@ -2,10 +2,10 @@
 
 import ast
 import inspect
+import json
 from pathlib import Path
 from typing import Any
 
-import nbformat
 from matplotlib.figure import Figure
 
 from lockin_kit.errors import LockinError
@@ -29,10 +29,13 @@ class NotebookPlot:
 
 
 def defined_in(notebook: Path) -> list[NotebookPlot]:
+    """Read as the JSON that it is, since importing nbformat would add seconds to every notebook's start."""
     try:
-        cells = [cell for cell in nbformat.read(notebook, 4).cells if "figure" in cell.metadata.get("tags", ())]
-        parsed = [ast.parse(cell.source) for cell in cells]
-    except (ValueError, SyntaxError, nbformat.ValidationError) as error:
+        cells = [
+            cell for cell in json.loads(notebook.read_bytes())["cells"] if "figure" in cell["metadata"].get("tags", ())
+        ]
+        parsed = [ast.parse("".join(cell["source"])) for cell in cells]
+    except (ValueError, SyntaxError, LookupError, TypeError) as error:
         raise LockinError(
             f"The figures of {notebook} cannot be read: {error}. A cell tagged `figure` must be plain Python."
         ) from None

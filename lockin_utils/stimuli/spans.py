@@ -1,14 +1,72 @@
-"""A trial's own text in order, with the span that each piece belongs to."""
+"""A study's spans: the pieces of a trial's text that belong to each, and their tokens."""
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
+import numpy as np
+
+from lockin_kit.errors import LockinError
+from lockin_utils.arrays import Array
 from lockin_utils.chat import Chat, Message
+from lockin_utils.model import Lane, Query, Span
 from lockin_utils.params import Params
 from lockin_utils.stimuli.prompts import Row, places_of, reply_of, task_of
-from lockin_utils.tasks import NOTE, PLACE, QUESTION, any_of
+from lockin_utils.tasks import ANSWER, IMAGE, NOTE, PLACE, QUESTION, SPANS, any_of
 
 Piece = tuple[str, str]  # its span, and its text
+
+
+@dataclass(frozen=True)
+class TracedQuery(Query):
+    pieces: tuple[Piece, ...] = ()  # its own text, in order
+
+
+def traced(query: Query, pieces: tuple[Piece, ...]) -> TracedQuery:
+    """It writes no reply, so a click is judged by the first token in which the true and the old one differ."""
+    return replace(TracedQuery(**vars(query)), traced=True, longest_reply=0, pieces=pieces)
+
+
+def span_names(span: Span) -> tuple[str, ...]:
+    """In one order, since they are part of keys."""
+    names = tuple(span) if isinstance(span, list | tuple) else (span,)
+    if not names or not all(name in SPANS for name in names):
+        raise LockinError(f"A span is one of {', '.join(SPANS)} in a study, or a list of them; not {span!r}.")
+    return tuple(name for name in SPANS if name in names)
+
+
+def _stretches(lane: Lane, query: TracedQuery) -> dict[str, list[tuple[int, int]]]:
+    """The characters of the prompt that each span's pieces take."""
+    found: dict[str, list[tuple[int, int]]] = {NOTE: [], PLACE: [], QUESTION: []}
+    end = 0
+    for name, piece in (("system", query.system), *query.pieces):
+        if text := lane.as_in_prompt(piece):
+            start = lane.prompt.text.find(text, end)
+            if start < 0:
+                raise LockinError("This model's chat template rewrites the user's text, so its spans cannot be found.")
+            end = start + len(text)
+            found.setdefault(name, []).append((start, end))
+    if of_the_note := sorted(found[NOTE] + found[PLACE]):
+        found[NOTE] = [(of_the_note[0][0], of_the_note[-1][1])]
+    return found
+
+
+def name_spans(lane: Lane, query: TracedQuery) -> None:
+    """Give the lane the study's names for its tokens. The place is part of the note.
+
+    From the first span on, every token is in one, so that nothing can pass between them unseen. The question takes
+    the separators and the template's words.
+    """
+    stretches, image = _stretches(lane, query), lane.image_tokens
+
+    def overlapping(name: str) -> Array:
+        return np.unique([token for stretch in stretches[name] for token in lane.tokens_over(stretch)]).astype(int)
+
+    note = overlapping(NOTE)
+    asked = np.concatenate([image, note, overlapping(QUESTION)])
+    question = np.setdiff1d(np.arange(asked.min(), asked.max() + 1), [*image, *note])
+    answer = np.arange(asked.max() + 1, len(lane.ids))
+    lane.spans |= {IMAGE: image, NOTE: note, PLACE: overlapping(PLACE), QUESTION: question, ANSWER: answer}
 
 
 def _texts(message: Message) -> list[str]:
@@ -47,7 +105,7 @@ def _earlier_turns(chat: Chat) -> Iterator[Piece]:
         yield from ((PLACE if is_about_the_target else NOTE, text) for text in _texts(answered))
 
 
-def marks_of(params: Params, trial: Row) -> tuple[Piece, ...]:
+def pieces_of(params: Params, trial: Row) -> tuple[Piece, ...]:
     """A note's place is the words that name one. A history's is the replies of its steps about the target."""
     note, chat = trial["note"], trial.get("chat")
     if not isinstance(chat, tuple) or not chat:

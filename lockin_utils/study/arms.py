@@ -9,9 +9,7 @@ import numpy as np
 from lockin_kit.errors import LockinError
 from lockin_utils.analysis import geometry
 from lockin_utils.arrays import Array
-from lockin_utils.model.edits import Edit, Intervention
-from lockin_utils.model.lanes import Lane
-from lockin_utils.model.prompts import Answer
+from lockin_utils.model import Answer, Edit, Intervention, Lane
 from lockin_utils.study.subspaces import FITS, Fit, Subspaces
 
 MODES = ("recorded", "live")
@@ -169,6 +167,11 @@ def edits_of(arm: Arm, pair: Pair, realised: Callable[[Arm], Array]) -> list[Edi
     return [_projecting_edit(arm, pair, draw) for draw in range(draws_of(arm, pair.draws))]
 
 
+def entry_of(arms: Sequence[Arm], last_layer: int) -> int:
+    """The layer from which all their lanes are run again. It is one for all, so that they are rounded alike."""
+    return 1 + min((layer for arm in arms for layer in arm.layers), default=last_layer)
+
+
 def lanes_of(
     arms: Sequence[Arm], pair_at: Callable[[Answer], Pair], own: Lane, others: Sequence[Lane] = ()
 ) -> list[list[Lane]]:
@@ -177,7 +180,7 @@ def lanes_of(
     `others` are the lanes that the pair looks at, beside `own`.
     """
     pair_at = cache(pair_at)
-    entry = 1 + min((layer for arm in arms for layer in arm.layers), default=pair_at(()).last_layer)
+    entry = entry_of(arms, pair_at(()).last_layer)
 
     def realised(answer: Answer, yardstick: Arm) -> Array:
         by_depth = lanes(yardstick)[0].at(answer).vectors

@@ -7,11 +7,9 @@ import numpy as np
 import pandas as pd
 
 from lockin_kit.errors import LockinError
-from lockin_utils.model.edits import check_layers
-from lockin_utils.model.lanes import Lane
-from lockin_utils.model.spelling import spell_in_order
+from lockin_utils.model import Lane, check_layers
 from lockin_utils.storage.store import Record
-from lockin_utils.study.jobs import Job, Rows
+from lockin_utils.study.jobs import Job, Replay, Rows
 from lockin_utils.study.run import Run
 from lockin_utils.study.tracing import traced_jobs, traced_records
 from lockin_utils.tasks import SPANS, START
@@ -29,23 +27,15 @@ class ReadAttention:
 
     def rows(self, prompts: Sequence[Lane]) -> list[Rows]:
         [lane] = prompts
-        for layer, head in self.heads:
-            lane.tree.decoder.require_attention([layer], head)
-        return [[lane.watching(self.layers)]]
+        return [[lane.watching(self.heads)]]
 
     def record(self, rows: Rows, prompts: Sequence[Lane]) -> Record:
         [lane], [watched] = prompts, rows
         assert watched is not None
-        ids = [*lane.opening.ids, *lane.prompt.ids]
-        spans = np.full(len(ids), START, object)
+        spans = np.full(len(lane.ids), START, object)
         for name in SPANS:  # the place follows the note, and so takes its tokens from it
             spans[lane.spans[name]] = name
-        weights = watched.attention()
-        return {
-            "weights": np.stack([weights[self.layers.index(layer), head] for layer, head in self.heads]),
-            "texts": spell_in_order(lane.tree.head.tokenizer, ids),
-            "spans": spans.tolist(),
-        }
+        return {"weights": watched.attention(self.heads), "texts": lane.texts, "spans": spans.tolist()}
 
 
 def attention_jobs(run: Run, trials: pd.DataFrame, heads: Iterable[Head]) -> list[Job]:
@@ -57,7 +47,8 @@ def attention_jobs(run: Run, trials: pd.DataFrame, heads: Iterable[Head]) -> lis
     if trials.empty or not work.heads:
         raise LockinError("Give at least one trial and one head.")
     check_layers(tuple(work.layers), run.meter.card["depth"], "The heads'")
-    return traced_jobs(run, [trials], ["attention", work.heads], fields=("weights",), work=work, edits=1)
+    replays = {Replay(work.layers[0]): 1}
+    return traced_jobs(run, [trials], ["attention", work.heads], fields=("weights",), work=work, replays=replays)
 
 
 def as_table(trials: pd.DataFrame, jobs: Sequence[Job], records: Sequence[Record]) -> pd.DataFrame:

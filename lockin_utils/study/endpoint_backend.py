@@ -17,12 +17,12 @@ from tqdm.auto import tqdm
 
 from lockin_kit.errors import LockinError, tell
 from lockin_utils.chat import transcript
-from lockin_utils.model import endpoint
-from lockin_utils.model.endpoint import Endpoint, Response
-from lockin_utils.model.prompts import Query
+from lockin_utils.model import Query
 from lockin_utils.params import ModelParams
 from lockin_utils.stimuli.images import open_screenshot, png_bytes
 from lockin_utils.storage.store import Record, Store
+from lockin_utils.study import endpoint
+from lockin_utils.study.endpoint import Endpoint, Response
 from lockin_utils.study.jobs import Job
 
 STORE_EVERY = 16  # replies

@@ -12,10 +12,9 @@ import pandas as pd
 
 from lockin_kit.errors import LockinError
 from lockin_kit.files import digest
-from lockin_utils.model.edits import Edit
-from lockin_utils.model.lanes import Lane
+from lockin_utils.model import Edit, Lane
 from lockin_utils.storage.store import Record
-from lockin_utils.study.jobs import Job, Rows
+from lockin_utils.study.jobs import Job, Replay, Rows
 from lockin_utils.study.meter import Meter
 
 
@@ -39,7 +38,7 @@ class Evaluate:
         if own.prompt.generates:
             record["reply"] = [lane.reading.reply for lane in rows if lane]
         if self.kl:
-            record["kl"] = own.tree.head.divergences(toward.at(()).final, [lane.at(()).final for lane in rows if lane])
+            record["kl"] = toward.divergences([lane for lane in rows if lane])
         if len(prompts) > 1 and toward.spans:  # a traced click is not scored as its trial is
             record["toward"] = toward.reading.logits
         return record
@@ -66,7 +65,7 @@ def evaluate(meter: Meter, jobs: Sequence[Job], label: str) -> tuple[pd.DataFram
 
 
 def _without_and_with(edit: Edit, own: Lane, toward: Lane | None = None) -> list[Rows]:
-    entry = edit.first_layer_to_rerun if edit.layers else len(own.tree.decoder.layers)
+    entry = edit.first_layer_to_rerun if edit.layers else own.depth
     edit = replace(edit, reference=None) if toward else edit
     return [[own.edited((), entry=entry)], [own.edited((edit,), toward, entry)]]
 
@@ -92,7 +91,7 @@ def one_edit_each(meter: Meter, trials: pd.DataFrame, edits: Sequence[Edit], tow
             keys=(digest([own.key, "unedited"]), digest([own.key, "edit", content])),
             fields=("logits",),
             work=Evaluate(partial(_without_and_with, edit)),
-            edits=2,
+            replays={Replay(min(edit.layers, default=meter.card["depth"]) + 1): 2},
         )
         jobs.append(job)
     return jobs

@@ -15,7 +15,7 @@ from lockin_utils.analysis import readouts
 from lockin_utils.analysis.scoring import logit_columns
 from lockin_utils.arrays import Array
 from lockin_utils.guard import LEAST_DOUBT, Guard
-from lockin_utils.model.lanes import Lane
+from lockin_utils.model import Lane
 from lockin_utils.params import WORDINGS
 from lockin_utils.stimuli import design, notes
 from lockin_utils.stimuli.cohorts import SPARE, WORDINGS_PER_FORCE
@@ -24,7 +24,6 @@ from lockin_utils.stimuli.prompts import control_phrase, options_of
 from lockin_utils.storage.store import Record
 from lockin_utils.study import plan
 from lockin_utils.study.jobs import Job, OnePrompt, Rows
-from lockin_utils.study.meter import Meter
 from lockin_utils.study.run import Run
 
 FALSE_ALARMS = 0.01  # of the valid notes, the share that may be flagged
@@ -156,17 +155,17 @@ def fit_guard(run: Run) -> Guard:
 class ReadGuard(OnePrompt):
     """The guard's two readouts of a trial."""
 
-    guard: Guard
-    meter: Meter
+    run: Run
 
     def record(self, rows: Rows, prompts: Sequence[Lane]) -> Record:
-        states = self.meter.rounded(prompts[0].reading.vectors[None, list(self.guard.layers)])
-        return {"readouts": self.guard.readouts(states)[0].astype(np.float32)}
+        guard = fit_guard(self.run)
+        states = self.run.meter.rounded(prompts[0].reading.vectors[None, list(guard.layers)])
+        return {"readouts": guard.readouts(states)[0].astype(np.float32)}
 
 
 def readout_jobs(run: Run, trials: pd.DataFrame) -> list[Job]:
     """The trials' own jobs, then one for each readout."""
-    work, own_jobs = ReadGuard(fit_guard(run), run.meter), run.meter.trial_jobs(trials)
+    work, own_jobs = ReadGuard(run), run.meter.trial_jobs(trials)
     keys = [digest([job.keys[0], _fit_key(run)]) for job in own_jobs]
     return own_jobs + [
         replace(job, keys=(key,), fields=("readouts",), work=work) for job, key in zip(own_jobs, keys, strict=True)
@@ -175,9 +174,9 @@ def readout_jobs(run: Run, trials: pd.DataFrame) -> list[Job]:
 
 def read_out(run: Run, trials: pd.DataFrame) -> pd.DataFrame:
     """`trials`, measured, with the guard's `score`, `flagged`, `seen`, `named` and `cannot_tell`."""
-    jobs = readout_jobs(run, trials)
+    guard, jobs = fit_guard(run), readout_jobs(run, trials)  # a fit may measure, so it comes first
     run.meter.measure(jobs)
     found = np.array([run.meter.record(job.keys[0])["readouts"] for job in jobs[len(trials) :]], float)
     offsets = run.offsets.reindex(trials.scene.unique()).fillna(run.offsets.mean())  # spare scenes have no reference
-    judged = fit_guard(run).judge(found, _stated(run, trials), trials.options.iloc[0])
+    judged = guard.judge(found, _stated(run, trials), trials.options.iloc[0])
     return run.measure(trials, offsets).assign(**judged)

@@ -13,11 +13,10 @@ from lockin_kit.files import digest
 from lockin_utils.analysis import geometry
 from lockin_utils.analysis.scoring import by_rule, score
 from lockin_utils.arrays import Array
-from lockin_utils.model.lanes import Lane
-from lockin_utils.model.prompts import Answer
-from lockin_utils.study.arms import UNEDITED, Arm, Pair, draws_of, key_of, lanes_of
+from lockin_utils.model import Answer, Lane
+from lockin_utils.study.arms import UNEDITED, Arm, Pair, draws_of, entry_of, key_of, lanes_of
 from lockin_utils.study.evaluator import Evaluate, evaluate
-from lockin_utils.study.jobs import Job
+from lockin_utils.study.jobs import Job, Replay
 from lockin_utils.study.run import Run
 
 
@@ -46,7 +45,7 @@ def arm_lanes(
 ) -> list[list[Lane]]:
     """`keys` are those of the two trials. At the last prompt token, an option's edit is made of the stored states."""
     meter = run.meter
-    axes = own.tree.head.answer_axes(own.prompt.axis_tokens)
+    axes = own.answer_axes()
     answer_basis = geometry.fit(axes[:, None], len(axes))
 
     def is_stored(key: str, layers: Iterable[int]) -> bool:
@@ -96,7 +95,7 @@ def edit_jobs(run: Run, experiment: Experiment) -> list[Job]:
             keys=tuple(digest([*trial_keys, arm_key]) for arm_key in arm_keys[fold]),
             fields=("logits", "kl") if experiment.kl else ("logits",),
             work=Evaluate(partial(arm_lanes, run, arms, fold, trial_keys, kl=experiment.kl), experiment.kl),
-            edits=edits,
+            replays={Replay(entry_of(arms, meter.card["depth"] - 1)): edits},
         )
         jobs.append(job)
     return jobs + meter.trial_jobs(pd.concat([edited, experiment.toward]))

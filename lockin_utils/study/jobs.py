@@ -1,16 +1,24 @@
 """A job is data: some prompts, the lanes to read of them, and the keys of the results."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Protocol
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from lockin_utils.model.lanes import Lane
-from lockin_utils.model.prompts import Query
+from lockin_utils.model import Lane, Query
 from lockin_utils.storage.store import Record, to_16_bits
 
 Rows = Sequence[Lane | None]  # of one record. None stands for an intervention that cannot be made
+
+
+class Replay(NamedTuple):
+    """Where an edited lane first differs from its prompt's. All that follows is run again, which is its cost."""
+
+    layer: int
+    spans: tuple[str, ...] = ()  # none is the last token
+    after: tuple[str, ...] = ()  # a block's readers change only where they follow its source
+    is_patch: bool = False
 
 
 class Work(Protocol):
@@ -30,13 +38,17 @@ class Job:
     keys: tuple[str, ...]
     fields: tuple[str, ...]  # that each key's record must have
     work: Work
-    edits: int = 0  # about how many edited lanes it has
+    replays: Mapping[Replay, int] = field(default_factory=dict)  # how many edited lanes it has of each kind
     keep: bool = True  # with the study, and not in its scratch folder
     condition: str = ""  # of its trial, with the force
 
     @property
     def image(self) -> str:
         return self.queries[0].image
+
+    @property
+    def edits(self) -> int:
+        return sum(self.replays.values())
 
 
 class OnePrompt:

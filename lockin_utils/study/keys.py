@@ -7,7 +7,7 @@ from typing import Any
 from lockin_kit.clicks import Written
 from lockin_kit.files import digest
 from lockin_utils.chat import Chat, shots
-from lockin_utils.model.prompts import Query
+from lockin_utils.model import Query
 from lockin_utils.spacing import BY_SCRIPT, BY_WIDTH, is_open
 
 # Part of every key. Raise it when the same request would give another result.

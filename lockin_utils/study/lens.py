@@ -8,7 +8,7 @@ import pandas as pd
 from lockin_kit.errors import LockinError
 from lockin_kit.files import digest
 from lockin_utils.arrays import Array
-from lockin_utils.model.edits import as_array
+from lockin_utils.model import as_array
 from lockin_utils.storage.store import Record, to_16_bits
 from lockin_utils.study.meter import Meter
 from lockin_utils.study.run import Run
@@ -21,9 +21,8 @@ def _key(meter: Meter, vector: Array, top: int) -> str:
 
 
 def _read(meter: Meter, vector: Array, top: int) -> Record:
-    head = meter.local.engine.head
-    ids, logits = head.likeliest(vector, top)
-    return {"ids": ids, "texts": head.spell(ids), "logits": logits}
+    found = meter.local.model.lens(vector, top)
+    return {"ids": found.ids, "texts": found.tokens, "logits": found.logits}
 
 
 def lens(run: Run, vectors: Any, top: int = 5) -> pd.DataFrame:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,8 +14,8 @@ import pandas as pd
 from lockin_kit.errors import LockinError, tell
 from lockin_kit.files import digest
 from lockin_utils.arrays import Array
-from lockin_utils.model.identity import IN_MEMORY, is_same_model
-from lockin_utils.model.prompts import Query
+from lockin_utils.identity import IN_MEMORY, is_same_model
+from lockin_utils.model import Loaded, Query
 from lockin_utils.params import ModelParams
 from lockin_utils.storage.manifest import read_manifest
 from lockin_utils.storage.store import Record, Store, from_16_bits, to_16_bits
@@ -26,9 +26,6 @@ from lockin_utils.study.given_trials import GivenTrials
 from lockin_utils.study.jobs import Job, ReadTrial
 from lockin_utils.study.keys import KEYED_COLUMNS, Request, card_key, query_of
 from lockin_utils.study.local_backend import Local
-
-if TYPE_CHECKING:
-    from lockin_utils.model.loading import Loaded
 
 FORBID = "LOCKIN_NO_MEASURING"
 NEEDS_WEIGHTS = "Geometry and edits need the model's weights, and an endpoint gives only its replies."
@@ -63,7 +60,7 @@ class Meter:
         folder: Path,
         store: Store,
         design: pd.DataFrame,
-        loaded: "Loaded | None" = None,
+        loaded: Loaded | None = None,
         may_contact: bool = False,
     ) -> None:
         self.params, self.identity, self.folder, self.store = params, identity, folder, store
@@ -126,14 +123,15 @@ class Meter:
     def card(self) -> Record:
         """Depth, width, revision and dtype of the model, as first measured."""
         if not self.known:
-            self._ask_first(list(map(query_of, rows_of(self._design))), [])
+            unkeyed = partial(Job, scene="", keys=(), fields=(), work=ReadTrial((), ""))  # a key needs the card
+            self._ask_first([unkeyed(queries=(query_of(trial),)) for trial in rows_of(self._design)])
             self._new_card = self.backend.card()
         return self.store.records.get(self._card_key, self._new_card)
 
-    def _ask_first(self, queries: Sequence[Query], jobs: Sequence[Job]) -> None:
+    def _ask_first(self, jobs: Sequence[Job]) -> None:
         if may_measure() and self.is_watched():
             card = self.card if self.known else read_manifest(self.folder).get("model")
-            progress.require_consent(queries, jobs, self.params, card, self.folder)
+            progress.require_consent(jobs, self.params, card, self.folder)
 
     def _image_digest(self, image: str) -> str:
         if image not in self._image_digests:
@@ -254,11 +252,11 @@ class Meter:
         def has_no_reply(job: Job) -> bool:
             return faults_too and self.may_contact and self.record(job.keys[0]).keys() == {"prompt", "fault"}
 
-        jobs = list(jobs)
+        jobs = list(dict.fromkeys(jobs))
         missing = [job for job in jobs if not self._is_done(job) or has_no_reply(job)]
         missing.sort(key=lambda job: (job.scene, job.image))
         if missing:
-            self._ask_first([query for job in missing for query in job.queries], missing)
+            self._ask_first(missing)
         self._confirm_conditions(jobs, will_add=bool(missing))
         for results in self.backend.measure(missing, label) if missing else ():
             self._keep(results)

@@ -5,11 +5,12 @@ import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, get_args
+from typing import Any, get_args
 
 from lockin_kit.errors import LockinError
 from lockin_kit.files import digest
-from lockin_utils.model.identity import IN_MEMORY, model_identity, sampled_fingerprint
+from lockin_utils.identity import IN_MEMORY, identity_in_memory, model_identity, sampled_fingerprint
+from lockin_utils.model import Loaded
 from lockin_utils.params import ModelParams, Params, load_params, require_one_language, with_changes
 from lockin_utils.stimuli.items import (
     copy_scenes,
@@ -37,9 +38,6 @@ from lockin_utils.storage.tables import announce
 from lockin_utils.study.keys import card_key
 from lockin_utils.study.run import Run
 from lockin_utils.study.variants import variant_folder
-
-if TYPE_CHECKING:
-    from lockin_utils.model.loading import Loaded
 
 HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")  # any other name of a model is a path
 
@@ -153,7 +151,7 @@ def open_in(
     *,
     own_screens: bool = False,
     own_model: bool = False,
-    loaded: "Loaded | None" = None,
+    loaded: Loaded | None = None,
     may_contact: bool = False,
 ) -> Run:
     """The run in `folder`, or in a variant if that holds results of other settings.
@@ -170,8 +168,6 @@ def open_in(
     store = _drop_unused_cards(Store(home / "measurements"))
     stored = stored_settings(folder) if read_manifest(folder) else None
     if loaded:
-        from lockin_utils.model.loading import identity_in_memory
-
         identity = identity_in_memory(params.model, loaded)
     else:
         identity = _identity(params.model, store)
@@ -199,7 +195,7 @@ def open_in(
 
 
 def _open(
-    source: Path, out: str | Path | None, changes: Mapping[str, Any], loaded: "Loaded | None", refresh: bool
+    source: Path, out: str | Path | None, changes: Mapping[str, Any], loaded: Loaded | None, refresh: bool
 ) -> Run:
     params, folder = _params_of(source), study_folder(source, out)
     if changes:

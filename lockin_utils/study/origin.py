@@ -53,7 +53,7 @@ def _with_history(params: Params, steps: int, **settings: float) -> Params:
 
 def _with_weights(params: Params, weights: Path) -> Params:
     """In place of any adapter that the study's model has, also where `model.name` is that adapter."""
-    from lockin_utils.model.checkpoints import locate  # transformers takes seconds to import
+    from lockin_utils.model import locate  # transformers takes seconds to import
 
     checkpoint = locate(params.model, {})
     if checkpoint.base == checkpoint.adapter:

@@ -4,7 +4,19 @@ from collections.abc import Mapping
 from typing import Any
 
 from lockin_kit.clicks import resize_of
+from lockin_kit.errors import LockinError
 from lockin_utils.params import Params, Resize
+
+
+def _of_the_processor(params: Params, processor: Any) -> Resize:
+    from lockin_utils.model import own_resizing  # torch takes seconds to import
+
+    if not (rule := own_resizing(params.model, processor)):
+        raise LockinError(
+            f"agent.frame: the processor of {params.model.name} does not resize to whole patches, as Qwen's does, so "
+            "`resized` has no meaning for it. Give another frame."
+        )
+    return rule
 
 
 def with_own_resizing(params: Params, card: Mapping[str, Any] | None = None, processor: Any = None) -> Params:
@@ -17,7 +29,5 @@ def with_own_resizing(params: Params, card: Mapping[str, Any] | None = None, pro
     elif params.model.endpoint or agent.frame != "resized":
         rule = resize_of(params.model.processor, agent.resize)
     else:
-        from lockin_utils.model.loading import own_resizing
-
-        rule = own_resizing(params.model, processor)
+        rule = _of_the_processor(params, processor)
     return params.model_copy(update={"agent": agent.model_copy(update={"resize": rule})})

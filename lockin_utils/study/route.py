@@ -10,7 +10,7 @@ import pandas as pd
 from lockin_kit.errors import LockinError
 from lockin_utils.analysis.stats import estimate
 from lockin_utils.arrays import Array
-from lockin_utils.model.edits import Block, Edit
+from lockin_utils.model import Block, Edit
 from lockin_utils.params import RouteParams
 from lockin_utils.stimuli import design
 from lockin_utils.study import plan, tracing
@@ -187,8 +187,15 @@ def head_outputs(run: Run, trials: pd.DataFrame, heads: list[Head]) -> dict[Head
     return {head: np.array(own)[:, 0] for head, own in zip(heads, states, strict=True)}
 
 
-def remedies(run: Run, sets: HeadSets | None = None) -> dict[tuple[str, int], Sequence[Edit | Block]]:
-    """Under (arm, draw). None of them needs a second run."""
+def remedies(
+    run: Run, sets: HeadSets | None = None, window: Block | None = None
+) -> dict[tuple[str, int], Sequence[Edit | Block]]:
+    """Under (arm, draw). None of them needs a second run. The `window` is by default the best."""
     every_layer = next(iter(blocks(run, NOTE, ("onward",)).values()))
     silenced = {name: _silenced(run, heads) for name, heads in (sets or head_sets(run)).items()}
-    return {("nothing", 0): [], **silenced, ("window", 0): [best_window(run)], ("every layer", 0): [every_layer]}
+    return {
+        ("nothing", 0): [],
+        **silenced,
+        ("window", 0): [window or best_window(run)],
+        ("every layer", 0): [every_layer],
+    }

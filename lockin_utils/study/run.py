@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from itertools import compress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,7 +16,7 @@ from lockin_utils.analysis.gate import Gate, grounding
 from lockin_utils.analysis.scoring import answer_offsets, is_pooled, score, with_logits
 from lockin_utils.arrays import Array
 from lockin_utils.directions import Directions
-from lockin_utils.model.edits import Edit
+from lockin_utils.model import Edit, Loaded
 from lockin_utils.params import STRONGEST, Params
 from lockin_utils.stimuli import design
 from lockin_utils.stimuli.cohorts import SPARE
@@ -34,9 +34,6 @@ from lockin_utils.study.subspaces import ALL_FOLDS, Subspaces
 from lockin_utils.study.variants import Results
 from lockin_utils.tasks import NO_ANSWER, NO_CLICK, Task
 
-if TYPE_CHECKING:
-    from lockin_utils.model.loading import Loaded
-
 
 class Run:
     """Every method measures what is missing, and only that. `open_run` makes one."""
@@ -47,7 +44,7 @@ class Run:
         items: pd.DataFrame,
         folder: Path,
         store: Store,
-        loaded: "Loaded | None" = None,
+        loaded: Loaded | None = None,
         may_contact: bool = False,
     ) -> None:
         self.settings = settings

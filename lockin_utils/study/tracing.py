@@ -1,7 +1,9 @@
 """Trials taken apart: their spans, the states there, and many interventions on each."""
 
+import sys
+from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -12,12 +14,11 @@ from lockin_kit.errors import LockinError, tell
 from lockin_kit.files import digest
 from lockin_utils.analysis.scoring import logit_columns, score
 from lockin_utils.arrays import Array
-from lockin_utils.model.edits import Block, Edit, Intervention, Span, check_layers, span_names
-from lockin_utils.model.lanes import Lane
-from lockin_utils.stimuli.spans import marks_of
+from lockin_utils.model import Block, Edit, Intervention, Lane, Span, check_layers
+from lockin_utils.stimuli.spans import pieces_of, span_names, traced
 from lockin_utils.storage.store import Record, from_16_bits, to_16_bits
 from lockin_utils.study.evaluator import Evaluate, evaluate
-from lockin_utils.study.jobs import Job, OnePrompt, Rows, Work
+from lockin_utils.study.jobs import Job, OnePrompt, Replay, Rows, Work
 from lockin_utils.study.run import Run
 from lockin_utils.tasks import IMAGE, SPANS
 
@@ -29,15 +30,14 @@ ROUNDING = {"float32": 2.0**-23, "float16": 2.0**-10, "bfloat16": 2.0**-7}
 class DescribeSpans(OnePrompt):
     def record(self, rows: Rows, prompts: Sequence[Lane]) -> Record:
         [lane] = prompts
-        ids, decoder = [*lane.opening.ids, *lane.prompt.ids], lane.tree.decoder
-        spans = []
+        ids, spans = lane.ids, []
         for name in SPANS:
             tokens = lane.spans[name].tolist()
             stretches = np.split(np.array(tokens, int), np.flatnonzero(np.diff(tokens) > 1) + 1)
             text = " … ".join(lane.prompt.decode([ids[index] for index in stretch]) for stretch in stretches)
             place = {"first": min(tokens, default=-1), "tokens": len(tokens)}
             spans.append({"span": name, **place, "text": "" if name == IMAGE else text})
-        return {"spans": spans, "heads": [[layer, decoder.heads] for layer in decoder.attention_layers]}
+        return {"spans": spans, "heads": list(map(list, lane.heads.items()))}
 
 
 @dataclass(frozen=True)
@@ -59,9 +59,9 @@ def traced_jobs(run: Run, sides: Sequence[pd.DataFrame], what: object, **job: An
     rows = zip(*(side.to_dict("records") for side in sides), strict=True)
     jobs = []
     for own_requests, trials in zip(requests, rows, strict=True):
-        marks = tuple(marks_of(run.params, trial) for trial in trials)
-        key = digest([[request.key for request in own_requests], marks, what])
-        queries = tuple(replace(request.query, marks=own) for request, own in zip(own_requests, marks, strict=True))
+        pieces = tuple(pieces_of(run.params, trial) for trial in trials)
+        key = digest([[request.key for request in own_requests], pieces, what])
+        queries = tuple(traced(request.query, own) for request, own in zip(own_requests, pieces, strict=True))
         jobs.append(Job(scene=trials[0]["scene"], queries=queries, keys=(key,), **job))
     return jobs
 
@@ -104,7 +104,7 @@ def head_states(
 ) -> list[list[Array]]:
     """`span_states` for each of several (layers, head), from one run of each trial."""
     run.meter.require_weights()
-    names, by_head = span and span_names(span), []
+    names, by_head = None if span is None else span_names(span), []
     for given_layers, given_head in wanted:
         layers, head = tuple(map(int, given_layers)), None if given_head is None else int(given_head)
         check_layers(layers, run.meter.card["depth"], "A span's")
@@ -121,10 +121,11 @@ def head_states(
 
 def _content(part: Edit | Block) -> list[object]:
     if isinstance(part, Block):
-        return ["block", part.layers, part.readers, part.source]
+        return ["block", part.layers, span_names(part.readers), span_names(part.source)]
     arrays = [part.vector, part.basis, part.reference]
     digests = [None if own is None else [own.shape, digest(own.astype(np.float32).tobytes())] for own in arrays]
-    return ["edit", part.layers, part.span, part.head, part.strength, part.complement, digests]
+    span = None if part.span is None else span_names(part.span)
+    return ["edit", part.layers, span, part.head, part.strength, part.complement, digests]
 
 
 def _checked(run: Run, interventions: Interventions, has_toward: bool) -> tuple[Intervention, ...]:
@@ -142,6 +143,18 @@ def _checked(run: Run, interventions: Interventions, has_toward: bool) -> tuple[
     return every
 
 
+def _replay(parts: Intervention) -> Replay:
+    edits = [part for part in parts if isinstance(part, Edit) and part.layers]
+    blocks = [part for part in parts if isinstance(part, Block) and part.layers]
+    spans = [span for span in (*(edit.span for edit in edits), *(block.readers for block in blocks)) if span]
+    return Replay(
+        layer=min((part.first_layer_to_rerun for part in parts if part.layers), default=sys.maxsize),
+        spans=tuple(sorted({name for span in spans for name in span_names(span)})),
+        after=tuple(sorted({name for block in blocks for name in span_names(block.source)})),
+        is_patch=not blocks and all(edit.needs_toward for edit in edits),
+    )
+
+
 def traced_lanes(interventions: Sequence[Intervention], own: Lane, toward: Lane | None = None) -> list[Rows]:
     """The rows of one record: the unedited lane, and one for each intervention whose spans the two runs share."""
     return [[own, *(own.edited(parts, toward) if own.is_aligned(parts, toward) else None for parts in interventions)]]
@@ -157,7 +170,7 @@ def trace_jobs(
     what = ["trace", digest([list(map(_content, parts)) for parts in every])]
     sides = [trials] if toward is None else [trials, toward]
     work = Evaluate(partial(traced_lanes, every))
-    return traced_jobs(run, sides, what, fields=("logits",), work=work, edits=len(every))
+    return traced_jobs(run, sides, what, fields=("logits",), work=work, replays=Counter(map(_replay, every)))
 
 
 def _decisions(run: Run, cases: pd.DataFrame, results: Sequence[Record]) -> pd.DataFrame:

@@ -6,8 +6,8 @@ import pytest
 from PIL import Image, ImageOps
 
 from lockin_utils.commands import cli
-from lockin_utils.model.training import Trainer
 from lockin_utils.storage.tables import Tables
+from lockin_utils.training.trainer import Trainer
 
 from .. import tiny
 from ..support import ROOT, run_notebook, write_params

@@ -178,3 +178,10 @@ def test_a_study_that_does_not_exist_is_named_at_once(tmp_path, capsys):
 def test_the_version_is_the_citations():
     cited = yaml.safe_load((ROOT / "CITATION.cff").read_text())
     assert lockin("--version").stdout == f"lockin {cited['version']}\n"
+
+
+def test_the_papers_five_notebooks_load_no_model_of_their_own(planted, tmp_path, in_process, no_figures):
+    planted()
+    assert cli.main(["run", str(tmp_path / "params/study.yaml")]) == 0
+    assert {"lens", "worked_edit"} <= set(Tables(tmp_path / "outputs/study/tables").names())
+    assert len(planted.engines) == 1

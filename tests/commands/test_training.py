@@ -14,10 +14,10 @@ from PIL import Image
 
 from lockin_utils import Inspector, read_click
 from lockin_utils.commands import cli, training
-from lockin_utils.model.training import Trainer
-from lockin_utils.model.training_losses import GridLosses
 from lockin_utils.model.vision import Vision
 from lockin_utils.storage.tables import Tables
+from lockin_utils.training.losses import GridLosses
+from lockin_utils.training.trainer import Trainer
 
 from .. import tiny
 from ..support import write_params

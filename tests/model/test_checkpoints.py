@@ -13,9 +13,8 @@ import torch
 import transformers
 from numpy.testing import assert_allclose
 
-from lockin_utils import LockinError, load_guard, open_run
+from lockin_utils import LockinError, identity, load_guard, open_run
 from lockin_utils.guard import Guard
-from lockin_utils.model import identity
 from lockin_utils.params import ModelParams, Params
 
 from .. import plain, tiny

@@ -53,7 +53,7 @@ def lanes_on(engine, queries=QUERIES, image=IMAGES[0]):
 
 
 def after_edits(lane, edits):
-    entry = min((edit.first_layer_to_rerun for edit in edits if edit.layers), default=len(lane.tree.decoder.layers))
+    entry = min((edit.first_layer_to_rerun for edit in edits if edit.layers), default=len(lane._tree.decoder.layers))
     return read([lane.edited((edit,), entry=entry) for edit in edits])
 
 
@@ -233,5 +233,5 @@ def test_an_option_gets_a_space_only_where_one_belongs(monkeypatch, prefill, fol
 
 def test_a_prompt_that_is_too_long_is_not_blamed_on_the_image():
     engine = make_engine()
-    with pytest.raises(LockinError, match="Shorten its note or its label"):
+    with pytest.raises(LockinError, match="Shorten its text"):
         lanes_on(engine, [Query("Save " * 20_000, "at the", ("top", "bottom"))])

@@ -36,7 +36,7 @@ def test_an_mrope_model_runs_from_a_local_folder_with_its_real_processor(tmp_pat
     params = write_params(tmp_path, model=model, task=task, scenes={"level": "hard"})
     assert cli.main(["run", str(params)]) == 0
     run = open_run(tmp_path / "outputs/study")
-    assert type(run.meter.local.engine.prompter.processor) is transformers.Qwen3VLProcessor
+    assert type(run.meter.local.model._engine.prompter.processor) is transformers.Qwen3VLProcessor
     assert run.meter.card["self_check"] < 1e-4
     assert pd.read_csv(run.folder / "tables/trials.csv").margin.nunique() > 50
     assert (run.folder / "report.html").exists()
@@ -61,7 +61,7 @@ def test_a_text_only_model_is_named(tmp_path):
 def test_remote_code_runs_only_on_request(tmp_path):
     (tmp_path / "config.json").write_text(json.dumps({"model_type": "own", "auto_map": {"AutoConfig": "own.Config"}}))
     (tmp_path / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w').close()")
-    with pytest.raises(LockinError, match=r"set model\.trust_remote_code"):
+    with pytest.raises(LockinError, match=r"set `trust_remote_code`"):
         load(tmp_path)
     assert not (tmp_path / "ran").exists()
 

@@ -12,6 +12,7 @@ from lockin_utils.chat import CURRENT, Message
 from lockin_utils.model.lanes import read
 from lockin_utils.model.prompts import Query
 from lockin_utils.model.self_check import check_tracing
+from lockin_utils.stimuli import spans
 from lockin_utils.study.evaluator import Evaluate
 from lockin_utils.study.tracing import DescribeSpans, traced_lanes
 
@@ -54,7 +55,10 @@ def after_a_step(reply):
 
 
 def traced(engine, *sides, image=IMAGES[0]):
-    return lanes_on(engine, [replace(query, marks=marks) for query, marks in sides], image)
+    lanes = lanes_on(engine, [spans.traced(query, pieces) for query, pieces in sides], image)
+    for lane in lanes:
+        spans.name_spans(lane, lane.prompt.query)
+    return lanes
 
 
 def logits_under(lane, interventions, toward=None):

@@ -10,14 +10,14 @@ from PIL import ImageOps
 
 from benchmarks import gpu
 from lockin_utils import LockinError, open_run
+from lockin_utils.model.batches import EDITED_RUN
 from lockin_utils.model.forward import Pass
 from lockin_utils.model.kv_cache import Memory, cheapest_blocks
 from lockin_utils.model.lanes import read
 from lockin_utils.model.vision import Vision
-from lockin_utils.study import phases, plan
+from lockin_utils.study import local_backend, phases, plan
 from lockin_utils.study.arms import MODES
 from lockin_utils.study.interventions import Experiment, edit_jobs, intervene
-from lockin_utils.study.local_backend import EDIT_TOKENS, Local
 
 from .. import tiny
 from ..model.test_answers import AFTER
@@ -75,7 +75,9 @@ def test_a_batch_is_copied_to_the_host_once(family):
         read(lanes)
     with Copies() as editing:
         read([lane.edited((edit,), entry=1) for lane in lanes for edit in some_edits()])
-    expected = (1, 1) if lanes[0].tree.is_packed else (len(SCREENSHOTS), len(lanes))  # a sliding cache is of one prompt
+    expected = (
+        (1, 1) if lanes[0]._tree.is_packed else (len(SCREENSHOTS), len(lanes))
+    )  # a sliding cache is of one prompt
     assert (reading.count, editing.count) == expected
 
 
@@ -93,7 +95,7 @@ def test_a_lower_budget_holds_no_more_keys_and_edits_hold_none():
         lanes = lanes_on(make_engine(budget=budget))
         read(lanes)
         after_edits(lanes[0], some_edits())
-        held.append(lanes[0].tree.memory.used)
+        held.append(lanes[0]._tree.memory.used)
     prefixes = {tuple(lane.prompt.ids[: end + 1]) for lane in lanes for end in range(len(lane.prompt.ids))}
     assert held == [len(lanes[0].opening.ids) + len(prefixes)] * 2
 
@@ -152,34 +154,34 @@ def test_a_batchs_edits_count_toward_the_budget(tmp_path, monkeypatch):
     stale, irrelevant = run.select("stale"), run.select("irrelevant")
     [whole_state] = plan.arms(run, ["whole_state"])
     arms = [replace(whole_state, strength=step / 10) for step in range(100)]
-    perform, batches = Local._perform_together, []
-    monkeypatch.setattr(Local, "_perform_together", lambda local, jobs: batches.append(jobs) or perform(local, jobs))
+    results, batches = local_backend._results, []
+    monkeypatch.setattr(local_backend, "_results", lambda prompts: batches.append(list(prompts)) or results(prompts))
     run.meter.measure(edit_jobs(run, Experiment(stale, irrelevant, arms)))
     assert max(len({job.image for job in jobs}) for jobs in batches) > 1
     most_edits = max(sum(job.edits for job in jobs) for jobs in batches)
-    assert most_edits * EDIT_TOKENS < budget
+    assert most_edits * EDITED_RUN < budget
 
 
 def test_screens_that_do_not_fit_together_are_run_in_smaller_groups(tmp_path, monkeypatch):
     tiny.save_llava(tmp_path / "model")
     params = write_params(tmp_path, model={"name": "../model"}, cohorts={"behavior": 4, "geometry": 20})
     expected = open_run(params, tmp_path / "roomy").trials.margin
-    add_screen, refused = Memory.add_opening, []
+    add_screen, refused = Memory.take_openings, []
 
     def room_for_one(memory, *screen):
-        if memory.used:
+        if memory.used or screen[1] > 1:
             refused.append(screen)
             raise torch.OutOfMemoryError("CUDA out of memory")
         return add_screen(memory, *screen)
 
-    monkeypatch.setattr(Memory, "add_opening", room_for_one)
+    monkeypatch.setattr(Memory, "take_openings", room_for_one)
     assert_allclose(open_run(params).trials.margin, expected, atol=1e-4)
     assert refused
     halved = open_run(params, tmp_path / "half", changes={"model": {"dtype": "bfloat16"}})
     with pytest.raises(LockinError, match="In bfloat16, smaller batches would round differently"):
         _ = halved.trials
     lowered = open_run(params, tmp_path / "half", changes={"model": {"dtype": "bfloat16", "token_budget": 64}})
-    assert lowered.meter.local.engine.decoder.budget == 4096
+    assert lowered.meter.local.model._engine.decoder.budget == 4096
 
 
 def test_the_gpu_benchmark_runs_on_a_tiny_shape():

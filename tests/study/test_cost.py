@@ -1,15 +1,20 @@
 """Where a person waits, long work is announced before it starts."""
 
 import os
+from dataclasses import replace
 
 import pytest
 from jupyter_client.manager import run_kernel
 
 from lockin_utils import Inspector, LockinError, open_run
 from lockin_utils.model import loading
-from lockin_utils.study import plan, progress, route
+from lockin_utils.study import phases, plan, progress, route
+from lockin_utils.study.costs import Pace, count, seconds_of
+from lockin_utils.study.forecast import forecast
+from lockin_utils.study.local_backend import Local
 
-from ..support import PAGES, copy_of
+from .. import tiny
+from ..support import PAGES, copy_of, write_params
 
 
 @pytest.fixture
@@ -53,3 +58,27 @@ def test_a_kernel_is_interactive_unless_it_may_not_ask_for_input():
             reply = kernel.execute_interactive(code, timeout=60, **asked)
             assert reply["content"]["user_expressions"]["answer"]["data"]["text/plain"] == str(allowed)
     assert not progress.is_interactive()
+
+
+def test_the_forecast_lists_the_jobs_that_a_study_then_runs(tmp_path, monkeypatch):
+    tiny.save_llava(tmp_path / "model")
+    analysis = {"edit_anyway": True, "subsample": 2}
+    settings = {"model": {"name": "../model"}, "cohorts": {"behavior": 4, "geometry": 16}, "analysis": analysis}
+    run, measured, measure = open_run(write_params(tmp_path, **settings)), [], Local.measure
+    monkeypatch.setattr(
+        Local, "measure", lambda local, jobs, label: measured.append(jobs) or measure(local, jobs, label)
+    )
+    assert phases.measure(run)
+    clean = plan.restoration(run).edited.item.nunique() / len(run.items)
+    stored = set(run.folder.rglob("*.safetensors"))
+    _, passes = forecast(run, clean, tmp_path / "forecast")
+    pace = Pace.rough(run.meter.card)
+    foreseen, found = (sum(count(jobs, pace).tokens for jobs in own) for own in (passes, measured))
+    assert foreseen == pytest.approx(found, rel=0.15)
+    assert set(run.folder.rglob("*.safetensors")) == stored
+
+
+def test_features_that_are_too_large_to_cache_are_paid_for_in_every_pass(planted):
+    jobs = planted().state_jobs()
+    pace = Pace(screenshot=1, token=0, reading=0, depth=6, image_tokens=64, caches_features=True)
+    assert (seconds_of([jobs, jobs], pace), seconds_of([jobs, jobs], replace(pace, caches_features=False))) == (12, 24)

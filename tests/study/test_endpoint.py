@@ -10,9 +10,9 @@ import pytest
 
 from lockin_utils import Inspector, LockinError, open_run
 from lockin_utils.commands import cli
-from lockin_utils.model import endpoint
 from lockin_utils.stimuli.images import open_image
 from lockin_utils.storage.tables import Tables
+from lockin_utils.study import endpoint
 from lockin_utils.study.endpoint_backend import FEW_PROBES, MOST_FAILURES
 
 from ..endpoint import serving

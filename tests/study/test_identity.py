@@ -11,9 +11,8 @@ import torch
 import transformers
 from PIL import Image
 
-from lockin_utils import LockinError, load_guard, open_run, remove_directions
+from lockin_utils import LockinError, load_guard, open_run, recognition, remove_directions
 from lockin_utils.commands import cli
-from lockin_utils.model import recognition
 from lockin_utils.stimuli.images import open_image
 from lockin_utils.study import guard_fit
 from lockin_utils.study.meter import FORBID
@@ -184,7 +183,7 @@ def test_an_adapter_is_known_by_its_weights_however_it_is_loaded(home, model):
 
 
 def test_a_commit_that_is_not_on_this_machine_is_not_the_loaded_one(home, monkeypatch):
-    monkeypatch.setattr(recognition, "_is_on_this_machine", lambda *_: False)
+    monkeypatch.setattr(recognition, "sample_checkpoint", lambda *_: None)
     model, params = load(home / "base"), recognition.ModelParams(name="org/model")
     model.name_or_path = "org/model"
     with pytest.raises(LockinError, match="at revision abc123"):

@@ -75,7 +75,8 @@ def test_attention_equals_the_models_own(family, side):
     with torch.no_grad():
         engine.model(**plain_inputs(engine, side[0], fed))
     last_token = torch.stack(expected)[:, 0, :, -1]
-    assert_allclose(lane.watching([1, 3]).attention(), last_token, atol=1e-5)
+    heads = [(layer, head) for layer in (1, 3) for head in range(4)]
+    assert_allclose(lane.watching(heads).attention(heads), last_token.flatten(0, 1), atol=1e-5)
 
 
 def test_a_runs_attention_has_each_token_once_and_is_stored(run, model, monkeypatch):

@@ -5,7 +5,7 @@ from dataclasses import fields, replace
 import numpy as np
 
 from lockin_utils import Block, Edit
-from lockin_utils.model.identity import NOT_KEYED, model_identity
+from lockin_utils.identity import NOT_KEYED, model_identity
 from lockin_utils.params import ModelParams
 from lockin_utils.study import keys, phases, plan
 from lockin_utils.study.arms import Arm, key_of

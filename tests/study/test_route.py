@@ -8,7 +8,7 @@ from lockin_utils import Block, Edit, Inspector, LockinError, open_run, span_sta
 from lockin_utils.commands import cli
 from lockin_utils.params import parse_params
 from lockin_utils.stimuli import design
-from lockin_utils.stimuli.spans import marks_of
+from lockin_utils.stimuli.spans import pieces_of
 from lockin_utils.study import phases, route
 from lockin_utils.study.meter import FORBID
 
@@ -113,6 +113,6 @@ def test_the_place_in_a_history_is_the_replies_about_the_target(run, agent, plac
     items = run.items.head(1).assign(task="click", old_x1=0, old_y1=0, old_x2=8, old_y2=8, earlier="old.png")
     other = items.iloc[0].to_dict() | {"target": f"{items.target.iloc[0]} as"}
     [trial] = design.framed(params, items.assign(others=[(other,) * 3]), "stale", 2).to_dict("records")
-    marks = marks_of(params, trial)
+    marks = pieces_of(params, trial)
     assert "".join(text for span, text in marks if span == "place") == 2 * trial["answers"][1].text.replace("\n", "")
     assert " ".join(text for span, text in marks if span == "question").split() == trial["question"].split()

@@ -5,35 +5,16 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from transformers.utils import cached_file
-
 from lockin_kit.errors import LockinError
-from lockin_utils.model.checkpoints import load_weights, locate
-from lockin_utils.model.identity import IN_MEMORY, WeightSample, is_same_model
-from lockin_utils.model.load_errors import explained
-from lockin_utils.model.loading import quietly
-from lockin_utils.model.weight_samples import sample_weights
+from lockin_utils.identity import IN_MEMORY, is_same_model
+from lockin_utils.model import WeightSample, sample_checkpoint, sample_weights
 from lockin_utils.params import ModelParams
 
 
 @lru_cache(4)
-def _sample_of_checkpoint(params: str, pinned: str, _identity: str) -> WeightSample:
+def _sample_of_checkpoint(params: str, pinned: str, _identity: str) -> WeightSample | None:
     """The arguments are JSON, so that each checkpoint is read once."""
-    own = ModelParams.model_validate_json(params)
-    with quietly(), explained(own.name):
-        return sample_weights(load_weights(locate(own, json.loads(pinned)), dtype="auto"))
-
-
-def _is_on_this_machine(params: ModelParams, identity: dict[str, Any], pinned: dict[str, Any]) -> bool:
-    """Whether the measured checkpoint can be read with no download."""
-    if not is_same_model(params, identity):
-        return False
-    try:
-        checkpoint = locate(params, pinned)
-        cached_file(checkpoint.base.name, "config.json", revision=checkpoint.base.revision, local_files_only=True)
-    except (OSError, ValueError, LockinError):
-        return False
-    return True
+    return sample_checkpoint(ModelParams.model_validate_json(params), json.loads(pinned))
 
 
 def _goes_by_its_name(model: Any, identity: dict[str, Any], pinned: dict[str, Any]) -> bool:
@@ -57,7 +38,7 @@ def require_same_model(
     if not hasattr(model, "get_decoder"):
         raise LockinError(f"`model` must be a loaded transformers model, not {type(model).__name__}.")
     measured = WeightSample.from_json(pinned["weights"]) if "weights" in pinned else None
-    if not measured and _is_on_this_machine(params, identity, pinned):
+    if not measured and is_same_model(params, identity):
         measured = _sample_of_checkpoint(params.model_dump_json(), json.dumps(pinned), json.dumps(identity))
     found = sample_weights(model)
     if measured and measured.quantisation == found.quantisation:

@@ -4,6 +4,7 @@ Each linear layer is applied to one fixed vector, so an adapter counts whether i
 The sample holds no names, so it outlasts a release of transformers that renames a layer.
 """
 
+import hashlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from lockin_utils.model.hooks import borrowed, execution_device, in_memory, to_host
-from lockin_utils.model.identity import WeightSample
+from lockin_utils.model.samples import WeightSample
 
 SUMS = 16  # numbers that are kept of each layer
 CHUNK = SUMS * 2**20  # values of a weight that are held in float32 at once
@@ -59,3 +60,15 @@ def sample_weights(model: Any) -> WeightSample:
     with borrowed(model):
         rows = np.stack(to_host(*_rows(model, model.dtype)))
     return WeightSample(rows, str(model.dtype).removeprefix("torch."), _quantisation(model))
+
+
+def weights_digest(model: Any) -> str:
+    """Identifies a model in memory, which may have been trained since it was loaded, by its weights."""
+    running = hashlib.sha256(model.config.to_json_string().encode())
+    for module in model.modules():
+        with in_memory(module):
+            for weight in module.parameters(recurse=False):
+                running.update(weight.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data)
+        if hasattr(module, "scaling") and hasattr(module, "disable_adapters"):  # PEFT's switches
+            running.update(repr([module.disable_adapters, module.active_adapters, module.scaling]).encode())
+    return running.hexdigest()[:16]

@@ -3,23 +3,18 @@
 A folder is known by its files, a repository of the Hub by its commit, and a model in memory by its weights.
 """
 
-import base64
 import contextlib
-import json
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from platformdirs import user_cache_path
 
 from lockin_kit.errors import LockinError
 from lockin_kit.files import digest, file_digest, write_atomic
-from lockin_utils.arrays import Array
+from lockin_utils.model import ADAPTER_CONFIG, Loaded, base_of
 from lockin_utils.params import ModelParams
 
 IN_MEMORY = "in-memory-"  # begins the name of a model that the user loaded
-ADAPTER_CONFIG = "adapter_config.json"
 # Every other setting of a model is part of its identity, also one that is added later.
 NOT_KEYED = {
     "dtype": "keyed as it was resolved, from the model's card",
@@ -33,9 +28,6 @@ NOT_KEYED = {
 FIRST_SUFFIXES = {".json", ".jinja", ".py", ".model", ".safetensors", ".bin"}
 SUFFIXES = FIRST_SUFFIXES | {".txt", ".tiktoken", ".gguf"}
 REMEMBER_ABOVE = 50_000_000  # bytes
-# The share of its length by which a row of a sample of weights may differ: about three times what rounding does to it.
-# A GPU may multiply float32 as coarsely as float16.
-ROUNDING = {"float32": 1e-3, "float16": 2e-3, "bfloat16": 1e-2}
 
 
 def _remembered_digest(path: Path) -> str:
@@ -86,20 +78,6 @@ def sampled_fingerprint(folder: Path) -> str | None:
     return digest(parts)
 
 
-def base_of(adapter_config: Path) -> str:
-    """The model that an adapter was trained on. A relative path starts from the adapter's folder, or beside it."""
-    try:
-        name = json.loads(adapter_config.read_bytes())["base_model_name_or_path"]
-    except (ValueError, LookupError, TypeError):
-        name = None
-    if not name:
-        raise LockinError(
-            f"{adapter_config} names no base model. Give the base as model.name, and this as model.adapter."
-        )
-    folders = (adapter_config.parent / name, adapter_config.parent.parent / name)
-    return next((str(folder.resolve()) for folder in folders if folder.is_dir()), str(name))
-
-
 def model_identity(params: ModelParams) -> dict[str, Any]:
     """Defaults are left out, so that a new setting does not change old keys."""
     identity = params.model_dump(exclude=set(NOT_KEYED), exclude_defaults=True)
@@ -123,26 +101,14 @@ def is_same_model(params: ModelParams, identity: dict[str, Any]) -> bool:
     return Path(params.name).is_dir() and sampled_fingerprint(Path(params.name)) == identity["name"]
 
 
-@dataclass(frozen=True, eq=False)
-class WeightSample:
-    """A few sums of each layer's weights, as `weight_samples.py` takes them."""
+def identity_in_memory(params: ModelParams, loaded: Loaded) -> dict[str, Any]:
+    from lockin_utils.model import weights_digest  # torch takes seconds to import
 
-    rows: Array  # [layers and other weights, sums], float32
-    dtype: str
-    quantisation: str
-
-    def as_json(self) -> dict[str, Any]:
-        rows = base64.b64encode(self.rows.astype("<f4").tobytes()).decode()
-        return {"rows": rows, "sums": self.rows.shape[1], "dtype": self.dtype, "quantisation": self.quantisation}
-
-    @classmethod
-    def from_json(cls, content: dict[str, Any]) -> "WeightSample":
-        rows = np.frombuffer(base64.b64decode(content["rows"]), "<f4").reshape(-1, content["sums"])
-        return cls(rows, content["dtype"], content["quantisation"])
-
-    def agrees_with(self, other: "WeightSample") -> bool:
-        """Whether each row of either has its like in the other, up to the rounding of the coarser dtype."""
-        rounding = max(ROUNDING.get(sample.dtype, ROUNDING["float32"]) for sample in (self, other))
-        distances = np.array([np.linalg.norm(other.rows - row, axis=1) for row in self.rows])
-        are_alike = distances <= rounding * np.linalg.norm(other.rows, axis=1)
-        return bool(are_alike.any(axis=0).all() and are_alike.any(axis=1).all())
+    model, processor = loaded
+    if not hasattr(model, "get_decoder"):
+        raise LockinError(
+            f"`model` must be a loaded transformers model, not {type(model).__name__}. A name goes in the params."
+        )
+    prompting = [processor.to_json_string(), processor.chat_template] if hasattr(processor, "to_json_string") else None
+    identity = model_identity(params)
+    return identity | {"name": IN_MEMORY + digest([weights_digest(model), prompting or identity["name"]])}

@@ -10,22 +10,25 @@ from pathlib import Path
 
 import safetensors.torch
 import torch
+from PIL import Image
 from torch import Tensor, nn
 
 from lockin_kit.errors import LockinError
 from lockin_kit.files import write_atomic
 from lockin_utils.chat import shots
+from lockin_utils.model import loading
 from lockin_utils.model.engine import Engine
-from lockin_utils.model.identity import ADAPTER_CONFIG
 from lockin_utils.model.load_errors import OutOfMemory
+from lockin_utils.model.loading import Card
 from lockin_utils.model.nodes import Node
 from lockin_utils.model.prompts import Query
-from lockin_utils.model.training_losses import GridLosses
+from lockin_utils.model.settings import ADAPTER_CONFIG
 from lockin_utils.model.tree import Tree
 from lockin_utils.model.vision import load_tensors, save_tensors
 from lockin_utils.params import Params
 from lockin_utils.stimuli.datasets import Picture
 from lockin_utils.stimuli.training_examples import Example
+from lockin_utils.training.losses import GridLosses
 
 WARM_UP, COOL_DOWN = 0.03, 0.5  # shares of the steps in which the learning rate rises from 0, and falls to it
 COLUMNS_FROM = 0.4  # of the steps; taught from the first, columns keep a model from learning to read
@@ -54,6 +57,11 @@ def _add_adapter(engine: Engine, params: Params) -> None:
 def query_of(example: Example) -> Query:
     asked = example.asked
     return Query(commands=asked.get("commands", ()), system=asked["system"], chat=example.chat, image=example.image)
+
+
+def load_to_train(params: Params, image: Image.Image, probe: Query) -> tuple[Engine, Card]:
+    """With its adapter, if it has one, left unmerged."""
+    return loading.load_engine(params.model, image, [probe], to_train=True)
 
 
 class Trainer:
@@ -119,12 +127,12 @@ class Trainer:
         engine, queries = self.engine, list(map(query_of, examples))
         screenshots = {name: self.pictures[name].open() for name in queries[0].screenshots}
         opening = engine.vision.openings(queries[:1], screenshots)[0]
-        tree = Tree(engine.decoder, engine.head, traced=True, with_gradients=True)
+        tree = Tree(engine.decoder, engine.head, engine.prompter, traced=True, with_gradients=True)
         answers, targets = [], []  # an answer's nodes begin with the prompt's last
         for example, query in zip(examples, queries, strict=True):
             text = engine.prompter.render(query)
             answer, wanted = self._targets(example, text)
-            ids = engine.prompter.suffix(text, query.opening, query.commands)
+            ids = engine.prompter.suffix(text, query)
             answers.append(tree.path(opening, ids + answer)[-len(wanted) :])
             targets += wanted
         for node in itertools.chain(*answers):
