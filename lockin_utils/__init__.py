@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from lockin_kit.errors import LockinError
     from lockin_kit.messages import recheck_messages
     from lockin_kit.places import recheck
+    from lockin_kit.tracker import Tracker
     from lockin_utils.analysis.stats import contrast, estimate
     from lockin_utils.directions import load_directions, remove_directions
     from lockin_utils.guard import load_guard
@@ -27,6 +28,7 @@ __all__ = [
     "LockinError",
     "Model",
     "Task",
+    "Tracker",
     "attention",
     "contrast",
     "estimate",
@@ -50,6 +52,7 @@ _HOMES = {
     "LockinError": "lockin_kit.errors",
     "Model": "lockin_utils.model",
     "Task": "lockin_utils.tasks",
+    "Tracker": "lockin_kit.tracker",
     "attention": "lockin_utils.study.attention",
     "contrast": "lockin_utils.analysis.stats",
     "estimate": "lockin_utils.analysis.stats",

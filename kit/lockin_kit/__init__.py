@@ -4,5 +4,6 @@ from lockin_kit.clicks import read_click
 from lockin_kit.errors import LockinError
 from lockin_kit.messages import recheck_messages
 from lockin_kit.places import recheck
+from lockin_kit.tracker import Tracker
 
-__all__ = ["LockinError", "read_click", "recheck", "recheck_messages"]
+__all__ = ["LockinError", "Tracker", "read_click", "recheck", "recheck_messages"]

@@ -101,6 +101,13 @@ agentnet:
   frame: 1
   decimals: 4
 
+# OSWorld's actions as objects. Their point may stand under `parameters`.
+computer_13:
+  click: '{"action_type": "CLICK", "x": {x}, "y": {y}}'
+  pattern: >-
+    \{(?=[^{}]*"action_type"\s*:\s*"\w*CLICK")(?:[^{}]*\{)??(?=[^{}]*"x"\s*:\s*{x}\s*[,}])(?=[^{}]*"y"\s*:\s*{y}\s*[,}])[^{}]*\}
+  frame: pixels
+
 # The project's own small adapter.
 stand-in:
   prompt: 'Click "{target}".'

@@ -1,134 +1,144 @@
-"""`lockin audit`: from an agent's log to a list of its stale clicks, and a page that shows them."""
+"""`lockin audit`: from an agent's log to its exposure, the steps that repeat an outdated action, and a page of them."""
 
-import base64
-import io
 from collections import Counter
-from importlib.resources import files
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
-from jinja2 import Template
-from PIL import ImageDraw
-
-from lockin_kit import formats
+from lockin_kit import formats, summaries
+from lockin_kit.actions import Reader, actions_in
 from lockin_kit.agents import AGENTS, Agent, parse_agent
-from lockin_kit.clicks import Point, agent_of
+from lockin_kit.clicks import Size, agent_of
 from lockin_kit.conversations import Turn
 from lockin_kit.errors import LockinError, tell
-from lockin_kit.findings import CHANGED, GONE, MOVED, Click, Finding, Findings, clicks_of, stale_clicks
-from lockin_kit.logs import Log, Run, read_log
-from lockin_kit.marks import NUMBER
+from lockin_kit.findings import Follower, Step, Tally
+from lockin_kit.logs import read_log
+from lockin_kit.marks import NUMBER, Forms
 from lockin_kit.ownership import require_own, write_own
-from lockin_kit.screenshots import is_file_outside, screenshot_of, source_of, upright_size
+from lockin_kit.pages import page_of
+from lockin_kit.runs import Log, Run
+from lockin_kit.screenshots import source_of, undecoded
 from lockin_kit.sections import read_yaml
+from lockin_kit.steps import PLAIN_FORMAT
+from lockin_kit.targets import Sight
 
-PAGE = Template((files("lockin_kit") / "audit.html").read_text("utf-8"), autoescape=True)
-BLUE, RED = "#0072b2", "#d55e00"
-SIDE = 760  # of a screen on the page
-MOST_SHOWN = 200  # findings whose screens are on the page
-COUNTED = {MOVED: "the control had moved", GONE: "it was gone", CHANGED: "the screen had changed"}
+UNREADABLE = (OSError, ValueError, SyntaxError, LockinError)  # what opening a screenshot may raise
+USUAL_SIZE = (1920, 1080)  # in a run with no screenshot, any size tells which clicks are on one place
 
 
-def _guessed(log: Log) -> Agent | str:
-    turns = [turn for run in log.runs for turn in run.turns]
-    if any(turn.marks for turn in turns):
-        return NUMBER
-    best = formats.readers_of(turns)
+def _guessed(log: Log, turns: list[Turn]) -> Reader | None:
+    """None if the log states its places outright, and needs no format."""
+    has_marks = any(turn.marks for turn in turns)
+    best = [] if has_marks else formats.readers_of(turns)
     best = [run.agent for run in log.runs if run.agent and run.agent in best][:1] or best
-    if not best and formats.names_elements(turns):
-        tell(f"Reading replies as '[{NUMBER}]'. If that is wrong, give --agent.")
-        return f"[{NUMBER}]"
-    if not best:
-        raise LockinError("No reply has a click in a built-in format. Give --agent a file that describes yours.")
     if len(best) > 1:
         raise LockinError(f"These clicks may be those of {' or '.join(best)}. Say which with --agent.")
-    tell(f"Reading clicks as {best[0]} writes them. If that is wrong, give --agent.")
-    return parse_agent(best[0])
+    if best:
+        tell(f"Reading clicks as {best[0]} writes them. If that is wrong, give --agent.")
+        return parse_agent(best[0])
+    if any(turn.place is not None for run in log.runs for turn in run.turns):
+        return None
+    if has_marks or formats.names_elements(turns):
+        form = f"[{NUMBER}]" if formats.has_bracketed_numbers(turns) else NUMBER
+        tell(f"Reading replies as '{form}'. If that is wrong, give --agent.")
+        return Forms(form)
+    raise LockinError(
+        f"No reply has a click in a built-in format. Give --agent a file that describes yours. {PLAIN_FORMAT}"
+    )
 
 
-def _agent(given: str | None, log: Log) -> Agent | str:
-    """A format of clicks, or the form of a reply that names a mark."""
+def _reader(given: str | None, log: Log) -> Reader | None:
+    turns = [turn for run in log.runs for turn in run.turns if turn.place is None]
     if given is None:
-        return _guessed(log)
+        return _guessed(log, turns)
     if NUMBER in given:
-        return given
-    content = given if given.lower() in AGENTS or not Path(given).is_file() else read_yaml(Path(given))
-    agent = parse_agent(content.get("agent", content) if isinstance(content, dict) else content)
-    formats.require_readable([turn for run in log.runs for turn in run.turns], agent)
-    return agent
+        reader: Reader = Forms(given)
+    else:
+        content = given if given.lower() in AGENTS or not Path(given).is_file() else read_yaml(Path(given))
+        reader = parse_agent(content.get("agent", content) if isinstance(content, dict) else content)
+    formats.require_readable(turns, [action for turn in turns for action in actions_in(turn.texts, reader)], reader)
+    return reader
 
 
-def _with_files(run: Run, log: Log) -> list[tuple[Turn, Any, Any]]:
-    """Each turn, with its screenshot as a file or as bytes, and that one's size."""
-    found = []
-    for turn in run.turns:
-        try:
-            source = None if turn.screenshot is None else source_of(turn.screenshot, run.file.parent)
-            found.append((turn, source, upright_size(source) if source else (1, 1)))
-        except (OSError, ValueError, SyntaxError) as error:
-            log.skip("screenshots that cannot be read", f"{str(turn.screenshot)[:60].partition('?')[0]}: {error}")
-            found.append((turn, None, (1, 1)))
-    return found
+def _sizes(run: Run, folders: list[Path]) -> list[Size | None]:
+    """From the screenshots' headers alone."""
+    sizes: list[Size | None] = [None] * len(run.turns)
+    for index, turn in enumerate(run.turns):
+        with suppress(*UNREADABLE):  # it is counted when it is opened
+            sizes[index] = undecoded(source_of(turn.screenshot, folders)).size
+    return sizes
 
 
-def _audited(run: Run, agent: Agent | str, log: Log) -> tuple[list[Click], Findings]:
-    turns = _with_files(run, log)
-    sized = [(turn, size) for turn, source, size in turns if source]
-    results = []
-    for framed in [agent] if isinstance(agent, str) else formats.possible_frames(sized, agent):
-        clicks = [own for step, (turn, *shown) in enumerate(turns, 1) for own in clicks_of(turn, step, framed, *shown)]
-        results.append((clicks, stale_clicks(clicks, framed)))
-    if len(results) > 1 and any(findings.found for _, findings in results):
-        raise formats.unknown_frame("--max-pixels 1003520")
-    return results[0]
-
-
-def _screen(click: Click, rings: list[tuple[Point | None, str]], shown: list[Path]) -> dict[str, Any]:
-    """A log may come from anyone, so it gets a file onto the page only from the folders `shown`."""
-    about = {"step": click.step, "request": click.turn.request, "reply": click.turn.reply}
-    if is_file_outside(click.screenshot, shown):
-        return about | {"url": ""}
-    picture = screenshot_of(click.screenshot).copy()
-    for point, colour in rings:
-        if point:
-            ImageDraw.Draw(picture).circle(point, max(picture.size) / 30 + 12, outline=colour, width=4)
-    picture.thumbnail((SIDE, SIDE))
-    picture.save(saved := io.BytesIO(), "JPEG")
-    return about | {"url": f"data:image/jpeg;base64,{base64.b64encode(saved.getvalue()).decode()}"}
-
-
-def _screens(finding: Finding, shown: list[Path]) -> list[dict[str, Any]]:
-    first, again = finding.first, finding.again
-    return [
-        _screen(first, [(first.point, BLUE)], shown),
-        _screen(again, [(again.point, RED), (finding.point, BLUE)], shown),
+def _frames(run: Run, sizes: list[Size | None], reader: Reader | None) -> list[Reader | None]:
+    if not isinstance(reader, Agent):
+        return [reader]
+    clicks = [
+        (action.numbers, size)
+        for turn, size in zip(run.turns, sizes, strict=True)
+        for action in actions_in(turn.texts, reader)
+        if size and isinstance(action.numbers, tuple)
     ]
+    return list(formats.possible_frames(clicks, reader))
 
 
-def _pixels(point: Point | None) -> str:
-    return f"({point[0]:.0f}, {point[1]:.0f})" if point else ""
+def _opened(turn: Turn, folders: list[Path], last: Sight, log: Log) -> Sight:
+    """The `last` one serves again if the screen has not changed, and so does all that was found on it."""
+    try:
+        source = None if turn.screenshot is None else source_of(turn.screenshot, folders)
+        sight = last if (source, turn.marks) == (last.screenshot, last.marks) else Sight(source, turn.marks)
+        return last if (sight.pixels, sight.marks) == (last.pixels, last.marks) else sight
+    except UNREADABLE as error:
+        name = turn.screenshot[:60].partition("?")[0] if isinstance(turn.screenshot, str) else "An image"
+        log.skip("screenshots that cannot be read", f"{name}: {error}")
+        return Sight(None, turn.marks)
 
 
-def _sentence(finding: Finding) -> str:
-    first, again = finding.first, finding.again
-    fates = {GONE: "That control was gone.", CHANGED: "The screen had changed since."}
-    if isinstance(again.numbers, int):
-        fate = fates.get(finding.kind, f"That control's number had become {finding.number}.")
-        return f"{again.step} gave the number {again.numbers}, as step {first.step} did. {fate}"
-    fate = fates.get(finding.kind, f"That control had moved to {_pixels(finding.point)}.")
-    return f"{again.step} clicked {_pixels(again.point)}, the place of step {first.step}. {fate}"
+def _audited(run: Run, reader: Reader | None, images: Path | None, log: Log) -> Tally:
+    folders = [run.file.parent, *filter(None, [images]), run.file.parent / "images"]
+    sizes = _sizes(run, folders)
+    size = next(filter(None, sizes), USUAL_SIZE)
+    followers = [Follower(frame) for frame in _frames(run, sizes, reader)]
+    sight = Sight()
+    for number, turn in enumerate(run.turns, 1):
+        sight = _opened(turn, folders, sight, log)
+        size = sight.page.size if sight.page else size
+        for follower in followers:
+            follower.follow(Step(number, turn, sight.screenshot), sight, size)
+    tallies = [follower.tally for follower in followers]
+    if len(tallies) > 1 and any(not own.repeat.doubt for tally in tallies for own in tally.found):
+        raise formats.unknown_frame("--max-pixels 1003520")
+    return tallies[0]
 
 
-def _summary(findings: list[Finding], clicks: int, compared: int, has_marks: bool, log: Log) -> str:
-    kinds = Counter(finding.kind for finding in findings)
-    counts = ", ".join(f"{COUNTED[kind]}: {kinds[kind]}" for kind in COUNTED if kinds[kind])
-    summary = f"{len(findings)} of {clicks} clicks went to an old {'number' if has_marks else 'place'}"
-    summary += f" ({counts})." if counts else "."
-    summary += f" {compared} could be compared with an earlier step."
-    if not compared:
-        summary = f"None of the {clicks} clicks could be compared with an earlier step, so this log shows nothing."
-    skipped = "; ".join(f"{what}: {count}" for what, count in log.skipped.items() if count)
-    return f"{summary} Skipped {skipped}." if skipped else summary
+def _names_of_steps(log: Log, path: Path) -> list[str]:
+    """For each run, the words before a step's number."""
+    in_a_file = Counter(run.file for run in log.runs)
+    numbers: Counter[Path] = Counter()
+    names = []
+    for run in log.runs:
+        numbers[run.file] += 1
+        name = f"Conversation {numbers[run.file]}, step" if in_a_file[run.file] > 1 else "Step"
+        names.append(f"{run.file.relative_to(path).as_posix()}: {name}" if path.is_dir() else name)
+    return names
+
+
+def examine(
+    path: Path, agent: str | None = None, images: Path | None = None, max_pixels: int | None = None
+) -> tuple[Tally, list[summaries.Section]]:
+    """The counts of a log, and the same in words."""
+    log = read_log(path)
+    reader = _reader(agent, log)
+    if max_pixels and isinstance(reader, Agent):
+        reader = agent_of(reader, {"max_pixels": max_pixels})
+    total, listed = Tally(), []
+    for run, name in zip(log.runs, _names_of_steps(log, path), strict=True):
+        tally = _audited(run, reader, images, log)
+        total.add(tally)
+        listed += [(f"{name} {summaries.sentence(finding)}", finding) for finding in tally.found]
+    if log.first_problem:
+        tell(f"The first thing that was skipped: {log.first_problem}")
+    if not total.clicks:
+        raise LockinError(f"No reply has a click that lies on its screenshot. Check --agent. {PLAIN_FORMAT}")
+    return total, summaries.sections(total, listed, log)
 
 
 def audit(path: Path, agent: str | None, out: Path | None, images: Path | None, max_pixels: int | None) -> str:
@@ -137,33 +147,9 @@ def audit(path: Path, agent: str | None, out: Path | None, images: Path | None, 
     if out.suffix.lower() not in (".html", ".htm") or out.resolve() == path.resolve():
         raise LockinError(f"--out must name a new .html file, not {out}.")
     require_own(out)
-    log = read_log(path)
-    reader = _agent(agent, log)
-    if max_pixels and not isinstance(reader, str):
-        reader = agent_of(reader, {"max_pixels": max_pixels})
+    _, sections = examine(path, agent, images, max_pixels)
     shown = [path if path.is_dir() else path.parent, *filter(None, [images])]
-    findings: list[Finding] = []
-    entries: list[dict[str, Any]] = []
-    clicks = compared = 0
-    in_a_file: Counter[Path] = Counter(run.file for run in log.runs)
-    numbers: Counter[Path] = Counter()
-    for run in log.runs:
-        own_clicks, own = _audited(run, reader, log)
-        clicks, compared = clicks + len(own_clicks), compared + own.compared
-        numbers[run.file] += 1
-        where = f"Conversation {numbers[run.file]}, step" if in_a_file[run.file] > 1 else "Step"
-        where = f"{run.file.relative_to(path).as_posix()}: {where}" if path.is_dir() else where
-        for finding in own.found:
-            screens = _screens(finding, shown) if len(findings) < MOST_SHOWN else []
-            entries.append({"text": f"{where} {_sentence(finding)}", "screens": screens})
-            findings.append(finding)
-    if not clicks:
-        raise LockinError("No reply has a click that lies on its screenshot. Check --agent, and the log's images.")
-    summary = _summary(findings, clicks, compared, isinstance(reader, str), log)
-    if not all(screen["url"] for entry in entries for screen in entry["screens"]):
-        summary += " Screenshots outside the log's folder are left off the page. To show them, give --images."
-    if log.first_problem:
-        tell(f"The first thing that was skipped: {log.first_problem}")
-    page = PAGE.render(name=path.resolve().name, summary=summary, findings=entries)
+    page = page_of(path.resolve().name, sections, shown)
     write_own(out, page.encode(errors="replace"))  # JSON can hold half an emoji
-    return "\n".join([*(entry["text"] for entry in entries), summary, f"Page: {out}"])
+    lines = [line for section in sections for line in (section.summary, *(text for text, _ in section.findings))]
+    return "\n".join([*lines, f"Page: {out}"])

@@ -13,11 +13,11 @@ AUDIT = "list the steps of an agent's log that repeat an outdated click"
 
 def add_audit_flags(parser: argparse.ArgumentParser) -> None:
     flag = parser.add_argument
-    flag("log", type=Path, help="a log in JSON or JSON Lines, or a folder of results")
+    flag("log", type=Path, help="messages or steps in JSON or JSON Lines, or a folder of results")
     flag("--agent", help="how it writes a click: a built-in name or a params file; with marks, as 'Click [{number}]'")
     flag("--max-pixels", type=int, metavar="N", help="for a resized frame: the most that the server leaves of an image")
     flag("--out", type=Path, metavar="HTML", help="the page (default: <log's name>.audit.html, beside the log)")
-    flag("--images", type=Path, metavar="DIR", help="a folder besides the log's whose screenshots the page may show")
+    flag("--images", type=Path, metavar="DIR", help="a folder of screenshots besides the log's own")
 
 
 def run_audit(args: argparse.Namespace) -> int:

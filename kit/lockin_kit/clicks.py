@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 from lockin_kit.agents import Agent, Resize, parse_agent
 from lockin_kit.errors import LockinError
+from lockin_kit.replies import acting_part
 
 Point = tuple[float, float]
 Size = tuple[int, int]
-ACTIONS = re.compile(r"^[ \t]*Action:", re.MULTILINE)
 
 
 class Written(NamedTuple):
@@ -23,6 +23,15 @@ class Written(NamedTuple):
 
 def is_on_screen(point: Point, size: Size) -> bool:
     return 0 <= point[0] <= size[0] and 0 <= point[1] <= size[1]
+
+
+def point_from(given: Any, rule: str) -> Point:
+    """`rule` begins the error, if it is no point."""
+    try:
+        x, y = (float(value) for value in (() if isinstance(given, str) else given))
+    except (TypeError, ValueError):
+        raise LockinError(f"{rule}, not {given!r}.") from None
+    return x, y
 
 
 def resize_of(settings: Mapping[str, Any], default: Resize) -> Resize:
@@ -73,22 +82,11 @@ def to_pixels(x: float, y: float, agent: Agent, size: Size) -> Point:
     return x * size[0] / across, y * size[1] / down
 
 
-def clicks_in(reply: str, agent: Agent) -> list[re.Match[str]]:
-    """The agent's clicks, outside the reply's thoughts."""
-    after_thinking = reply.rpartition("</think>")[2].partition("<think>")[0]
-    actions = ACTIONS.search(after_thinking)
-    return agent.find(after_thinking[actions.start() if actions else 0 :])
-
-
 def numbers_of(click: re.Match[str]) -> Point:
     """In the agent's frame. Of a box, the centre."""
     numbers = click.groupdict()
     x, y = ((float(numbers[name]) + float(numbers.get(f"{name}2") or numbers[name])) / 2 for name in "xy")
     return x, y
-
-
-def point_of(click: re.Match[str], agent: Agent, size: Size) -> Point:
-    return to_pixels(*numbers_of(click), agent, size)
 
 
 def agent_of(agent: Any, processor: Any = None) -> Agent:
@@ -123,7 +121,7 @@ def read_click(reply: str, agent: Any, size: Size, processor: Any = None) -> Poi
         raise LockinError(f"`size` must be the screenshot's width and height, not {size!r}.")
     if reply is not None and not isinstance(reply, str):
         raise LockinError(f"`reply` must be the reply's text, not {type(reply).__name__}.")
-    if not (found := clicks_in(reply or "", agent)):
+    if not (found := agent.find(acting_part(reply or ""))):
         return None
-    point = point_of(found[-1], agent, size)
+    point = to_pixels(*numbers_of(found[-1]), agent, size)
     return point if all(map(math.isfinite, point)) else None

@@ -1,14 +1,27 @@
 """An agent's messages as its turns, each with the screenshot that it answered."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from lockin_kit.errors import LockinError
-from lockin_kit.layouts import PLACEHOLDER, Call, Message, as_message, calls_of, images_of, is_result, role_of, texts_of
+from lockin_kit.layouts import (
+    PLACEHOLDER,
+    Call,
+    Message,
+    as_message,
+    calls_of,
+    images_of,
+    is_result,
+    role_of,
+    written_role,
+)
+from lockin_kit.marks import Mark, Place, parse_marks
+from lockin_kit.texts import Text, texts_of, words_of
 
 NOT_THE_SCREEN = ("zoom", "crop", "view")  # actions whose result is an image of something else
-PASSIVE = (*NOT_THE_SCREEN, "screenshot", "cursor_position")  # they leave the screen as it is
+# These leave the screen as it is.
+PASSIVE = (*NOT_THE_SCREEN, "screenshot", "cursor_position", "read_page", "get_page_text", "find")
 Images = list[tuple[Any, str | None]]  # each with the id of the call that it answers
 
 
@@ -16,47 +29,62 @@ Images = list[tuple[Any, str | None]]  # each with the id of the call that it an
 class Turn:
     """One reply of the agent."""
 
-    index: int  # among the messages
-    message: Message
-    request: str  # the user's last words before it
-    screenshot: Any  # the one that it answered, or None if that is no longer there
-    marks: Any = None  # of that screenshot, if the agent answers with their numbers
-    reply: str = field(init=False)  # its words, and the arguments of its calls
+    texts: list[Text]
+    screenshot: Any = None  # the one that it answered, if that is there
+    marks: list[Mark] | None = None  # of that screenshot, if the agent answers with their numbers
+    request: str = ""  # the user's last words before it
+    indexes: tuple[int, ...] = ()  # of its messages. smolagents gives a reply's calls a second one
+    screens_seen: int = 0  # how many screenshots came before it
+    is_blind: bool = False  # it follows an action whose outcome the agent was not shown
+    place: Place | None = None  # where it acted, if a log says so outright
 
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "reply", "\n".join(texts_of(self.message)))
+    @property
+    def reply(self) -> str:
+        """Its words, and the arguments of its calls."""
+        return "\n".join(text.text for text in self.texts if text.kind != "thought")
 
 
 @dataclass(frozen=True)
 class Conversation:
-    turns: list[Turn]
-    last: Any  # the last screenshot of all, or None
-    unanswered: Any  # that screenshot, if no reply follows it
+    messages: list[Message]
+    turns: list[Turn] = field(default_factory=list)
+    screens: list[Any] = field(default_factory=list)
+    unanswered: Any = None  # the last screenshot, if the next reply will answer it
+    marks: list[Mark] | None = None  # of the current screen
+
+    @property
+    def last(self) -> Any:
+        return self.screens[-1] if self.screens else None
 
 
-def _is_reply(message: Message) -> bool:
-    return role_of(message) == "assistant" and message.get("type") != "reasoning"
+def _continues_a_reply(messages: Sequence[Message], index: int) -> bool:
+    follows_words = index > 0 and written_role(messages[index - 1]) == "assistant"
+    return follows_words and written_role(messages[index]) == "tool-call"
 
 
-def _with_screenshots(messages: Sequence[Message], screenshots: Sequence[Any]) -> list[Images]:
-    """Each message's images. Those given apart fill the placeholders, or else come one before each reply."""
-    images = [[] if role_of(own) == "assistant" else list(images_of(own, bool(screenshots))) for own in messages]
+def _starts_of_replies(messages: Sequence[Message]) -> set[int]:
+    own = [index for index, message in enumerate(messages) if role_of(message) == "assistant"]
+    return {index for index in own if not _continues_a_reply(messages, index)}
+
+
+def _images(messages: Sequence[Message], screenshots: Sequence[Any]) -> list[Images] | None:
+    """Each message's, with `screenshots` in the placeholders. None if there are more or fewer of those."""
+    images = [list(images_of(own, bool(screenshots))) if role_of(own) in ("user", "tool") else [] for own in messages]
     wanted = sum(image is PLACEHOLDER for own in images for image, _ in own)
-    given = iter(screenshots)
-    if len(screenshots) == wanted or not screenshots:
-        return [[(next(given, None) if image is PLACEHOLDER else image, call) for image, call in own] for own in images]
-    replies = sum(map(_is_reply, messages))
-    if len(screenshots) != replies + 1:
+    if screenshots and len(screenshots) != wanted:
+        replies = len(_starts_of_replies(messages))
+        if len(screenshots) == replies + 1:
+            return None
         raise LockinError(
             f"{len(screenshots)} screenshots came with messages that have {wanted} image placeholders and {replies} "
             "replies. Give one for each placeholder; or one for each reply, and then the current one."
         )
-    apart: list[Images] = [[(next(given), None)] if _is_reply(message) else [] for message in messages]
-    return [*apart, [(next(given), None)]]
+    given = iter(screenshots)
+    return [[(next(given, None) if image is PLACEHOLDER else image, call) for image, call in own] for own in images]
 
 
 def _screens(images: Images, calls: Sequence[Call]) -> list[Any]:
-    """Those that show the whole screen. `calls` are of the reply before them."""
+    """Those that show the whole screen. `calls` are those that may have asked for them."""
 
     def is_a_screen(answered: str | None) -> bool:
         own = [call for call in calls if call.id == answered] or calls
@@ -65,26 +93,56 @@ def _screens(images: Images, calls: Sequence[Call]) -> list[Any]:
     return [image for image, answered in images if is_a_screen(answered)]
 
 
+def _leaves_the_screen(reply: Message, calls: Sequence[Call]) -> bool:
+    if reply.get("type") == "message" and not calls:  # in Responses, the call is the next item
+        return True
+    return bool(calls) and all(call.action in PASSIVE for call in calls)
+
+
+def _read(messages: list[Message], images: Sequence[Images]) -> Conversation:
+    starts = _starts_of_replies(messages)
+    turns: list[Turn] = []
+    screens: list[Any] = []
+    calls: list[Call] = []  # of the latest replies in a row
+    request, seen, has_asked = "", None, False
+    for index, message in enumerate(messages):
+        for seen in _screens(images[index], calls):
+            screens += [] if seen is None else [seen]
+        if index in starts:
+            is_blind = seen is None and bool(screens) and not has_asked
+            turn = Turn(texts_of(message), seen, None, request, (index,), len(screens), is_blind)
+            own_calls = calls_of(message)
+            calls = calls + own_calls if index - 1 in starts else own_calls
+            seen = seen if _leaves_the_screen(message, own_calls) else None
+            has_asked = False
+            turns.append(turn)
+        elif role_of(message) == "assistant":
+            turns[-1] = replace(turns[-1], texts=turns[-1].texts + texts_of(message), indexes=(index - 1, index))
+        elif role_of(message) == "user" and not is_result(message):
+            request = words_of(message).replace("<image>", "").strip() or request
+            has_asked = True
+    return Conversation(messages, turns, screens, seen)
+
+
 def conversation_of(messages: Sequence[Any], screenshots: Sequence[Any] = ()) -> Conversation:
+    """`screenshots` fill the placeholders, or else they are one for each reply and then the current one."""
     if not isinstance(messages, list | tuple) or not isinstance(screenshots, list | tuple):
         raise LockinError("The messages must be a list, and so must their screenshots.")
     plain = [as_message(message, index) for index, message in enumerate(messages)]
-    images = _with_screenshots(plain, screenshots)
-    is_given_apart = len(images) > len(plain)
-    turns: list[Turn] = []
-    calls: list[Call] = []
-    request, seen, last = "", None, None
-    for index, message in enumerate(plain):
-        for screen in _screens(images[index], [] if is_given_apart else calls):
-            seen = last = screen
-        if _is_reply(message):
-            turns.append(Turn(index, message, request, seen))
-            calls = calls_of(message)
-            is_only_words = message.get("type") == "message"  # in Responses, the call is the next item
-            if not (is_only_words or (calls and all(call.action in PASSIVE for call in calls))):
-                seen = None  # the reply may have changed the screen
-        elif role_of(message) == "user" and not is_result(message):
-            request = " ".join(texts_of(message)).replace("<image>", "").strip() or request
-    if is_given_apart:
-        seen = last = images[-1][0][0]
-    return Conversation(turns, last, seen)
+    if (images := _images(plain, screenshots)) is not None:
+        return _read(plain, images)
+    pairs = zip(_read(plain, [[] for _ in plain]).turns, screenshots, strict=False)
+    turns = [replace(turn, screenshot=own, screens_seen=seen) for seen, (turn, own) in enumerate(pairs, 1)]
+    return Conversation(plain, turns, list(screenshots), screenshots[-1])
+
+
+def with_marks(conversation: Conversation, marks: Any) -> Conversation:
+    """`marks` has those of the screen that each reply answered, and then those of the current one."""
+    if not isinstance(marks, list | tuple) or len(marks) != len(conversation.turns) + 1:
+        raise LockinError(
+            f"`marks` must be {len(conversation.turns) + 1} lists: the marks of the screen that each reply answered, "
+            "and then those of the current one."
+        )
+    *earlier, current = (parse_marks(own, f"screen {number}") for number, own in enumerate(marks, 1))
+    turns = [replace(turn, marks=own) for turn, own in zip(conversation.turns, earlier, strict=True)]
+    return replace(conversation, turns=turns, marks=current)

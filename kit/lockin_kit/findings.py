@@ -1,144 +1,120 @@
-"""The steps of a run at which the agent repeated a click, or a mark's number, that had gone out of date."""
+"""Play one run of a log to a tracker: which steps had an outdated action behind them, and which repeated it."""
 
-import math
 import re
-from collections.abc import Callable, Sequence
+from collections import Counter
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 
-import numpy as np
-from PIL import ImageChops
-
+from lockin_kit.actions import UNREAD, Reader, actions_in
 from lockin_kit.agents import Agent
-from lockin_kit.clicks import Point, Size, clicks_in, is_on_screen, numbers_of, to_pixels
+from lockin_kit.clicks import Size, is_on_screen, to_pixels
 from lockin_kit.conversations import Turn
-from lockin_kit.marks import Mark, mark_now, numbers_in
-from lockin_kit.places import recheck
-from lockin_kit.screenshots import screenshot_of
+from lockin_kit.marks import NUMBER, Forms, Place
+from lockin_kit.replies import acting_part
+from lockin_kit.targets import OFF_SCREEN, Sight, Target
+from lockin_kit.tracker import Repeat, Tracker
 
-KINDS = MOVED, GONE, CHANGED = ("moved", "gone", "changed")
-NEAR = 0.02  # of the screen's longer side: two clicks this close are on one place
-EXACT = 3  # pixels. Where a control is gone, only a click this close is taken for a repeat
-ANOTHER_SCREEN = 0.25  # the share of a thumbnail's pixels that differ
+# The worst that a step's history holds. `unsure` if nothing in it is known to be outdated, and something may be.
+EXPOSURES = ("moved", "gone", "unsure", "same")
+LOOKED_BACK = 30  # actions of a step's history that count for its exposure, so that a step's cost does not grow
 LONGEST_REQUEST = 200  # a longer one is an observation, and names no one control
 ROUTINE = re.compile(
     r"screenshot|observation|go on|continue|next|\bstep\s*\d|current (?:url|page|screen)", re.IGNORECASE
 )
+ANY_NUMBER = (Forms(NUMBER), Forms(f"[{NUMBER}]"))  # forms that have no verb of their own
+NO_CLICK = re.compile(r"\W*(?:(?:action|tool|name)\W+)*(?:wait|sleep|scroll|go_?back)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
-class Click:
-    step: int  # counted from 1, among the replies
+class Step:
+    number: int  # counted from 1, among the replies
     turn: Turn
-    screenshot: Path | str | bytes | None  # None if it cannot be had
-    size: Size
-    numbers: Point | int  # in the agent's frame, or of a mark
-    point: Point | None  # in pixels, if that is known
-    mark: Mark | None = None
-
-    def is_near(self, point: Point) -> bool:
-        return self.point is not None and math.dist(self.point, point) <= NEAR * max(self.size)
-
-    @property
-    def wish(self) -> str | None:
-        """Its request, if that can tell one control from another."""
-        request = self.turn.request
-        return request if 0 < len(request) < LONGEST_REQUEST and not ROUTINE.search(request) else None
+    screenshot: Path | bytes | None  # None if it cannot be had
 
 
 @dataclass(frozen=True)
 class Finding:
-    """`again` repeats `first`. A control that has moved is now at `point`, or has the mark `number`."""
+    """At `again`, the agent acted at `place`, as it had at `first`."""
 
-    kind: str
-    first: Click
-    again: Click
-    point: Point | None = None
-    number: int | None = None
+    first: Step
+    again: Step
+    place: Place
+    repeat: Repeat
 
 
 @dataclass
-class Findings:
+class Tally:
+    clicks: int = 0
+    has_numbers: bool = False  # the clicks name marks
+    exposures: Counter[str] = field(default_factory=Counter)  # of the steps that had an action behind them
+    is_cut_short: bool = False  # some step had more actions behind it than were looked at
     found: list[Finding] = field(default_factory=list)
-    compared: int = 0  # clicks that follow another on a known screen, and whose repeat, if they are one, was settled
+    skipped: Counter[str] = field(default_factory=Counter)  # clicks, by the reason
+
+    def add(self, other: "Tally") -> None:
+        self.clicks += other.clicks
+        self.has_numbers |= other.has_numbers
+        self.exposures += other.exposures
+        self.is_cut_short |= other.is_cut_short
+        self.found += other.found
+        self.skipped += other.skipped
 
 
-class Unsettled(Exception):
-    """The pixels do not say what became of the control."""
+def _goal(turn: Turn) -> str | None:
+    """Its request, if that can tell one control from another."""
+    request = turn.request
+    return request if 0 < len(request) < LONGEST_REQUEST and not ROUTINE.search(request) else None
 
 
-def clicks_of(
-    turn: Turn, step: int, agent: Agent | str, screenshot: Path | str | bytes | None, size: Size
-) -> list[Click]:
-    """`agent` may be the form of a reply that names a mark. Then only its last one counts."""
-    if isinstance(agent, str):
-        numbers = [int(found["number"]) for found in numbers_in(turn.reply, agent)][-1:]
-        mark = next((mark for mark in turn.marks or () if mark.number in numbers), None)
-        return [Click(step, turn, screenshot, size, number, mark and mark.middle, mark) for number in numbers]
-    written = list(map(numbers_of, clicks_in(turn.reply, agent)))
-    clicks = [Click(step, turn, screenshot, size, numbers, to_pixels(*numbers, agent, size)) for numbers in written]
-    return [click for click in clicks if screenshot is None or (click.point and is_on_screen(click.point, size))]
+class Follower:
+    """Of one run, whose replies are read in one way."""
 
+    def __init__(self, reader: Reader | None) -> None:
+        self.reader = reader
+        self.tally = Tally()
+        self._tracker = Tracker(relative=isinstance(reader, Agent) and isinstance(reader.frame, int))
+        self._steps: dict[Target, Step] = {}
 
-def _is_another_screen(first: Click, again: Click) -> bool:
-    one, other = (screenshot_of(click.screenshot).convert("L").resize((64, 36)) for click in (first, again))
-    return bool((np.asarray(ImageChops.difference(one, other)) > 8).mean() > ANOTHER_SCREEN)
+    def _written(self, turn: Turn, size: Size) -> list[Place]:
+        if self.reader is None or (self.reader in ANY_NUMBER and NO_CLICK.match(acting_part(turn.reply))):
+            return []
+        places: list[Place] = []
+        for action in actions_in(turn.texts, self.reader):
+            if action.numbers is None or action.problem:
+                self.tally.skipped[action.problem or UNREAD] += 1
+            elif isinstance(self.reader, Agent) and isinstance(action.numbers, tuple):
+                places.append(to_pixels(*action.numbers, self.reader, size))
+            else:
+                places.append(action.numbers)
+        return places
 
+    def _places(self, turn: Turn, size: Size, is_shown: bool) -> list[Place]:
+        places = self._written(turn, size) if turn.place is None else [turn.place]
+        on_screen = [place for place in places if isinstance(place, int) or not is_shown or is_on_screen(place, size)]
+        self.tally.skipped[OFF_SCREEN] += len(places) - len(on_screen)
+        return on_screen
 
-def _stale_number(first: Click, again: Click) -> Finding | None:
-    if first.mark is None or not again.turn.marks:
-        return Finding(CHANGED, first, again) if _is_another_screen(first, again) else None
-    now = mark_now(
-        first.mark,
-        first.turn.marks,
-        again.turn.marks,
-        lambda: [screenshot_of(own.screenshot) for own in (first, again)],
-    )
-    if now is None:
-        return Finding(GONE, first, again)
-    return None if now.number == again.numbers else Finding(MOVED, first, again, now.middle, now.number)
+    def _exposure(self, repeats: list[Repeat]) -> str:
+        statuses = {repeat.now.status for repeat in repeats}
+        for target in islice(reversed(self._tracker.targets), LOOKED_BACK):
+            if "moved" in statuses:
+                break
+            statuses.add(self._tracker.where(target).status)
+        self.tally.is_cut_short |= len(self._tracker.targets) > LOOKED_BACK
+        return min(statuses, key=EXPOSURES.index)
 
-
-def _stale_place(first: Click, again: Click) -> Finding | None:
-    assert first.point and again.point
-    now = recheck(first.screenshot, first.point, again.screenshot)
-    if now.status == "unsure":
-        raise Unsettled
-    if now.point:
-        return (
-            Finding(MOVED, first, again, now.point) if now.status == "moved" and not again.is_near(now.point) else None
-        )
-    there = np.multiply(first.point, np.divide(again.size, first.size))
-    return Finding(GONE, first, again) if math.dist(there, again.point) <= EXACT else None
-
-
-def _is_a_repeat(click: Click, earlier: Click, agent: Agent | str) -> bool:
-    """Not if each was asked for, and they were asked for different things."""
-    if earlier.step == click.step or (click.wish and earlier.wish and click.wish != earlier.wish):
-        return False
-    if isinstance(agent, str) or isinstance(earlier.numbers, int):
-        return click.numbers == earlier.numbers
-    return click.is_near(to_pixels(*earlier.numbers, agent, click.size))
-
-
-def stale_clicks(clicks: Sequence[Click], agent: Agent | str) -> Findings:
-    """Each click is set against the latest earlier one that it repeats, and that was not stale itself."""
-    check: Callable[[Click, Click], Finding | None] = _stale_number if isinstance(agent, str) else _stale_place
-    findings = Findings()
-    sound: list[Click] = []
-    has_a_screen = False
-    for click in clicks:
-        first = next((old for old in reversed(sound) if click.screenshot and _is_a_repeat(click, old, agent)), None)
-        try:
-            if first and first.screenshot is None:
-                raise Unsettled
-            finding = first and check(first, click)
-            findings.compared += bool(click.screenshot and has_a_screen)
-        except Unsettled:
-            finding = None
-        has_a_screen |= click.screenshot is not None
-        if finding:
-            findings.found.append(finding)
-        else:
-            sound.append(click)
-    return findings
+    def follow(self, step: Step, sight: Sight, size: Size) -> None:
+        """Without a screenshot, `size` is that of another one of the run."""
+        tracker, goal = self._tracker, _goal(step.turn)
+        tracker.look_at(sight)
+        places = self._places(step.turn, size, sight.page is not None)
+        repeats = {place: repeat for place in places if (repeat := tracker.may_repeat(place, goal))}
+        if tracker.targets:
+            self.tally.exposures[self._exposure(list(repeats.values()))] += 1
+        self.tally.found += [Finding(self._steps[own.target], step, place, own) for place, own in repeats.items()]
+        self.tally.clicks += len(places)
+        self.tally.has_numbers |= any(isinstance(place, int) for place in places)
+        self._steps |= {tracker.act(place, goal): step for place in places}
+        if len(self._steps) > 2 * len(tracker.targets):  # let go of the landmarks that the tracker has forgotten
+            self._steps = {target: self._steps[target] for target in tracker.targets}

@@ -1,30 +1,40 @@
 """What is remembered of a clicked place: its label, its surroundings, and how like it the screen's other labels are."""
 
 import math
-import weakref
-from collections.abc import Hashable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
-from typing import Any
 
 import numpy as np
-from PIL import Image
 
 from lockin_kit.clicks import Point, Size
-from lockin_kit.patches import BESIDE, PAD, STILL, Rect, Screen, inked_width, likenesses
-from lockin_kit.screenshots import screenshot_of
+from lockin_kit.patches import BESIDE, PAD, STILL, Array, Likeness, Rect, Screen, inked_width, likenesses
+from lockin_kit.words import Page, Words
 
 ON_THE_LINE, ALONG_THE_LINE = 12, 130  # how far from the point its label may lie, up or down and sideways
 LARGEST_LABEL = (320, 48)
 WIDER = (130, 700)  # among look-alikes, how far along the line other words are taken in
 SMALL, TALLEST = 22, 40  # the most columns of a pointer or an icon, and the most rows of a line of text
 ROWS_KEPT = 128  # above the point, and below it
-MOST_REMEMBERED = 512  # screenshots
+BY_THE_POINT = (220, 120)  # how far the words reach that show whether its page is still there
+MOST_BY_THE_POINT, MOST_WITNESSES = 8, 24  # the nearest are kept, which bounds the cost of comparing them
 
 
 def gaps_to(word: Rect, point: Point) -> tuple[float, float]:
     return max(word[0] - point[0], point[0] - word[2], 0), max(word[1] - point[1], point[1] - word[3], 0)
+
+
+def are_lettered(words: Words) -> Array:
+    """Whether each is as wide as a few letters, and no taller than a line."""
+    widths, heights = words.sizes.T
+    return np.asarray((widths > SMALL) & (heights < TALLEST))
+
+
+def _close_to(point: Point, nearest: Words) -> Words:
+    gaps = nearest.gaps_to(point)
+    by_the_point = np.flatnonzero((gaps <= BY_THE_POINT).all(axis=1))[:MOST_BY_THE_POINT]
+    on_its_line = np.flatnonzero(gaps[:, 1] <= STILL)[:MOST_BY_THE_POINT]  # all around an address bar may change
+    return nearest[np.union1d(by_the_point, on_its_line)]
 
 
 def _around(words: list[Rect]) -> Rect:
@@ -72,7 +82,12 @@ def patches_of(screen: Screen, label: Rect, point: Point, words: list[Rect]) -> 
 class Patch:
     rect: Rect
     letter: int  # the width of one
-    twin: float  # the error of its best likeness elsewhere on its own screen
+    rival: Likeness | None  # its best likeness elsewhere on its own screen
+
+    @property
+    def twin(self) -> float:
+        """That one's error."""
+        return self.rival.worst if self.rival else math.inf
 
 
 @dataclass(frozen=True)
@@ -84,6 +99,13 @@ class Landmarks:
     point: Point
     label: Rect | None
     patches: list[Patch]  # the label, then ever more of its line, until it has no twin
+    size: Size  # of the whole screenshot
+    close: Words  # the label, and the words and icons by it or on its line. They are in the whole's pixels
+    witnesses: Words  # the nearest words with letters, however far they lie
+
+    @property
+    def whole_point(self) -> Point:
+        return self.point[0] + self.corner[0], self.point[1] + self.corner[1]
 
     def around(self, across: int, down: int) -> Rect:
         x, y = map(round, self.point)
@@ -104,72 +126,21 @@ class Landmarks:
         return sorted(others, key=lambda word: math.hypot(*gaps[word]))[:3]
 
     @classmethod
-    def of(cls, image: Image.Image, point: Point) -> "Landmarks":
-        whole = Screen(image)
+    def of(cls, page: Page, point: Point) -> "Landmarks":
+        whole = page.screen
         x, y = map(round, point)
         left, top, *_ = kept = whole.clipped((x - BESIDE, y - ROWS_KEPT, x + BESIDE, y + ROWS_KEPT), ON_THE_LINE)
-        screen, inner = Screen(image.crop(kept)), (point[0] - left, point[1] - top)
+        screen, inner = whole.part(kept), (point[0] - left, point[1] - top)
         words = screen.words(inner)
         label = label_at(screen, inner, words)
         patches = []
         for rect, letter in patches_of(screen, label, inner, words) if label else ():
             found = likenesses(screen, rect, whole, letter)
-            twins = [own.worst for own in found if math.dist(own.shift, (left, top)) > STILL]
-            patches.append(Patch(rect, letter, min(twins, default=math.inf)))
+            rivals = [own for own in found if math.dist(own.shift, (left, top)) > STILL]
+            patches.append(Patch(rect, letter, rivals[0] if rivals else None))
             if patches[-1].twin > 1:
                 break
-        return cls(screen, (left, top), inner, label, patches)
-
-
-@dataclass
-class _Memory:
-    """Of one screenshot. A running agent's history is checked again at every step."""
-
-    size: Size
-    owner: Any = None  # a weak reference to it, if it is an object that is known by its identity
-    places: dict[tuple[Point, float], Landmarks] = field(default_factory=dict)
-
-
-_memories: dict[Hashable, _Memory] = {}
-
-
-def _key(screenshot: Any) -> Hashable:
-    """Quick to compute. An image in memory may be drawn on, so a sample of its pixels is part of its key."""
-    if isinstance(screenshot, Image.Image):
-        return id(screenshot), screenshot.resize((160, 90), Image.Resampling.NEAREST).tobytes()
-    if isinstance(screenshot, np.ndarray):
-        return id(screenshot), screenshot[::11, ::11].tobytes()
-    if isinstance(screenshot, bytes) or str(screenshot)[:5] == "data:":
-        return len(screenshot), hash(screenshot)
-    try:
-        path = Path(screenshot).resolve()
-        return path, path.stat().st_mtime_ns, path.stat().st_size
-    except (OSError, TypeError, ValueError):  # opening it will say why, unless it is a file's URL
-        return object()
-
-
-def _memory_of(screenshot: Any) -> _Memory:
-    key = _key(screenshot)
-    memory = _memories.pop(key, None)
-    if memory is None or (memory.owner and memory.owner() is not screenshot):
-        is_an_object = isinstance(screenshot, Image.Image | np.ndarray)
-        memory = _Memory(screenshot_of(screenshot).size, weakref.ref(screenshot) if is_an_object else None)
-    _memories[key] = memory
-    for oldest in list(_memories)[:-MOST_REMEMBERED]:
-        _memories.pop(oldest, None)
-    return memory
-
-
-def size_of(screenshot: Any) -> Size:
-    return _memory_of(screenshot).size
-
-
-def landmarks_of(screenshot: Any, point: Point, scale: float = 1) -> Landmarks:
-    """With a `scale`, those of the screenshot as it would be at another size."""
-    places = _memory_of(screenshot).places
-    if (point, scale) not in places:
-        image = screenshot_of(screenshot)
-        size = (max(round(image.width * scale), 1), max(round(image.height * scale), 1))
-        image = image.resize(size, Image.Resampling.LANCZOS)
-        places[point, scale] = Landmarks.of(image, (point[0] * scale, point[1] * scale))
-    return places[point, scale]
+        middle = (left + (label[0] + label[2]) / 2, top + (label[1] + label[3]) / 2) if label else point
+        nearest = page.words[np.argsort(np.hypot(*page.words.gaps_to(middle).T), kind="stable")]
+        close, witnesses = _close_to(middle, nearest), nearest[are_lettered(nearest)][:MOST_WITNESSES]
+        return cls(screen, (left, top), inner, label, patches, page.size, close, witnesses)

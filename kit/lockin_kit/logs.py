@@ -2,38 +2,20 @@
 
 import codecs
 import json
-import re
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from lockin_kit.conversations import Conversation, Turn, conversation_of
+from lockin_kit.conversations import conversation_of, with_marks
 from lockin_kit.errors import LockinError
-from lockin_kit.layouts import is_message
-from lockin_kit.marks import parse_marks
+from lockin_kit.joining import Entry, joined
+from lockin_kit.layouts import is_item, parts_of, role_of
+from lockin_kit.runs import Log, Run, by_run, run_name
+from lockin_kit.steps import PLAIN_FORMAT, runs_of_steps
+from lockin_kit.texts import words_of
 
-HISTORIES = ("messages", "input", "contents")  # where a request has its messages
-AT_ONCE = 16  # runs whose requests may be interleaved in one file
-
-
-@dataclass(frozen=True)
-class Run:
-    file: Path
-    turns: list[Turn]
-    agent: str | None = None  # the built-in format, where the layout tells it
-
-
-@dataclass
-class Log:
-    runs: list[Run] = field(default_factory=list)
-    skipped: Counter[str] = field(default_factory=Counter)  # by what they are, as in "line that is not JSON"
-    first_problem: str = ""
-
-    def skip(self, what: str, problem: str) -> None:
-        self.skipped[what] += 1
-        self.first_problem = self.first_problem or problem
+HISTORIES = ("messages", "input", "contents", "history")  # where a request has its messages
 
 
 def _values(path: Path, log: Log) -> list[Any]:
@@ -55,141 +37,94 @@ def _values(path: Path, log: Log) -> list[Any]:
     return values
 
 
-def _said(text: Any) -> dict[str, Any]:
-    return {"role": "assistant", "content": text if isinstance(text, str) else json.dumps(text)}
-
-
-def _osworld(steps: Sequence[Any], folder: Path) -> list[Turn]:
-    """A step's file shows the screen after its action, so it is the next step's."""
-    first = [*sorted(folder.glob("step_0[._]*png")), *folder.glob("initial_state.png"), None][0]
-    screenshots = [first and first.name, *(step["screenshot_file"] for step in steps)]
-    actions = [step.get("action") for step in steps]
-    commands = [own.get("command", own) if isinstance(own, dict) else own for own in actions]
-    return [Turn(index, _said(command), "", screenshots[index]) for index, command in enumerate(commands)]
-
-
-def _agentnet(steps: Sequence[Any], folder: Path) -> list[Turn]:
-    images = "images/" if (folder / "images").is_dir() else ""
-    return [Turn(index, _said(own["action"]), "", f"{images}{own['image']}") for index, own in enumerate(steps)]
-
-
-def _has_steps(value: Any) -> bool:
-    steps = value.get("steps") if isinstance(value, dict) else None
-    return isinstance(steps, list) and all(isinstance(own, dict) and own.keys() >= {"image", "action"} for own in steps)
-
-
-def _response_in(entry: dict[str, Any]) -> list[Any]:
+def _response_in(request: dict[str, Any]) -> list[Any]:
     """The reply that stands beside a request: its text, its message, or the API's whole response."""
-    response = entry.get("response")
+    response = request.get("response")
     if not isinstance(response, dict):
-        return [_said(response)] if isinstance(response, str) else []
+        return [{"role": "assistant", "content": response}] if isinstance(response, str) else []
     for key, inner in (("choices", "message"), ("candidates", "content")):
         if response.get(key):
             return [response[key][0][inner]]
-    return [response] if is_message(response) else list(response.get("output") or [])
+    output = response.get("output") or []
+    if isinstance(output, dict):  # Bedrock
+        return [output["message"]]
+    return [response] if role_of(response) else list(output)
 
 
-def _with_marks(conversation: Conversation, marks: Any) -> Conversation:
-    turns = conversation.turns
-    if not isinstance(marks, list) or len(marks) - len(turns) not in (0, 1):
-        raise LockinError(f"Its `marks` must be {len(turns)} lists: those of the screen that each reply answered.")
-    screens = [parse_marks(own, f"screen {index + 1}") for index, own in enumerate(marks)]
-    return replace(conversation, turns=[replace(turn, marks=own) for turn, own in zip(turns, screens, strict=False)])
+def _tasks(messages: list[dict[str, Any]]) -> Iterator[list[dict[str, Any]]]:
+    """Where the first system message comes again, another task begins."""
+    first = 0
+    for index, message in enumerate(messages):
+        if index and role_of(message) == role_of(messages[0]) == "system" and message == messages[0]:
+            yield messages[first:index]
+            first = index
+    yield messages[first:]
+
+
+def _history_of(value: Any) -> list[Any] | None:
+    if not isinstance(value, dict) or role_of(value):
+        return None
+    return next((value[key] for key in HISTORIES if isinstance(value.get(key), list)), None)
 
 
 def _requests(values: list[Any], path: Path, log: Log) -> Iterator[dict[str, Any]]:
     """Each with its `messages`."""
-    if messages := list(filter(is_message, values)):
-        yield {"messages": messages}
+    loose = [value for value in values if is_item(value) and _history_of(value) is None]
+    if any(map(role_of, loose)):
+        for own in by_run(loose):
+            yield from ({"messages": task, "run": run_name(own[0]) or None} for task in _tasks(own))
     for value in values:
-        key = next((key for key in HISTORIES if isinstance(value, dict) and isinstance(value.get(key), list)), None)
         if isinstance(value, list):
             yield from _requests(value, path, log)
-        elif key and not is_message(value):
-            yield value | {"messages": value[key]}
-        elif not is_message(value):
+        elif (history := _history_of(value)) is not None:
+            yield value | {"messages": history}
+        elif not is_item(value):
             log.skip("entries that are no message", f"{path} holds neither a message, with a `role`, nor `messages`.")
 
 
-def _conversation(request: dict[str, Any]) -> Conversation:
+def _entry(request: dict[str, Any]) -> Entry:
     conversation = conversation_of(request["messages"] + _response_in(request), request.get("images") or [])
-    return _with_marks(conversation, request["marks"]) if "marks" in request else conversation
+    if (marks := request.get("marks")) is not None:
+        lacks_the_current = isinstance(marks, list) and len(marks) == len(conversation.turns)
+        conversation = with_marks(conversation, [*marks, []] if lacks_the_current else marks)
+    task = next((words_of(message) for message in conversation.messages if role_of(message) == "user"), "")
+    return Entry(conversation, run_name(request), task)
 
 
-def _may_be_one(screenshot: Any, other: Any) -> bool:
-    return screenshot is None or other is None or screenshot == other
-
-
-def _lists_its_history(request: str, earlier: Turn) -> bool:
-    """Whether a lone request goes on from this turn, and has the earlier steps as text."""
-    numbers = re.findall(r"\d+", earlier.reply)
-    names_it = re.search(r"(?i)\bstep\s*1\b", request) or (numbers and all(own in request for own in numbers))
-    return bool(names_it) and request[:20] == earlier.request[:20] and request != earlier.request
-
-
-def _goes_on(entry: Conversation, earlier: Conversation) -> bool:
-    """Whether it repeats the last replies of the earlier one, and adds one, as an agent's next request does."""
-    if not entry.turns:
-        return False
-    *repeated, new = entry.turns
-    if earlier.turns and not repeated:
-        return _lists_its_history(new.request, earlier.turns[-1])
-    last = earlier.turns[-len(repeated) :]
-    return (
-        [turn.reply for turn in last] == [turn.reply for turn in repeated]
-        and all(_may_be_one(one.screenshot, other.screenshot) for one, other in zip(last, repeated, strict=True))
-        and _may_be_one(earlier.unanswered, new.screenshot)
-    )
-
-
-def _joined(entries: Sequence[Conversation]) -> list[list[Turn]]:
-    conversations: list[Conversation] = []
-    for entry in entries:
-        recent = range(len(conversations) - 1, -1, -1)[:AT_ONCE]
-        if (index := next((index for index in recent if _goes_on(entry, conversations[index])), None)) is None:
-            conversations.append(entry)
-            continue
-        earlier, new = conversations[index], entry.turns[-1]
-        new = replace(new, screenshot=new.screenshot or earlier.unanswered)
-        conversations[index] = replace(entry, turns=[*earlier.turns, new])
-    return [conversation.turns for conversation in conversations]
-
-
-def _agent_of(turns: Sequence[Turn]) -> str | None:
-    """By the API whose layout the turns have."""
-    for message in (turn.message for turn in turns):
-        parts = message.get("content") if isinstance(message.get("content"), list) else []
-        if any(isinstance(part, dict) and part.get("type") == "tool_use" for part in parts or ()):
-            return "anthropic"
-    return None
+def _agent_of(entries: list[Entry]) -> str | None:
+    """Anthropic's clicks are written as Qwen's are, so only its API's layout, or Bedrock's, tells them apart."""
+    parts = (part for entry in entries for message in entry.conversation.messages for part in parts_of(message))
+    return "anthropic" if any(part.get("type") == "tool_use" or "toolUse" in part for part in parts) else None
 
 
 def _runs(path: Path, log: Log) -> list[Run]:
     values = _values(path, log)
-    if steps := [value for value in values if isinstance(value, dict) and "screenshot_file" in value]:
-        log.skipped["entries that are no step"] += len(values) - len(steps)
-        return [Run(path, _osworld(steps, path.parent))]
-    if demonstrations := list(filter(_has_steps, values)):
-        return [Run(path, _agentnet(value["steps"], path.parent)) for value in demonstrations]
+    if (of_steps := runs_of_steps(values, path, log)) is not None:
+        return of_steps
     entries = []
     for request in _requests(values, path, log):
         try:
-            entries.append(_conversation(request))
+            entries.append(_entry(request))
         except (LockinError, RecursionError, LookupError, TypeError) as error:
             log.skip("entries that cannot be read", f"{path}: {error}")
-    runs = _joined(entries)
+    runs = joined(entries, log)
     if path.name == "interact_messages.json":  # WebVoyager keeps its screenshots beside it, one for each reply
         runs = [[replace(turn, screenshot=f"screenshot{step}.png") for step, turn in enumerate(own, 1)] for own in runs]
-    return [Run(path, turns, _agent_of(turns)) for turns in runs]
+    agent = _agent_of(entries)
+    return [Run(path, turns, agent) for turns in runs]
 
 
 def read_log(path: Path) -> Log:
     log = Log()
-    for file in sorted([*path.rglob("*.json"), *path.rglob("*.jsonl")]) if path.is_dir() else [path]:
+    files = sorted([*path.rglob("*.json"), *path.rglob("*.jsonl")]) if path.is_dir() else [path]
+    for file in files:
+        if file != path and file.name.startswith("."):  # such as our own record of the pages that we wrote
+            continue
         try:
             log.runs += [run for run in _runs(file, log) if run.turns]
         except RecursionError:
             log.skip("files that are nested too deeply", f"{file} is nested too deeply to be a log.")
     if not log.runs:
-        raise LockinError(log.first_problem or f"{path} holds no reply of an agent: no message is an `assistant`'s.")
+        problem = log.first_problem or f"{path} holds no reply of an agent: no message is an `assistant`'s."
+        raise LockinError(f"{problem} {PLAIN_FORMAT}")
     return log

@@ -1,120 +1,156 @@
-"""Correct the outdated clicks in an agent's chat messages."""
+"""Replace the outdated numbers in an agent's chat messages, where they stand."""
 
-import re
-from collections.abc import Mapping, Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
+from itertools import groupby
 from typing import Any
 
-from lockin_kit import histories
-from lockin_kit.agents import Agent
-from lockin_kit.clicks import agent_of, clicks_in, is_on_screen, point_of, to_numbers, to_pixels
-from lockin_kit.conversations import Conversation, Turn, conversation_of
+from lockin_kit.actions import Reader, actions_in
+from lockin_kit.clicks import agent_of
+from lockin_kit.conversations import Conversation, Turn, conversation_of, with_marks
+from lockin_kit.corrections import corrected, correction, is_in_force, replacements_in
 from lockin_kit.errors import LockinError
-from lockin_kit.formats import possible_frames, require_readable, unknown_frame
-from lockin_kit.histories import Mending
-from lockin_kit.landmarks import size_of
-from lockin_kit.layouts import is_signed, plain
-from lockin_kit.patches import Screen
-from lockin_kit.places import find
-from lockin_kit.renumbering import outdated_numbers
-from lockin_kit.screenshots import screenshot_of
-
-Pair = tuple[str, str]  # an x and a y, as they are written
-CORNERS = (("x", "y"), ("x2", "y2"))  # a box has both
+from lockin_kit.formats import require_readable
+from lockin_kit.layouts import Message, calls_of, is_result, is_signed, parts_of, role_of, user_message
+from lockin_kit.marks import Forms
+from lockin_kit.refusals import require_a_history, require_screenshots
+from lockin_kit.replay import NO_LATER_SCREEN, Check, check_actions
+from lockin_kit.replies import UPSET, acting_part, has_typing
+from lockin_kit.reports import Rechecked, Report
+from lockin_kit.texts import words_of
+from lockin_kit.tracker import Tracker
 
 
-def _corners(click: re.Match[str]) -> list[tuple[str, str]]:
-    return [names for names in CORNERS if click.groupdict().get(names[0])]
+def _is_taken_away(check: Check) -> bool:
+    return bool(check.found and check.found.is_taken_away)
 
 
-def _changed(text: str, agent: Agent, changes: Mapping[Pair, Sequence[str]]) -> str:
-    """The pairs are changed in every click, and where a thought repeats them, in brackets or as `x=, y=`."""
-    places = [(click, names) for click in agent.find(text) for names in _corners(click)]
-    for x, y in () if text.startswith("{") else changes:  # a tool's other arguments are no thought
-        echo = rf"(?:[(\[]|\bx\s*=)\s*(?P<x>{re.escape(x)})\s*,\s*(?:y\s*=\s*)?(?P<y>{re.escape(y)})(?![.,]?\d)"
-        places += [(found, CORNERS[0]) for found in re.finditer(echo, text)]
-    numbers: dict[tuple[int, int], str] = {}
-    for found, (x, y) in places:
-        if new := changes.get((found[x], found[y])):
-            numbers |= {found.span(x): new[0], found.span(y): new[1]}
-    for (start, end), number in sorted(numbers.items(), reverse=True):
-        text = text[:start] + number + text[end:]
-    return text
+def _is_unsure(check: Check) -> bool:
+    if check.found:
+        return check.found.status == "unsure"
+    return check.action.numbers is not None and check.problem != NO_LATER_SCREEN
 
 
-def _mending(turn: Turn, agent: Agent, now: Screen, keep_unsure: bool) -> Mending | None:
-    changes: dict[Pair, Sequence[str]] = {}
-    action = None
-    for click in clicks_in(turn.reply, agent):
-        size = None if turn.screenshot is None else size_of(turn.screenshot)
-        point = size and point_of(click, agent, size)
-        if not (size and point and is_on_screen(point, size)):
-            if keep_unsure:
-                continue
-            return Mending(turn, click, None)
-        found = find(turn.screenshot, point, now)
-        if found.is_taken_away or (found.status == "unsure" and not keep_unsure):
-            return Mending(turn, click, None)
-        if found.point is None or (found.status == "same" and size == now.size):
-            continue
-        for pair in [(click[x], click[y]) for x, y in _corners(click)]:
-            x, y = to_pixels(float(pair[0]), float(pair[1]), agent, size)
-            new = to_numbers((x + found.point[0] - point[0], y + found.point[1] - point[1]), agent, now.size)
-            if list(map(float, new)) != list(map(float, pair)):
-                changes[pair], action = new, click
-    return Mending(turn, action, partial(_changed, agent=agent, changes=changes)) if action else None
+def _is_plain(turn: Turn, messages: Sequence[Message]) -> bool:
+    """Whether the reply is only words, which nothing answers as a call, and which neither type nor scroll."""
+    index, *others = turn.indexes
+    reply = messages[index]
+    is_only_words = not (others or calls_of(reply)) and all(part.get("text") for part in parts_of(reply))
+    is_answered = any(map(is_result, messages[index + 1 : index + 2]))
+    does_more = has_typing(turn.reply) or UPSET.search(acting_part(turn.reply))
+    return is_only_words and not is_answered and not does_more
 
 
-def _outdated_clicks(conversation: Conversation, agent: Agent, keep_unsure: bool) -> list[Mending]:
-    require_readable(conversation.turns, agent)
-    turns = [turn for turn in conversation.turns if clicks_in(turn.reply, agent)]
-    if turns and conversation.last is None:
-        raise LockinError("These messages hold no screenshot, so no click can be checked. Give `screenshots`.")
-    if not (earlier := [turn for turn in turns if turn.screenshot is not conversation.last]):
+def _request_of(reply: int, messages: Sequence[Message]) -> range:
+    """The user's messages just before it. Those of the last reply stay, since they hold the current screenshot."""
+    first = reply
+    while first > 0 and role_of(messages[first - 1]) == "user" and not is_result(messages[first - 1]):
+        first -= 1
+    return range(first, reply) if reply < len(messages) - 1 else range(0)
+
+
+def _dropped(turns: Sequence[Turn], messages: Sequence[Message], keep_task: bool) -> set[int]:
+    replies = [turn.indexes[0] for turn in turns if _is_plain(turn, messages)]
+    requests = [] if keep_task else [index for reply in replies for index in _request_of(reply, messages)]
+    return {*replies, *requests}
+
+
+def _appended(corrections: Sequence[str], messages: Sequence[Message]) -> list[Message]:
+    """One message with those that have not been given yet. None may follow a call that still waits for its result."""
+    if not corrections or role_of(messages[-1]) == "assistant":
         return []
-    now = Screen(screenshot_of(conversation.last))
-    sized = [(turn, size_of(turn.screenshot)) for turn in turns if turn.screenshot is not None]
-    by_frame = [
-        list(filter(None, (_mending(turn, framed, now, keep_unsure) for turn in earlier)))
-        for framed in possible_frames(sized, agent)
-    ]
-    if len({tuple(mending.correction for mending in mendings) for mendings in by_frame}) > 1:
-        raise unknown_frame('processor={"max_pixels": 1003520}')
-    return by_frame[0]
+    said = "\n".join(words_of(message) for message in messages if role_of(message) == "user")
+    new = [line for line in corrections if not is_in_force(line, said)]
+    return [user_message("\n".join(new), messages)] if new else []
+
+
+def _checked(conversation: Conversation, reader: Reader, tracker: Tracker | None) -> list[Check]:
+    require_a_history(conversation, reader)
+    actions = [actions_in(turn.texts, reader) for turn in conversation.turns]
+    require_readable(conversation.turns, [action for own in actions for action in own], reader)
+    checks = check_actions(conversation, actions, reader, tracker or Tracker())
+    require_screenshots(conversation, checks, has_a_tracker=tracker is not None)
+    if tracker and tracker.sight:
+        tracker.sight.keep()
+    return checks
+
+
+def _mended(
+    messages: Sequence[Any], checks: Sequence[Check], reader: Reader, is_unwanted: Callable[[Check], bool]
+) -> tuple[list[Any], list[str], list[Turn]]:
+    """The messages with their new numbers, the corrections as sentences, and the turns that have no action to keep."""
+    mended, corrections, unwanted = list(messages), [], []
+    for indexes, group in groupby(checks, lambda check: check.turn.indexes):
+        own = list(group)
+        replacements = replacements_in(own, reader)
+        if replacements:
+            turn = slice(indexes[0], indexes[-1] + 1)
+            mended[turn] = corrected(messages[turn], replacements)
+        outdated = [check for check in own if check.numbers or _is_taken_away(check) or is_unwanted(check)]
+        corrections += [correction(check, replacements) for check in outdated]
+        if all(map(is_unwanted, own)):
+            unwanted.append(own[0].turn)
+    return mended, list(dict.fromkeys(corrections)), unwanted
 
 
 def recheck_messages(
     messages: Sequence[Any],
     agent: Any,
     *,
+    tracker: Tracker | None = None,
     screenshots: Sequence[Any] = (),
-    unsure: str = "keep",
-    processor: Any = None,
     marks: Sequence[Any] | None = None,
+    processor: Any = None,
     append: bool = False,
+    gone: str = "keep",
+    unsure: str = "keep",
     keep_task: bool = True,
-) -> list[Any]:
-    """The messages, with each earlier click corrected if its control has moved. What you pass is not changed.
+) -> Rechecked:
+    """The messages, with new numbers in each earlier action whose control has moved. The list has a `report`.
 
-    A click is checked from the screenshot that it answered to the last one. If its control was taken off the page, its
-    turn is dropped, with the request before it; `keep_task` spares the first request. `unsure` is `keep` or `remove`.
-    `agent` and `processor` are as for `read_click`. `screenshots` are for messages that do not hold theirs.
+    No message is dropped, added, joined or moved, and what you pass is not changed. A history with a signed thought
+    comes back as it is. `agent` and `processor` are as for `read_click`.
+
+    `tracker` is this conversation's: it remembers screenshots that are pruned later, and spares reading them again.
+    `screenshots` are for messages that do not hold theirs.
 
     For an agent that answers with a numbered mark, `marks` has those of the screen that each reply answered, and then
     those of the current one. `agent` is then the form of a reply, such as `Click [{number}]`.
 
-    With `append`, or if a thought is signed, no earlier turn changes, and the last one gets the corrections as text.
+    With `append`, no message changes, and one is added that has the corrections. `gone="remove"` drops a plain reply
+    whose control was taken off the page, and `unsure="remove"` one whose control cannot be told. The user's request
+    goes with it only if `keep_task` is false.
     """
-    if unsure not in ("remove", "keep"):
-        raise LockinError(f"`unsure` must be 'remove' or 'keep', not {unsure!r}.")
+    for name, choice in (("gone", gone), ("unsure", unsure)):
+        if choice not in ("remove", "keep"):
+            raise LockinError(f"`{name}` must be 'remove' or 'keep', not {choice!r}.")
+    if not isinstance(tracker, Tracker | None):
+        raise LockinError(f"`tracker` must be a `Tracker()`, not {tracker!r}.")
     try:
         conversation = conversation_of(messages, screenshots)
+        signed = any(is_signed(own) for own in conversation.messages if role_of(own) in ("assistant", ""))
     except RecursionError:
         raise LockinError("These messages are nested too deeply to be a chat.") from None
-    if marks is None:
-        mendings = _outdated_clicks(conversation, agent_of(agent, processor), unsure == "keep")
-    else:
-        mendings = outdated_numbers(conversation, agent, marks)
-    if append or any(is_signed(plain(message)) for message in messages):
-        return histories.append(messages, mendings)
-    return histories.rewrite(messages, mendings, keep_task)
+    reader = agent_of(agent, processor) if marks is None else Forms(agent)
+    if marks is not None:
+        conversation = with_marks(conversation, marks)
+    checks = _checked(conversation, reader, tracker)
+
+    def is_unwanted(check: Check) -> bool:
+        return (gone == "remove" and _is_taken_away(check)) or (unsure == "remove" and _is_unsure(check))
+
+    mended, corrections, unwanted = _mended(messages, checks, reader, is_unwanted)
+    may_change = not (append or signed)
+    dropped = _dropped(unwanted, conversation.messages, keep_task) if may_change else set()
+    kept = {index: own for index, own in enumerate(mended if may_change else messages) if index not in dropped}
+    appended = _appended(corrections, conversation.messages) if append else []
+    result = Rechecked([*kept.values(), *appended])
+    result.report = Report.of(
+        checks,
+        corrections="\n".join(corrections),
+        replies=len(conversation.turns),
+        signed=signed,
+        rewritten=sum(own is not messages[index] for index, own in kept.items()),
+        dropped=len(dropped),
+        appended=len(appended),
+    )
+    return result

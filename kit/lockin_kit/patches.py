@@ -4,6 +4,7 @@ All is done on the horizontal gradient of the brightness. It shows letters and i
 horizontal border. A change of colour only scales it, and an inversion flips its sign.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -28,7 +29,7 @@ RING_WIDTH = 4
 TALLEST_FIELD = 120
 CANDIDATES = 12
 LEAST_LIKENESS, LEAST_FINE_LIKENESS = 0.4, 0.55  # correlations, in the search of a whole screen and close up
-FRAME, LETTER = 3, 7  # pixels
+LETTER = 7  # pixels
 SAME_LETTER = 0.75  # the least squared correlation of two drawings of one
 
 
@@ -37,7 +38,7 @@ def _gradient(grey: Array) -> Array:
     return cv2.Sobel(smooth, cv2.CV_32F, 1, 0, ksize=1)
 
 
-def _evened(gradient: Array) -> Array:
+def evened(gradient: Array) -> Array:
     """For searching: one hard edge must not outweigh a word."""
     return gradient.clip(-1.5 * INK, 1.5 * INK)
 
@@ -47,17 +48,28 @@ def shifted(rect: Rect, shift: Shift) -> Rect:
 
 
 class Screen:
-    def __init__(self, image: Image.Image) -> None:
-        self.grey = np.asarray(image.convert("L"))
-        self.size: Size = image.size
+    """A screenshot's brightness."""
+
+    def __init__(self, grey: Array) -> None:
+        self.grey = grey
+        self.size: Size = (grey.shape[1], grey.shape[0])
+
+    @classmethod
+    def of(cls, image: Image.Image) -> "Screen":
+        return cls(np.array(image.convert("L")))
 
     def part(self, rect: Rect) -> "Screen":
-        return Screen(Image.fromarray(self.pixels(rect)))
+        """A copy, so that keeping it does not keep the whole."""
+        return Screen(self.pixels(rect).copy())
+
+    def resized(self, scale: float) -> "Screen":
+        width, height = (max(round(side * scale), 1) for side in self.size)
+        return Screen.of(Image.fromarray(self.grey).resize((width, height), Image.Resampling.LANCZOS))
 
     @cached_property
     def coarse(self) -> Array:
         """The gradient at half the size, where a search of the whole screen is quick."""
-        return _evened(cv2.Sobel(cv2.pyrDown(self.grey), cv2.CV_32F, 1, 0, ksize=1))
+        return evened(cv2.Sobel(cv2.pyrDown(self.grey), cv2.CV_32F, 1, 0, ksize=1))
 
     def clipped(self, rect: Rect, by: int = 0) -> Rect:
         """The rectangle, grown by some pixels, as far as it is on the screen."""
@@ -91,14 +103,20 @@ class Screen:
     def words(self, point: Point, above: int = ABOVE) -> list[Rect]:
         """The words, runs of words and icons around a point."""
         x, y = map(round, point)
-        left, top, *_ = near = self.clipped((x - BESIDE, y - above, x + BESIDE, y + above))
-        steps = np.abs(cv2.Sobel(self.pixels(near), cv2.CV_16S, 1, 0, ksize=1))
-        ink = (steps > INK).astype(np.uint8)
+        return self.words_in(self.clipped((x - BESIDE, y - above, x + BESIDE, y + above)))
+
+    def steps(self, rect: Rect) -> Array:
+        """How much the brightness changes from each pixel's left to its right."""
+        return cv2.convertScaleAbs(cv2.Sobel(self.pixels(rect), cv2.CV_16S, 1, 0, ksize=1))
+
+    def words_in(self, rect: Rect) -> list[Rect]:
+        ink = cv2.threshold(self.steps(rect), INK, 1, cv2.THRESH_BINARY)[1]
         borders = cv2.morphologyEx(ink, cv2.MORPH_OPEN, np.ones((BORDER, 1), np.uint8))
-        ink[cv2.dilate(borders, np.ones((9, 7), np.uint8)) > 0] = 0  # with their rounded corners
-        words = cv2.morphologyEx(ink, cv2.MORPH_CLOSE, np.ones((1, 9), np.uint8))
-        found = cv2.connectedComponentsWithStats(words)[2][1:, :4].tolist()
-        return [(left + x, top + y, left + x + w, top + y + h) for x, y, w, h in found if w >= 6 and h >= 6]
+        letters = cv2.subtract(ink, cv2.dilate(borders, np.ones((9, 7), np.uint8)))  # with their rounded corners
+        words = cv2.morphologyEx(letters, cv2.MORPH_CLOSE, np.ones((1, 9), np.uint8))
+        outlines, nesting = cv2.findContours(words, cv2.RETR_CCOMP, cv2.CHAIN_APPROX_SIMPLE, offset=rect[:2])
+        boxes = [cv2.boundingRect(own) for index, own in enumerate(outlines) if nesting[0, index, 3] < 0]  # no holes
+        return [(x, y, x + w, y + h) for x, y, w, h in reversed(boxes) if w >= 6 and h >= 6]
 
 
 def inked_width(screen: Screen, rect: Rect) -> int:
@@ -179,7 +197,7 @@ def _refined(rect: Rect, bare: tuple[Array, Array], screen: Screen, letter: int,
     (patch, own_ring), near = bare, screen.clipped(shifted(rect, guess), PAD)
     if near[3] - near[1] < len(patch) or near[2] - near[0] < patch.shape[1]:
         return None
-    scores = cv2.matchTemplate(_evened(screen.fine(near)), _evened(patch), cv2.TM_CCORR_NORMED)
+    scores = cv2.matchTemplate(evened(screen.fine(near)), evened(patch), cv2.TM_CCORR_NORMED)
     _, best, _, (x, y) = cv2.minMaxLoc(np.abs(scores))
     if best < LEAST_FINE_LIKENESS:
         return None
@@ -194,45 +212,30 @@ def likeness_at(source: Screen, rect: Rect, screen: Screen, letter: int, shift: 
     return _refined(rect, _bare(source, rect), screen, letter, shift)
 
 
-def likenesses(source: Screen, rect: Rect, screen: Screen, letter: int) -> list[Likeness]:
-    """The places on `screen` that look like the patch `rect` of `source`, the best first."""
+def guesses_in(source: Screen, rect: Rect, screen: Screen, letter: int, area: Rect) -> list[Shift]:
+    """Roughly where in this area of `screen` the patch `rect` of `source` may be."""
     left, top, right, bottom = rect
     margin = min(letter // 2 + 2 * PAD, (right - left) // 4) // 2  # left out of the search: a ring may lie there
     small = source.coarse[top // 2 : bottom // 2, left // 2 + margin : right // 2 - margin]
-    if np.any(np.greater(small.shape, screen.coarse.shape)) or not small.any():
+    x1, y1, x2, y2 = (max(side, 0) // 2 for side in area)
+    searched = screen.coarse[y1 : y2 + 1, x1 : x2 + 1]
+    if np.any(np.greater(small.shape, searched.shape)) or not small.any():
+        return []
+    peaks = _peaks(_correlations(searched, small), (min(small.shape[1] // 2, letter // 2 + 1), small.shape[0] // 2))
+    return [(2 * (x1 + x - margin - left // 2), 2 * (y1 + y - top // 2)) for x, y in peaks]
+
+
+def likenesses(
+    source: Screen, rect: Rect, screen: Screen, letter: int, guesses: Iterable[Shift] | None = None
+) -> list[Likeness]:
+    """The places on `screen` that look like the patch `rect` of `source`, the best first. All, or those guessed."""
+    if guesses is None:
+        guesses = guesses_in(source, rect, screen, letter, (0, 0, *screen.size))
+    if not (guesses := set(guesses)):
         return []
     bare = _bare(source, rect)
-    scores = _correlations(screen.coarse, small)
-    peaks = _peaks(scores, (min(small.shape[1] // 2, letter // 2 + 1), small.shape[0] // 2))
-    guesses = [(2 * (x - margin - left // 2), 2 * (y - top // 2)) for x, y in peaks]
     found = {_refined(rect, bare, screen, letter, guess) for guess in guesses}
     return sorted(filter(None, found), key=lambda likeness: (likeness.worst, likeness.shift))
-
-
-def _inked(screen: Screen, rect: Rect) -> Array:
-    """The gradient inside a control, without its frame, cut to what is drawn there."""
-    width, height = rect[2] - rect[0], rect[3] - rect[1]
-    ends = height // 2 if width > 4 * height > 4 * BORDER * 1.5 else 0  # those of a wide button may be round
-    inner = screen.clipped((rect[0] + ends, rect[1], rect[2] - ends, rect[3]), -min(FRAME, min(width, height) // 4))
-    if inner[0] >= inner[2] or inner[1] >= inner[3]:
-        return np.zeros((0, 0), np.float32)
-    gradient = cv2.blur(screen.fine(inner), (1, 3))  # a line of text may have shifted by part of a pixel
-    rows, columns = np.nonzero(np.abs(gradient) > INK / 2)
-    return gradient[rows.min() : rows.max() + 1, columns.min() : columns.max() + 1] if len(rows) else gradient[:0, :0]
-
-
-def unlike_width(screen: Screen, rect: Rect, other_screen: Screen, other_rect: Rect) -> float:
-    """The pixels from the first column in which two controls differ to the last. It is infinite for a blank one."""
-    smaller, larger = sorted((_inked(screen, rect), _inked(other_screen, other_rect)), key=np.size)
-    if not smaller.size or abs(len(smaller) - len(larger)) > LETTER:
-        return np.inf
-    extra_rows, extra_columns = np.maximum(np.subtract(smaller.shape, larger.shape), 0) + PAD
-    larger = np.pad(larger, ((extra_rows, extra_rows), (extra_columns, extra_columns)))
-    *_, (x, y) = cv2.minMaxLoc(np.abs(cv2.matchTemplate(_evened(larger), _evened(smaller), cv2.TM_CCORR)))
-    aligned = np.zeros_like(larger)
-    aligned[y : y + smaller.shape[0], x : x + smaller.shape[1]] = smaller
-    unlike = np.flatnonzero(unlike_columns(aligned, larger))
-    return max(float(unlike[-1] - unlike[0] + 2 - LETTER), 1.0) if len(unlike) else 0.0
 
 
 def unlike_columns(one: Array, other: Array) -> Array:

@@ -8,28 +8,60 @@ import math
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from lockin_kit.clicks import Point, Size, is_on_screen
+import numpy as np
+
+from lockin_kit.clicks import Point, is_on_screen, point_from
 from lockin_kit.errors import LockinError
-from lockin_kit.landmarks import ALONG_THE_LINE, Landmarks, gaps_to, landmarks_of, size_of
-from lockin_kit.patches import BESIDE, LETTER, STILL, Likeness, Rect, Screen, Shift, likeness_at, likenesses, shifted
+from lockin_kit.landmarks import ALONG_THE_LINE, Landmarks, gaps_to
+from lockin_kit.patches import (
+    BESIDE,
+    CANDIDATES,
+    LETTER,
+    STILL,
+    Likeness,
+    Rect,
+    Screen,
+    Shift,
+    guesses_in,
+    inked_width,
+    likeness_at,
+    likenesses,
+    shifted,
+)
 from lockin_kit.screenshots import screenshot_of
-from lockin_kit.surroundings import agreement, has_only_another_look, is_blank, is_much_the_same, is_the_same_field
+from lockin_kit.surroundings import (
+    agreement,
+    has_only_another_look,
+    is_blank,
+    is_covered,
+    is_much_the_same,
+    is_the_same_field,
+)
+from lockin_kit.words import Page
 
 Status = Literal["same", "moved", "gone", "unsure"]
 # These were set on captured moves of AdminLTE and SB Admin 2, and on the development part of the real desktops.
 MOST_NOISE = 0.3
 ANOTHER_LETTER = 0.15
+SAME_WORDS = 0.2  # the usual error of a word that is still there, though its end may be cut or covered
+LEAST_DIFFERENCE = 0.02  # an error below this is the same letters, drawn at another part of a pixel
 SURROUNDINGS, OWN_LINE = (110, 60), (60, 15)  # how far they reach from the point, sideways and up or down
 # Shares of the surroundings that agree: few of them, enough to have gone along, most, and nearly all.
 FEW, ENOUGH, MOST, NEARLY_ALL = 0.3, 0.45, 0.6, 0.8
 NEARBY = 450  # pixels; how far a neighbour may lie after a list has been reordered
+FEWEST_CLOSE = 3  # words by the point, so that a pointer or a highlight cannot have changed them all
+WITNESSES = 6  # the nearest words, of which half must still be on the screen after a move
 
 
 @dataclass(frozen=True)
 class Recheck:
     status: Status
     point: Point | None = None  # where the thing is now, if it is `same` or `moved`
+    number: int | None = None  # that of its mark now, if it was one
     is_taken_away: bool = field(default=False, compare=False, repr=False)  # it is `gone` from a page that still stands
+
+
+UNSURE = Recheck("unsure")
 
 
 def _fits(found: Likeness | None) -> bool:
@@ -37,7 +69,7 @@ def _fits(found: Likeness | None) -> bool:
 
 
 def _is_clearly_best(found: Likeness, *rivals: float) -> bool:
-    return min(rivals) > 2 * found.worst + 0.02
+    return min(rivals) > 2 * found.worst + LEAST_DIFFERENCE
 
 
 def _surroundings(then: Landmarks, now: Screen, shift: Shift) -> float | None:
@@ -68,6 +100,43 @@ def _is_in_place(then: Landmarks, now: Screen, page_stands: bool) -> bool:
     return page_stands
 
 
+def _has_another_letter(found: Likeness) -> bool:
+    """Whether one slice differs by much more than the noise of the others."""
+    return found.usual <= MOST_NOISE and found.worst > 3 * found.usual + LEAST_DIFFERENCE
+
+
+def _is_clearly_elsewhere(source: Screen, rect: Rect, screen: Screen, letter: int, *rivals: float) -> bool:
+    best = likenesses(source, rect, screen, letter)[:1]
+    return any(_fits(own) and _is_clearly_best(own, *rivals) for own in best)
+
+
+def _is_displaced(then: Landmarks, now: Screen) -> bool:
+    """Whether a look-alike has taken its place, as among codes that differ by a digit.
+
+    One digit is within what a lone label may change by. It counts if that is all that told this one from another.
+    """
+    for patch in then.patches:
+        if patch.rival is None or patch.twin <= LEAST_DIFFERENCE:
+            continue
+        here = likeness_at(then.screen, patch.rect, now, patch.letter, then.corner)
+        error = here.worst if here else math.inf
+        if error <= max(patch.twin / 2, LEAST_DIFFERENCE):
+            continue
+        is_of_a_series = here and _has_another_letter(here) and _has_another_letter(patch.rival)
+        if is_of_a_series and not is_covered(then.screen, patch.rect, now, then.corner):
+            return True
+        in_its_place = shifted(patch.rect, then.corner)
+        if now.clipped(in_its_place) != in_its_place:
+            continue
+        if abs(inked_width(now, in_its_place) - inked_width(then.screen, patch.rect)) > LETTER:
+            continue  # no look-alike: a pointer or a selection has gone elsewhere
+        # Either the label now lies elsewhere, or what lies in its place was elsewhere before.
+        searches = [(then.screen, patch.rect, now), (now, in_its_place, then.screen)]
+        if any(_is_clearly_elsewhere(*search, patch.letter, patch.twin, error) for search in searches):
+            return True
+    return False
+
+
 def _neighbours_now(then: Landmarks, now: Screen, shift: Shift) -> list[Rect | None]:
     """Where the nearest other labels are, if they are near the label's place under this shift."""
     assert then.label is not None
@@ -88,10 +157,37 @@ def _has_moved_alone(then: Landmarks, now: Screen, shift: Shift) -> bool:
     return 2 * neighbours.count(None) <= len(neighbours)
 
 
-def _search(then: Landmarks, now: Screen, in_place: float) -> Shift | Status:
-    """The shift to where its label is now, or else `gone` or `unsure`."""
+def _traces(then: Landmarks, page: Page) -> list[Shift] | None:
+    """The shifts that the words by the point suggest. None if they are too few, or too common, to go by.
+
+    This spares a search of the whole screen for each action of a long history. Some icon or short word is like another
+    on any page, so a trace is the label itself, or two words that have gone the same way.
+    """
+    if then.label is None or len(then.close) < FEWEST_CLOSE:
+        return None
+    words, shifts = then.close.matches(page.words)
+    is_common = np.bincount(words, minlength=1) > CANDIDATES  # as in a table. Such a word says nothing of a move
+    if is_common[0]:
+        return None
+    in_place = shifts[(np.abs(shifts) <= STILL).all(axis=1)]
+    words, shifts = words[~is_common[words]], shifts[~is_common[words]]
+    go_together = (np.abs(shifts[:, None] - shifts) <= STILL).all(axis=2) & (words[:, None] < words)
+    traces = np.concatenate([in_place, shifts[(words == 0) | go_together.any(axis=1)]]) + then.corner
+    return list(map(tuple, traces.tolist()))
+
+
+def _along_its_row_and_column(then: Landmarks, now: Screen) -> list[Shift]:
+    """Where a list that was reordered may have put its label, with a ring or a pointer that hides it from `_traces`."""
+    rect, letter = then.patches[0].rect, then.patches[0].letter
+    left, top, right, bottom = now.clipped(shifted(rect, then.corner), OWN_LINE[1])
+    bands = (left - NEARBY, top, right + NEARBY, bottom), (left, top - NEARBY, right, bottom + NEARBY)
+    return [guess for band in bands for guess in guesses_in(then.screen, rect, now, letter, band)]
+
+
+def _search(then: Landmarks, now: Screen, in_place: float, guesses: list[Shift] | None = None) -> Shift | Status:
+    """The shift to where its label is now, or else `gone` or `unsure`. With no `guesses`, it looks everywhere."""
     for patch in then.patches:
-        found = likenesses(then.screen, patch.rect, now, patch.letter)
+        found = likenesses(then.screen, patch.rect, now, patch.letter, guesses)
         around = {own: _surroundings(then, now, own.shift) for own in found if own.usual <= MOST_NOISE}
         fitting = list(filter(_fits, found))
         others = [own.worst for own in found if fitting and math.dist(own.shift, fitting[0].shift) > STILL]
@@ -122,7 +218,7 @@ def _has_given_way(then: Landmarks, now: Screen) -> bool:
     neighbours = _neighbours_now(then, now, then.corner)
     if is_blank(now, shifted(then.label, then.corner)):
         return None not in neighbours  # or a whole menu has closed
-    point = then.point[0] + then.corner[0], then.point[1] + then.corner[1]
+    point = then.whole_point
     return any(own and gaps_to(own, point)[0] <= OWN_LINE[0] and not gaps_to(own, point)[1] for own in neighbours)
 
 
@@ -134,22 +230,58 @@ def _is_a_field_with_other_text(then: Landmarks, now: Screen, page_stands: bool)
     return page_stands or (agreement(then.screen, line, now, then.corner, then.label) or 0) >= MOST
 
 
-def _find(then: Landmarks, now: Screen, is_resized: bool) -> Recheck:
+def _has_its_witnesses(then: Landmarks, page: Page, shift: Shift) -> bool:
+    """Whether half of the nearest words are still on the page, of those that the move would leave there.
+
+    Two dialogs may end in the same row of buttons, and two pages may show one picture. The other words tell them apart.
+    """
+    assert then.label is not None
+    label = shifted(then.label, then.corner)
+    words, shifts = then.witnesses.matches(page.words)
+    are_there = []
+    for index, whole in enumerate(map(tuple, then.witnesses.rects.tolist())):
+        word = shifted(whole, (-then.corner[0], -then.corner[1]))
+        there = shifted(word, shift)
+        is_kept = then.screen.clipped(word) == word
+        if _overlap(whole, label) or not is_kept or page.screen.clipped(there) != there:
+            continue
+        guesses = [shift, then.corner, *map(tuple, (shifts[words == index][:CANDIDATES] + then.corner).tolist())]
+        found = likenesses(then.screen, then.screen.clipped(word, STILL), page.screen, LETTER, guesses)
+        are_there.append(any(own.usual <= SAME_WORDS for own in found))
+        if len(are_there) == WITNESSES:
+            break
+    return 2 * sum(are_there) >= len(are_there)
+
+
+def _overlap(one: Rect, other: Rect) -> bool:
+    return one[0] < other[2] and other[0] < one[2] and one[1] < other[3] and other[1] < one[3]
+
+
+def _find(then: Landmarks, page: Page) -> Recheck:
+    """On a page that is drawn at the same scale."""
+    traces = _traces(then, page)
+    if traces == []:
+        return Recheck("gone")
+    now = page.screen
     x, y = then.point
-    here = Recheck("same", (x + then.corner[0], y + then.corner[1]))
+    here = Recheck("same", then.whole_point)
     in_place = _surroundings(then, now, then.corner)
     page_stands = _page_stands(then, now, in_place)
-    if _is_in_place(then, now, page_stands):
+    if _is_in_place(then, now, page_stands) and not _is_displaced(then, now):
         return here
-    found = _search(then, now, in_place or 0)
+    if traces and (in_place or 0) >= FEW:
+        traces += _along_its_row_and_column(then, now)
+    found = _search(then, now, in_place or 0, traces and [then.corner, *traces])
     if not isinstance(found, str):
-        if then.label and is_resized and gaps_to(then.label, then.point)[0] > ALONG_THE_LINE:
+        if then.label and then.size != now.size and gaps_to(then.label, then.point)[0] > ALONG_THE_LINE:
             x = then.label[2]  # the field may have become narrower
-        return Recheck("same" if math.dist(found, then.corner) <= STILL else "moved", (x + found[0], y + found[1]))
+        if math.dist(found, then.corner) <= STILL:
+            return UNSURE if _is_displaced(then, now) else Recheck("same", (x + found[0], y + found[1]))
+        return Recheck("moved", (x + found[0], y + found[1])) if _has_its_witnesses(then, page, found) else UNSURE
     if in_place is None and then.label is None:
         return Recheck("unsure")
     if (page_stands and not then.has_letters) or _is_a_field_with_other_text(then, now, page_stands):
-        return here
+        return UNSURE if _is_displaced(then, now) else here
     if found == "gone" and then.label:
         rest_stands = is_much_the_same(then.screen, now, then.corner, then.screen.clipped(then.label, OWN_LINE[0]))
         if (rest_stands or page_stands) and _has_given_way(then, now):
@@ -157,30 +289,35 @@ def _find(then: Landmarks, now: Screen, is_resized: bool) -> Recheck:
     return Recheck("unsure" if page_stands else "gone" if then.label is None else found)
 
 
-def find(screenshot: Any, point: Point, now: Screen) -> Recheck:
-    """The same page may also have been taken at another device scale, or shrunk for a model."""
-    width, height = size = size_of(screenshot)
-    found = _find(landmarks_of(screenshot, point), now, size != now.size)
-    has_same_shape = math.isclose(width / height, now.size[0] / now.size[1], rel_tol=0.02)
-    if found.point or size == now.size or not has_same_shape:
+def _scale_of_the_image(then: Landmarks, page: Page) -> float:
+    """The same page may have been taken at another device scale, or shrunk for a model. It then keeps its shape."""
+    has_same_shape = math.isclose(then.size[0] / then.size[1], page.size[0] / page.size[1], rel_tol=0.02)
+    return page.size[0] / then.size[0] if has_same_shape else 1
+
+
+def _find_rescaled(then: Landmarks, page: Page, scale: float) -> Recheck | None:
+    """Letters are drawn anew at another scale, and the layout may differ. So only the label itself is evidence."""
+    resized = page.resized(1 / scale)
+    shift = _search(then, resized.screen, 0)
+    if isinstance(shift, str) or not _has_its_witnesses(then, resized, shift):
+        return None
+    x, y = then.point
+    if then.label and math.dist(resized.size, then.size) > STILL and then.screen.field(then.point):
+        x = min(x, then.label[2])  # the field may have become narrower
+    point = ((x + shift[0]) * scale, (y + shift[1]) * scale)
+    return Recheck("same" if math.dist(point, then.whole_point) <= STILL else "moved", point)
+
+
+def find(then: Landmarks, page: Page) -> Recheck:
+    """On a page that is drawn at another scale, a control is found or `unsure`, and never `gone`."""
+    of_the_words = then.witnesses.scale_among(page.words)
+    found = _find(then, page) if of_the_words == 1 else UNSURE
+    if found.point:
         return found
-    rescaled = _find(landmarks_of(screenshot, point, now.size[0] / width), now, False)
-    if rescaled.point is None:
-        return found if rescaled.status == "gone" else rescaled
-    return Recheck("same" if math.dist(rescaled.point, point) <= STILL else "moved", rescaled.point)
-
-
-def _checked(point: Any, size: Size) -> Point:
-    try:
-        x, y = (float(value) for value in (() if isinstance(point, str) else point))
-    except (TypeError, ValueError):
-        raise LockinError(f"`point` must be two numbers, x and y in pixels, not {point!r}.") from None
-    if not is_on_screen((x, y), size):
-        raise LockinError(
-            f"The point ({x:g}, {y:g}) is not on the earlier screenshot, of {size[0]}x{size[1]}. Give it in "
-            "that screenshot's pixels, as `read_click` does."
-        )
-    return x, y
+    for scale in dict.fromkeys([_scale_of_the_image(then, page), of_the_words]):
+        if scale != 1 and (rescaled := _find_rescaled(then, page, scale)):
+            return rescaled
+    return found
 
 
 def recheck(then: Any, point: Point, now: Any) -> Recheck:
@@ -189,4 +326,11 @@ def recheck(then: Any, point: Point, now: Any) -> Recheck:
     A screenshot is a path, a PIL image, a file's bytes, a data URL or an array. Where the pixels do not settle it,
     the status is `unsure`.
     """
-    return find(then, _checked(point, size_of(then)), Screen(screenshot_of(now)))
+    earlier, current = (Page(Screen.of(screenshot_of(screenshot))) for screenshot in (then, now))
+    x, y = point_from(point, "`point` must be two numbers, x and y in pixels")
+    if not is_on_screen((x, y), earlier.size):
+        raise LockinError(
+            f"The point ({x:g}, {y:g}) is not on the earlier screenshot, of {earlier.size[0]}x{earlier.size[1]}. Give "
+            "it in that screenshot's pixels, as `read_click` does."
+        )
+    return find(Landmarks.of(earlier, (x, y)), current)

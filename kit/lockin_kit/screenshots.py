@@ -4,7 +4,8 @@ import base64
 import io
 import os
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -18,6 +19,14 @@ from lockin_kit.files import is_inside
 
 MAX_SIDE = 16_384
 MAX_PIXELS = 80_000_000
+SAMPLE, SAMPLE_STEP = (160, 90), 12  # at full HD, both take about one row of each line of text
+
+
+@dataclass(frozen=True)
+class Base64:
+    """An image file's bytes, as an API's JSON holds them."""
+
+    text: str
 
 
 def undecoded(source: Path | bytes | Image.Image) -> Image.Image:
@@ -54,7 +63,10 @@ def open_image(source: Path | bytes | Image.Image) -> Image.Image:
     return image.convert("RGB")
 
 
-def source_of(given: Any, folder: Path = Path()) -> Path | bytes | Image.Image:
+def source_of(given: Any, folders: Sequence[Path] = (Path(),)) -> Path | bytes | Image.Image:
+    """A relative path is from the first of the `folders` that has such a file."""
+    if isinstance(given, Base64):
+        return base64.urlsafe_b64decode(given.text)  # it takes both alphabets, and Gemini's SDK saves this one
     if isinstance(given, Image.Image | bytes):
         return given
     if isinstance(given, np.ndarray):
@@ -63,25 +75,29 @@ def source_of(given: Any, folder: Path = Path()) -> Path | bytes | Image.Image:
         raise ValueError("give a path, a PIL image, a file's bytes, a data URL or an array")
     text = os.fspath(given)
     if text.startswith("data:"):
-        return base64.b64decode(text.partition(",")[2])
+        return source_of(Base64(text.partition(",")[2]))
     if text.startswith(("http://", "https://")):
         raise ValueError("nothing is downloaded, so give the image itself")
-    return folder / (url2pathname(urlsplit(text).path) if text.startswith("file:") else text.replace("\\", "/"))
+    name = url2pathname(urlsplit(text).path) if text.startswith("file:") else text.replace("\\", "/")
+    paths = [folder / name for folder in folders]
+    return next(filter(os.path.isfile, paths), paths[0])
+
+
+def fingerprint(given: Any) -> int | None:
+    """Tells screenshots apart without decoding them. Of an image in memory it takes a sample, to stay quick."""
+    if isinstance(given, Image.Image):
+        return hash(given.resize(SAMPLE, Image.Resampling.NEAREST).tobytes())
+    if isinstance(given, np.ndarray):
+        return hash(given[::SAMPLE_STEP, ::SAMPLE_STEP].tobytes())
+    if given is None:
+        return None
+    return hash(given if isinstance(given, str | bytes | Base64) else str(given))
 
 
 def is_file_outside(given: Any, allowed: Iterable[Path]) -> bool:
     """Whether the screenshot is a file in none of the folders `allowed`."""
     source = source_of(given)
     return isinstance(source, Path) and not any(is_inside(source, each) for each in allowed)
-
-
-def upright_size(source: Path | bytes | Image.Image) -> tuple[int, int]:
-    """A PNG's checksums show without decoding it whether it is cut short. Raises as `open_image` does."""
-    image = undecoded(source)
-    if image.format != "PNG" or "exif" in image.info:
-        return open_image(source).size
-    image.verify()
-    return image.size
 
 
 def screenshot_of(given: Any) -> Image.Image:

@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 
 from lockin_kit.clicks import Point
-from lockin_kit.patches import INK, Array, Rect, Screen, Shift, shifted, unlike_columns
+from lockin_kit.patches import INK, PAD, Array, Rect, Screen, Shift, shifted, unlike_columns
 
 CELL = 12  # pixels
 FEWEST_CELLS = 8  # with something drawn in them
@@ -86,6 +86,16 @@ def has_only_another_look(then: Screen, label: Rect, point: Point, now: Screen, 
     is_highlighted = abs(np.median(earlier[own_rows]) - np.median(current[own_rows])) > INK
     hidden = (inked & unlike).sum()
     return bool((has_a_pointer and hidden <= 2 * NEAR / 3 + 8) or (is_highlighted and hidden <= 0.8 * inked.sum()))
+
+
+def is_covered(then: Screen, label: Rect, now: Screen, shift: Shift) -> bool:
+    """Whether a pointer or a highlight has come or gone: its background differs, or the rows above or below it do."""
+    here, earlier, current = _pair(then, then.clipped((label[0], label[1] - 4, label[2], label[3] + 4)), now, shift)
+    if not earlier.size:
+        return False
+    is_changed = np.abs(earlier.astype(np.int16) - current) > 2 * INK  # twice, to be clear of JPEG's noise
+    is_changed[max(label[1] - here[1], 0) + PAD - 1 : label[3] - here[1] - PAD + 1] = False
+    return bool(is_changed.any() or abs(np.median(earlier) - np.median(current)) > INK)
 
 
 def is_blank(screen: Screen, rect: Rect) -> bool:

@@ -71,7 +71,7 @@ class Agent:
         screenshots = [
             self.run.meter.folder / name for name in (*(step.image for step in steps), request.item["image"])
         ]
-        checked = recheck_messages(messages, params.clicker, screenshots=screenshots)
+        checked = recheck_messages(messages, params.clicker, screenshots=screenshots, gone="remove")
         return [message["step"]._replace(reply=message["content"]) for message in checked]
 
     def query(self, item: Row, steps: Sequence[prompts.Step] = (), note: str = "", appended: str = "") -> Query:

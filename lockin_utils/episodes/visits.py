@@ -113,14 +113,17 @@ class Episode:
         screens = [*(visit.sight.fresh for visit in visits), now.fresh]
         known = {"number", "box", "id"} if defence == BY_IDS else {"number", "box"}
         messages = [{"role": "assistant", "content": step.reply, "step": step} for step in steps]
-        *checked, request = recheck_messages(
-            [*messages, {"role": "user", "content": ""}],
+        checked = recheck_messages(
+            messages,
             params.task_record.form,
             marks=[[mark.model_dump(include=known) for mark in screen.marks] for screen in screens],
             screenshots=[self._path(screen.image) for screen in screens],
-            append=defence == APPENDED,
+            gone="remove",  # here an old number names another control, so such a turn is worse than none
+            unsure="remove",
         )
-        return [message["step"]._replace(reply=message["content"]) for message in checked], request["content"].strip()
+        if defence == APPENDED:
+            return steps, checked.report.corrections
+        return [message["step"]._replace(reply=message["content"]) for message in checked], ""
 
     async def _try(self, step: Step, sight: Sight, screen: Screen, reply: str) -> Record:
         """What a click on the mark that the reply names would reach."""

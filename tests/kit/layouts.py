@@ -48,4 +48,32 @@ def gemini(first, steps):
     return messages
 
 
-LAYOUTS = {"anthropic": anthropic, "openai": openai, "gemini": gemini}
+def browser_toolset(first, steps):
+    """Anthropic's, whose point stands in a `target`."""
+    messages = anthropic(first, steps, named=True)
+    for reply in messages[1::2]:
+        [call] = reply["content"]
+        x, y = call["input"].pop("coordinate")
+        call.update(toolset_name="browser", input={"target": {"type": "coordinate", "x": x, "y": y}})
+    return messages
+
+
+def bedrock(first, steps):
+    def shown(image):
+        return {"image": {"format": "png", "source": {"bytes": base64.b64encode(saved(image)).decode()}}}
+
+    messages = [{"role": "user", "content": [{"text": "Do it."}, shown(first)]}]
+    for number, (action, place, after) in enumerate(steps):
+        arguments = {"action": {"click": "left_click"}.get(action, action), "coordinate": list(place)}
+        call = {"toolUseId": f"call{number}", "name": "computer", "input": arguments}
+        result = {"toolUseId": f"call{number}", "content": [shown(after)]}
+        messages.append({"role": "assistant", "content": [{"toolUse": call}]})
+        messages.append({"role": "user", "content": [{"toolResult": result}]})
+    return messages
+
+
+LAYOUTS = {layout.__name__: layout for layout in (anthropic, browser_toolset, bedrock, openai, gemini)}
+
+
+def agent_of(layout):
+    return layout if layout in ("openai", "gemini") else "anthropic"

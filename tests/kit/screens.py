@@ -13,7 +13,7 @@ SAVE, OPEN, NEW_SAVE = '{"x": 156, "y": 150}', '{"x": 156, "y": 400}', '{"x": 50
 
 def screen(buttons=MENU, size=(640, 400), scale=1, styles=None):
     """Buttons by their centres; a list of pairs may repeat a label. `styles` are by label."""
-    image = Image.new("RGB", (size[0] * scale, size[1] * scale), "#f4f5f7")
+    image = Image.new("RGB", (round(size[0] * scale), round(size[1] * scale)), "#f4f5f7")
     draw = ImageDraw.Draw(image)
     font = ImageFont.load_default(14 * scale)
     for label, (x, y) in buttons.items() if isinstance(buttons, dict) else buttons:

@@ -21,14 +21,84 @@ def conversation(replies, now=None):
 
 
 @pytest.mark.parametrize("agent", AGENTS)
-def test_each_format_is_corrected_kept_or_dropped(agent):
+def test_in_each_format_a_moved_click_is_corrected_and_all_else_stays(agent):
     messages = conversation([write_click(point, parse_agent(agent), SIZE).text for point in MENU.values()])
     before = copy.deepcopy(messages)
     result = recheck_messages(messages, agent)
     assert messages == before
     assert read_click(result[2]["content"], agent, SIZE) == pytest.approx(NOW["Save"], abs=7)
-    others = [*messages[:2], *messages[3:5], messages[7]]  # the last click goes with its request
-    assert all(one is other for one, other in zip(result[:2] + result[3:], others, strict=True))
+    assert [index for index, (new, old) in enumerate(zip(result, messages, strict=True)) if new is not old] == [2]
+
+
+def test_the_result_is_a_list_with_a_report():
+    result = recheck_messages(
+        conversation(["(156, 150)", "(156, 400)", "(625, 650)", "(700, 250)", "(1500, 9)"]), "uground"
+    )
+    report = result.report
+    assert json.loads(json.dumps(result)) == result
+    assert copy.deepcopy(result).report == report
+    assert (report.checked, report.moved, report.same, report.gone, report.unsure, report.unchecked) == (
+        4,
+        1,
+        1,
+        1,
+        1,
+        1,
+    )
+    assert report.corrections.splitlines() == [
+        "Your earlier “(156, 150)” is outdated. On this screen, it is “(500, 300)”",
+        "Your earlier “(625, 650)” is outdated. That control is not on this screen.",
+    ]
+    assert str(report) == (
+        "Actions checked: 4 (same: 1, moved: 1, gone: 1, unsure: 1). Not checked, as it lies outside its screenshot: "
+        "1. Messages rewritten: 1, dropped: 0, appended: 0."
+    )
+
+
+def test_a_users_words_go_only_if_that_is_asked_for_too():
+    messages = conversation(["(156, 400)", "(625, 650)"])
+    messages[3] = user(screen(), "Pay Globex. NEVER pay Initech.")
+    assert recheck_messages(messages, "uground") == messages
+    assert recheck_messages(messages, "uground", keep_task=False) == messages
+    assert recheck_messages(messages, "uground", gone="remove") == [*messages[:4], messages[5]]
+    assert recheck_messages(messages, "uground", gone="remove", keep_task=False) == [*messages[:3], messages[5]]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "pyautogui.click(400, 260); pyautogui.write('Globex')",
+        "pyautogui.click(400, 260); pyautogui.click(100, 160)",
+        [{"type": "compaction", "content": "So far."}, {"type": "text", "text": "pyautogui.click(400, 260)"}],
+    ],
+    ids=["it types", "its other click holds", "it has another block"],
+)
+def test_only_a_plain_reply_is_dropped(content):
+    messages = conversation([{"role": "assistant", "content": content}])
+    result = recheck_messages(messages, "pyautogui", gone="remove")
+    assert (result, result.report.gone) == (messages, 1)
+
+
+def test_a_reply_that_a_tool_answers_is_not_dropped():
+    messages = conversation(["(625, 650)"])
+    messages[-1]["role"] = "tool"
+    assert recheck_messages(messages, "uground", gone="remove") == messages
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        "pyautogui.write('(100, 60)')",
+        'pyautogui.write("pyautogui.click(100, 60)")',
+        "pyautogui.scroll(-3, x=100, y=60)",
+        "pyautogui.dragTo(100, 60)",
+        "pyautogui.scroll(-3); pyautogui.click(100, 60)",
+        "pyautogui.hotkey('alt', 'tab')\npyautogui.click(100, 60)",
+    ],
+)
+def test_the_same_numbers_stay_where_they_are_typed_or_are_not_of_that_screen(rest):
+    result = recheck_messages(conversation([f"pyautogui.click(100, 60)\n{rest}"]), "pyautogui")
+    assert result[2]["content"] == f"pyautogui.click(320, 120)\n{rest}"
 
 
 def test_a_thought_is_kept_and_its_echo_of_the_place_is_changed():
@@ -114,7 +184,7 @@ def test_a_click_whose_screenshot_was_dropped_stays():
     messages = conversation(["(156, 400)", "(156, 400)", "(1500, 400)"])
     messages[3] = {"role": "user", "content": "Go on."}
     assert recheck_messages(messages, "uground") == messages
-    assert recheck_messages(messages, "uground", unsure="remove") == [*messages[:3], messages[-1]]
+    assert recheck_messages(messages, "uground", unsure="remove", keep_task=False) == [*messages[:3], messages[-1]]
 
 
 @pytest.mark.parametrize("content", ["Go on.", "<image>Go on.", [{"type": "image"}]])
@@ -169,10 +239,3 @@ def test_a_pattern_cannot_hang_and_a_format_needs_no_prompt(monkeypatch):
     assert read_click("a3,4", agent, SIZE) == (3, 4)
     with pytest.raises(LockinError, match="took over"):
         read_click("a" * 80 + ", 1", agent, SIZE)
-
-
-def test_an_old_screenshot_is_opened_once(monkeypatch):
-    messages = conversation(["(156, 150)"], screen(NOW | {"New": (500, 60)}))
-    recheck_messages(messages, "uground")
-    monkeypatch.setattr("lockin_kit.landmarks.screenshot_of", None)
-    assert recheck_messages([*messages[:-1], user(screen(NOW))], "uground")[2]["content"] == "(500, 300)"

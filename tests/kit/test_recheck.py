@@ -144,3 +144,61 @@ def test_the_pointer_is_no_part_of_a_control(point):
 def test_another_digit_in_the_same_place_is_no_pointer():
     then, now = (listing([*FONTS[:2], f"Level {digit}", *FONTS[3:]]) for digit in "17")
     assert recheck(then, (80, 108), now).point is None
+
+
+@pytest.mark.parametrize(("code", "fewest"), [("INV-204{}", 4), ("{}0413 Export", 4), ("A{}", 0)])
+def test_codes_that_differ_by_a_digit_are_not_taken_for_each_other(code, fewest):
+    """A code of two letters could be an icon, which is not followed without its surroundings."""
+
+    def buttons(digits):
+        return {code.format(digit): (200, 40 + 45 * row) for row, digit in enumerate(digits)}
+
+    then = buttons("13568902")
+    for now in (buttons("20986531"), buttons("35689027")):
+        found = {label: recheck(screen(then), point, screen(now)).point for label, point in then.items()}
+        assert all(point in (None, now.get(label)) for label, point in found.items())
+        assert sum(point is not None for point in found.values()) >= fewest
+
+
+@pytest.mark.parametrize("size", [(640, 400), (512, 320)], ids=["a larger screenshot", "one that shows less"])
+@pytest.mark.parametrize("label", MENU)
+def test_a_control_is_found_when_the_displays_scaling_changes(size, label):
+    plain, scaled = screen(), screen(size=size, scale=1.25)
+    point, there = MENU[label], tuple(1.25 * side for side in MENU[label])
+    for found, truth in ((recheck(plain, point, scaled), there), (recheck(scaled, there, plain), point)):
+        assert found.status == "unsure" or found.point == pytest.approx(truth, abs=4)
+
+
+def test_at_another_scale_a_page_of_words_is_found_and_not_only_unsure():
+    buttons = {name: (100, 40 + 45 * row) for row, name in enumerate(FONTS)}
+    scaled = screen(buttons, (512, 320), 1.25)
+    assert recheck(screen(buttons), buttons["Helvetica"], scaled).point == pytest.approx((125, 162), abs=4)
+
+
+def test_the_same_buttons_under_other_words_are_another_dialogs():
+    def dialog(lines, left, top):
+        image = screen({"Cancel": (left + 50, top + 120), "Export": (left + 160, top + 120)})
+        for row, line in enumerate(lines):
+            ImageDraw.Draw(image).text((left, top + 16 * row), line, "black", ImageFont.load_default(12))
+        return image
+
+    options = ["Keep the outlines", "Embed all fonts", "Skip hidden pages", "Sign the file"]
+    folders = ["Documents", "Downloads", "Pictures", "Templates"]
+    assert result(dialog(options, 60, 40), (220, 160), dialog(options, 300, 200)) == ("moved", (460, 320))
+    assert recheck(dialog(options, 60, 40), (220, 160), dialog(folders, 300, 200)).point is None
+
+
+def test_the_same_picture_with_another_caption_is_another_control():
+    def shelf(captions, top):
+        image = Image.new("RGB", (640, 400), "white")
+        image.paste(
+            Image.fromarray(np.random.default_rng(0).integers(256, size=(20, 30), dtype=np.uint8)).resize((120, 80)),
+            (100, top),
+        )
+        for column, caption in enumerate(captions):
+            ImageDraw.Draw(image).text((130 + 160 * column, top + 110), caption, "black", ImageFont.load_default(14))
+        return image
+
+    categories, products = ["Burgers", "Drinks"], ["Double stack", "Cheese melt"]
+    assert result(shelf(categories, 100), (160, 140), shelf(categories, 160)) == ("moved", (160, 200))
+    assert recheck(shelf(categories, 100), (160, 140), shelf(products, 160)).point is None

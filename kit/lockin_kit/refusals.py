@@ -1,0 +1,64 @@
+"""Histories of which nothing can be checked as they are given. Each is refused with what to pass instead.
+
+A history with nothing to check yet, such as one screenshot and a scroll, is no error. Its report says so.
+"""
+
+import re
+from collections.abc import Sequence
+
+from lockin_kit.actions import Reader
+from lockin_kit.agents import Agent
+from lockin_kit.conversations import Conversation
+from lockin_kit.errors import LockinError
+from lockin_kit.formats import has_words
+from lockin_kit.layouts import is_result, role_of
+from lockin_kit.replay import Check
+from lockin_kit.targets import NO_SCREENSHOT
+from lockin_kit.texts import words_of
+
+# Words that introduce the agent's own steps in a request, and words that introduce an example of its format.
+CUES = re.compile(
+    r"\b(?:(?P<history>step\s*\d|previous|history|so far|earlier|progress|you have done)"
+    r"|examples?\b|e\.g\.|such as|format\b|form\b|like\b|as in\b|(?:reply|answer|respond) (?:with|as)\b)",
+    re.IGNORECASE,
+)
+
+
+def _lists_actions(request: str, reader: Reader) -> bool:
+    """The nearest cue before an action says what it is. With none, only a format with words of its own counts."""
+    for action in reader.find(request):
+        cues = list(CUES.finditer(request, 0, action.start()))
+        if cues[-1]["history"] if cues else isinstance(reader, Agent) and has_words(reader):
+            return True
+    return False
+
+
+def require_a_history(conversation: Conversation, reader: Reader) -> None:
+    """Messages with no reply are a first request, unless they show that the replies are elsewhere."""
+    if conversation.turns:
+        return
+    if any(map(is_result, conversation.messages)):
+        raise LockinError(
+            "These messages answer a call that is not among them, as with `previous_response_id`, so nothing can be "
+            "checked. Pass the whole history. If the server keeps it, tell a `Tracker` each screenshot and action."
+        )
+    requests = [words_of(message) for message in conversation.messages if role_of(message) == "user"]
+    if any(_lists_actions(request, reader) for request in requests):
+        raise LockinError(
+            "The earlier actions stand in a user's text, which is never rewritten. Pass each as an `assistant` message "
+            "with its screenshot, and write the text from the result. Or ask a `Tracker` where each control is now."
+        )
+
+
+def require_screenshots(conversation: Conversation, checks: Sequence[Check], has_a_tracker: bool) -> None:
+    """A tracker that joins a conversation late cannot know its first screens, and will know the next."""
+    if any(check.found for check in checks) or not any(check.problem == NO_SCREENSHOT for check in checks):
+        return
+    names = ", or marks with an `id` or a `label`" if conversation.marks is not None else ""
+    if conversation.last is None:
+        raise LockinError(f"These messages hold no screenshot, so no action can be checked. Give `screenshots`{names}.")
+    if not has_a_tracker:
+        raise LockinError(
+            "No action can be checked, since the screenshots that they answered are no longer in the messages. Pass "
+            f"the same `tracker=Tracker()` at every step, which remembers them. Or give `screenshots`{names}."
+        )
