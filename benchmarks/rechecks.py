@@ -1,6 +1,8 @@
-"""How often `recheck` is right on captured moves and on real desktops, and how long it takes.
+"""How often the kit is right on captured moves and on real desktops, what it finds in public logs, and its speed.
 
-python -m benchmarks.rechecks data/sites outputs/recheck.json
+python -m benchmarks.rechecks data/sites outputs/recheck.json [PART...]
+
+The parts that are not named keep their results in the file.
 """
 
 import io
@@ -16,13 +18,14 @@ from PIL import Image
 
 from lockin_utils import estimate, recheck
 
-from . import desktops, histories
-from .moves import captured
+from . import audits, desktops, detections, histories
+from .moves import MOVES, captured
 
 THEMES = {
     "development": (["admin-lte-3.2.0", "startbootstrap-sb-admin-2-4.1.4"], 36),
     "held out": (["gentelella-4.2.0/dist"], 100),
 }
+MARKS = Path(__file__).parent.parent / "data/marks/items.csv"
 JPEG_QUALITY = 60
 OUTCOMES = ["right", "unsure", "wrong"]
 
@@ -81,32 +84,75 @@ def milliseconds(truth, folder):
         wide = [np.pad(screen, ((0, 280), (0, 640), (0, 0)), "wrap") for screen in screens_of(folder, row.pair, False)]
         then, now = map(Image.fromarray, wide)
         for name, method in zip(spent, (ours, plain_matching), strict=True):
-            start = time.perf_counter()
+            start = time.process_time()
             method(then, (row.x, row.y), now)
-            spent[name].append(1000 * (time.perf_counter() - start))
+            spent[name].append(1000 * (time.process_time() - start))
     return {name: {"median": np.median(each), "p95": np.percentile(each, 95)} for name, each in spent.items()}
 
 
-def main(sites, out):
-    cv2.setNumThreads(1)
+def pages_of(sites, split):
+    """The truth about each control, and the folder of the screens."""
+    themes, most_pages = THEMES[split]
+    folder = sites / "moves" / split
+    return captured([str(sites / theme) for theme in themes], folder, most_pages), folder
+
+
+def on_pages(sites):
     results = {}
-    for split, (themes, most_pages) in THEMES.items():
-        folder = sites / "moves" / split
-        truth = captured([str(sites / theme) for theme in themes], folder, most_pages)
-        table = outcomes(truth, folder, METHODS)
+    for split in THEMES:
+        truth, folder = pages_of(sites, split)
+        is_a_move = truth.move.isin(MOVES)
+        table = outcomes(truth[is_a_move], folder, METHODS)
         results[split] = {"all": estimate(table, OUTCOMES, "method").to_dict("records")}
         for by in ("status", "move", "style", "format", "kind", "gone"):
             results[split][by] = estimate(table[table.method == "recheck"], OUTCOMES, by).to_dict("records")
-    results["milliseconds at full HD"] = milliseconds(truth, folder)
+        scaled = outcomes(truth[~is_a_move], folder, METHODS)
+        results[split]["scaling"] = estimate(scaled, OUTCOMES, ["method", "move"]).to_dict("records")
+    return results
+
+
+def on_marks(sites):
+    pairs = {f"whole pages, {split}": detections.of_whole_pages(*pages_of(sites, split)) for split in THEMES}
+    pairs["a study's items, held out"] = detections.of_a_study(MARKS)
+    return {"marks": {name: detections.summary(detections.outcomes(list(own))) for name, own in pairs.items()}}
+
+
+def on_desktops(sites):
     recordings = sites / "ScreenAgent"
-    results["desktops"] = desktops.summary(desktops.outcomes(recordings, METHODS))
-    clicks = pd.read_csv(desktops.PAIRS).drop_duplicates("then").sort_values(["session", "then"]).itertuples()
-    steps = [(desktops.screenshot(recordings, click.session, click.then), click.x, click.y) for click in clicks]
-    results["seconds for a history of 50 steps at full HD"] = histories.seconds_per_step(steps)
-    rounded = json.loads(json.dumps(results), parse_float=lambda text: round(float(text), 4))
-    out.write_text(json.dumps(rounded, indent=1) + "\n")
-    print(pd.DataFrame(results["held out"]["all"]).round(3).to_string(), results["milliseconds at full HD"])
+    sampled = desktops.summary(desktops.outcomes(recordings, METHODS))
+    return {"desktops": sampled | {"said to have moved": desktops.precision_of_moved(recordings)}}
+
+
+def on_logs(sites):
+    return {"public logs": audits.counts(sites)}
+
+
+def speed(sites):
+    recordings = sites / "ScreenAgent"
+    steps = [
+        (desktops.screenshot(recordings, session, step.name), *step.click)
+        for session, own in desktops.sessions(recordings).items()
+        for step in own
+        if step.click
+    ]
+    truth, folder = pages_of(sites, "held out")
+    return {
+        "milliseconds at full HD": milliseconds(truth[truth.move.isin(MOVES)], folder),
+        f"seconds for a step after {histories.STEPS} others at full HD": histories.seconds_per_step(steps),
+    }
+
+
+PARTS = {"pages": on_pages, "marks": on_marks, "desktops": on_desktops, "logs": on_logs, "speed": speed}
+
+
+def main(sites, out, parts):
+    cv2.setNumThreads(1)
+    for part in parts or PARTS:
+        new = json.loads(json.dumps(PARTS[part](sites)), parse_float=lambda text: round(float(text), 4))
+        results = json.loads(out.read_text()) if out.exists() else {}
+        out.write_text(json.dumps(results | new, indent=1) + "\n")
+    print(f"The results are in {out}.")
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), Path(sys.argv[2]))
+    main(Path(sys.argv[1]), Path(sys.argv[2]), sys.argv[3:])

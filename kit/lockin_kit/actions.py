@@ -19,13 +19,14 @@ AFTER_AN_UPSET = "it follows a scroll, a key or the like in the same reply"
 
 NO_CLICK = re.compile("scroll|drag|swipe|zoom|hover", re.IGNORECASE)  # in the name of a call's action
 STEADY = re.compile("|".join([*PASSIVE, "click", "tap", "type", "input", "move", "hover", "wait"]), re.IGNORECASE)
-_CLICK = r"(?<![a-z])(?:click|tap)(?!ed)\w{0,20}"
+_CLICK = r"(?<![a-z])(?:click|tap|touch)(?!ed)\w{0,20}"
+_NO_PROSE = r"(?!(?<=[a-z,.] )\w+ \d)"  # as in “then click 2”
 _FIELD = r"(?:[xy]\d?|at|index|id|(?:param|arg|coord|pos|point|loc|elem|mark|ref)\w{0,12})"
 LOOKS_LIKE_A_CLICK = re.compile(
-    rf"{_CLICK}(?:\W{{1,6}}{_FIELD}){{0,4}}\W{{1,6}}\d[\d.]*(?:\W{{1,6}}y)?\W{{1,6}}\d", re.IGNORECASE
+    rf"{_NO_PROSE}{_CLICK}(?:\W{{1,6}}{_FIELD}){{0,4}}\W{{1,6}}\d[\d.]*(?:\W{{1,6}}y)?\W{{1,6}}\d", re.IGNORECASE
 )
 NAMES_AN_ELEMENT = re.compile(
-    rf"{_CLICK}(?:\W{{1,6}}{_FIELD}){{0,4}}\W{{1,6}}e?\d+[\])}}\"']*\s*$", re.IGNORECASE | re.MULTILINE
+    rf"{_NO_PROSE}{_CLICK}(?:\W{{1,6}}{_FIELD}){{0,4}}\W{{1,6}}e?\d+[\])}}\"']*\s*$", re.IGNORECASE | re.MULTILINE
 )
 A_REFERENCE = re.compile(r'"type": "ref"')  # of Anthropic's browser toolset
 A_NUMBER = re.compile(r"[:\[] ?\d")  # as the value of an argument
@@ -62,8 +63,9 @@ def _read(texts: Sequence[Text], reader: Reader, kind: str) -> list[Action]:
 def _unread(texts: Sequence[Text]) -> list[Action]:
     """What seems to be a click, in a reply in which the agent's format finds none."""
     actions = []
+    kind = "call" if any(text.action for text in texts) else "words"
     for index, text in enumerate(texts):
-        if text.kind == "thought" or NO_CLICK.search(text.action):
+        if text.kind not in ("call", kind) or NO_CLICK.search(text.action):
             continue
         acting = acting_part(text.text)
         is_a_click = re.search(_CLICK, text.action, re.IGNORECASE)

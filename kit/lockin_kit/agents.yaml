@@ -105,7 +105,7 @@ agentnet:
 computer_13:
   click: '{"action_type": "CLICK", "x": {x}, "y": {y}}'
   pattern: >-
-    \{(?=[^{}]*"action_type"\s*:\s*"\w*CLICK")(?:[^{}]*\{)??(?=[^{}]*"x"\s*:\s*{x}\s*[,}])(?=[^{}]*"y"\s*:\s*{y}\s*[,}])[^{}]*\}
+    \{(?=[^{}]*"action_type"\s*:\s*"\s*\w*(?i:click)\s*")(?:[^{}]*\{)??(?=[^{}]*"x"\s*:\s*"?{x}"?\s*[,}])(?=[^{}]*"y"\s*:\s*"?{y}"?\s*[,}])[^{}]*\}
   frame: pixels
 
 # The project's own small adapter.

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 from lockin_kit.errors import LockinError
@@ -17,6 +18,7 @@ from lockin_kit.layouts import (
     written_role,
 )
 from lockin_kit.marks import Mark, Place, parse_marks
+from lockin_kit.replies import THINKING
 from lockin_kit.texts import Text, texts_of, words_of
 
 NOT_THE_SCREEN = ("zoom", "crop", "view")  # actions whose result is an image of something else
@@ -42,6 +44,11 @@ class Turn:
     def reply(self) -> str:
         """Its words, and the arguments of its calls."""
         return "\n".join(text.text for text in self.texts if text.kind != "thought")
+
+    @cached_property
+    def gist(self) -> str:
+        """The same in a logged response and in the next request, which may trim it and leave out its thinking."""
+        return " ".join(THINKING.sub("", self.reply).split())
 
 
 @dataclass(frozen=True)
@@ -69,7 +76,7 @@ def _starts_of_replies(messages: Sequence[Message]) -> set[int]:
 
 def _images(messages: Sequence[Message], screenshots: Sequence[Any]) -> list[Images] | None:
     """Each message's, with `screenshots` in the placeholders. None if there are more or fewer of those."""
-    images = [list(images_of(own, bool(screenshots))) if role_of(own) in ("user", "tool") else [] for own in messages]
+    images = [[] if role_of(own) in ("assistant", "") else list(images_of(own, bool(screenshots))) for own in messages]
     wanted = sum(image is PLACEHOLDER for own in images for image, _ in own)
     if screenshots and len(screenshots) != wanted:
         replies = len(_starts_of_replies(messages))
@@ -99,6 +106,11 @@ def _leaves_the_screen(reply: Message, calls: Sequence[Call]) -> bool:
     return bool(calls) and all(call.action in PASSIVE for call in calls)
 
 
+def _as_a_thought(turn: Turn) -> Turn:
+    """In Responses, the words that come before a call are an item of their own. They only talk of that call."""
+    return replace(turn, texts=[text._replace(kind="thought") for text in turn.texts])
+
+
 def _read(messages: list[Message], images: Sequence[Images]) -> Conversation:
     starts = _starts_of_replies(messages)
     turns: list[Turn] = []
@@ -112,6 +124,8 @@ def _read(messages: list[Message], images: Sequence[Images]) -> Conversation:
             is_blind = seen is None and bool(screens) and not has_asked
             turn = Turn(texts_of(message), seen, None, request, (index,), len(screens), is_blind)
             own_calls = calls_of(message)
+            if own_calls and index - 1 in starts and messages[index - 1].get("type") == "message":
+                turns[-1] = _as_a_thought(turns[-1])
             calls = calls + own_calls if index - 1 in starts else own_calls
             seen = seen if _leaves_the_screen(message, own_calls) else None
             has_asked = False

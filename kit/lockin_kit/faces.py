@@ -7,6 +7,7 @@ are laid over each other where their ink agrees best, and are compared as far as
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 from itertools import chain
 
 import cv2
@@ -125,8 +126,11 @@ class Faces:
 
 def _are_numbers_drawn(mark: Mark, then: Faces, now: Faces) -> bool | None:
     """Whether the controls near this one change their look with their number. None if none of them has a new one."""
+    neighbours = then.nearest(mark, 2 * NEIGHBOURS)
     changed = unchanged = 0
-    for other in then.nearest(mark, 2 * NEIGHBOURS):
+    for other in neighbours:
+        if 3 * changed >= len(neighbours):  # the rest could not outvote them
+            break
         exact, renumbered = now.like(other, then.by_mark[other])
         unchanged += len(exact) == 1 and exact[0].number != other.number
         changed += bool(renumbered) and not exact
@@ -155,9 +159,11 @@ def look_alikes(mark: Mark, then: Faces, now: Faces) -> list[Mark] | None:
     if mark not in then.by_mark or then.by_mark[mark].columns < LEAST_INK:
         return None
 
+    are_numbers_drawn = cache(partial(_are_numbers_drawn, mark, then, now))
+
     def candidates(exact: list[Mark], renumbered: list[Mark]) -> list[Mark]:
         """Where no number is drawn, a difference is one of the label, as between “Level 1” and “Level 2”."""
-        is_drawn = _are_numbers_drawn(mark, then, now) if renumbered else False
+        is_drawn = are_numbers_drawn() if renumbered else False
         return exact + renumbered if is_drawn or (is_drawn is None and not exact) else exact
 
     exact, renumbered = now.like(mark, then.by_mark[mark])

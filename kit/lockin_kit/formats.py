@@ -35,7 +35,7 @@ def readers_of(turns: Sequence[Turn]) -> list[str]:
     """The built-in formats that read most of the replies' text."""
     sample = turns[:: len(turns) // MOST_SAMPLED + 1]
     clicks = {name: [click for turn in sample for click in _clicks(turn, built_in(name))] for name in AGENTS}
-    if clicks["computer_13"] or clicks["openai"] or clicks["gemini"]:
+    if clicks["openai"] or clicks["gemini"] or any('"action_type"' in turn.reply for turn in sample):
         del clicks[ANY_OBJECT]
     lengths = {name: sum(len(click.match[0]) for click in own) for name, own in clicks.items()}
     best = [name for name in lengths if lengths[name] == max(lengths.values()) > 0]

@@ -35,12 +35,12 @@ class Entry:
     def question(self) -> Hashable:
         """Equal for two entries that differ at most in their last reply."""
         asked = tuple((turn.request, fingerprint(turn.screenshot)) for turn in self.turns[-COMPARED:])
-        replies = tuple(turn.reply for turn in self.turns[-COMPARED:-1])
+        replies = tuple(turn.gist for turn in self.turns[-COMPARED:-1])
         return self.name, self.task, len(self.turns), asked, replies, fingerprint(self.conversation.unanswered)
 
     @cached_property
     def whole(self) -> Hashable:
-        return self.question, tuple(turn.reply for turn in self.turns)
+        return self.question, tuple(turn.gist for turn in self.turns)
 
 
 @dataclass(eq=False)
@@ -62,10 +62,10 @@ def _numbers(text: str) -> list[str]:
 
 def _keys_of(run: _Run) -> list[Hashable]:
     """Under which its next request will look for it."""
-    keys: list[Hashable] = [("question", run.latest.question), ("reply", run.turns[-1].reply if run.turns else None)]
+    keys: list[Hashable] = [("question", run.latest.question), ("reply", run.turns[-1].gist if run.turns else None)]
     if len(run.latest.turns) == 1:
         last = run.turns[-1]
-        keys += [("step", _last_step(last.request)), *(("number", own) for own in _numbers(last.reply)[-1:])]
+        keys += [("step", _last_step(last.request)), *(("number", own) for own in _numbers(last.gist)[-1:])]
     return keys
 
 
@@ -80,7 +80,7 @@ def _repeats_its_replies(entry: Entry, run: _Run) -> bool:
     if len(repeated) < len(run.turns) and run.entries == 1 and len(run.turns) > 1 and entry.task != run.latest.task:
         return False  # two whole conversations, one of which happens to begin as the other ends
     pairs = zip(reversed(repeated[-COMPARED:]), reversed(run.turns), strict=False)
-    return all(one.reply == other.reply and _may_be_one(one.screenshot, other.screenshot) for one, other in pairs)
+    return all(one.gist == other.gist and _may_be_one(one.screenshot, other.screenshot) for one, other in pairs)
 
 
 def _shared(one: str, other: str) -> int:
@@ -94,7 +94,7 @@ def _lists_its_steps(entry: Entry, run: _Run) -> bool:
     shared = _shared(request, last.request)
     if shared < min(len(first_line), OPENING) or request == last.request:
         return False
-    numbers = _numbers(last.reply)
+    numbers = _numbers(last.gist)
     quotes_it = bool(numbers) and set(numbers) <= set(_numbers(request[shared:]))
     return quotes_it or _last_step(request) == _last_step(last.request) + 1
 
@@ -122,7 +122,7 @@ class _Runs:
         """Where several fit, the one whose task is most like the entry's, and then the one of its length."""
         if not entry.turns:
             return None
-        previous = entry.turns[-2].reply if len(entry.turns) > 1 else None
+        previous = entry.turns[-2].gist if len(entry.turns) > 1 else None
         runs = [run for run in self.under(entry, ("reply", previous)) if _repeats_its_replies(entry, run)]
         if not runs and previous is None:
             request = entry.turns[0].request

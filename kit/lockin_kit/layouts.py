@@ -11,6 +11,7 @@ from lockin_kit.screenshots import Base64
 
 Message = Mapping[str, Any]
 PLACEHOLDER = object()  # an image that is given beside the messages
+SHORTEST_IMAGE = 160  # characters of base64. A PNG of one pixel takes about 100
 ROLES = {
     "model": "assistant",
     "tool-call": "assistant",
@@ -58,7 +59,7 @@ def first_of(part: Message, *keys: str) -> Any:
 
 def written_role(message: Message) -> str:
     role = message.get("role") or ""
-    return str(getattr(role, "value", role)).lower()  # it may be a member of an enum
+    return str(getattr(role, "value", role)).strip().lower()  # it may be a member of an enum
 
 
 def role_of(message: Message) -> str:
@@ -146,6 +147,15 @@ def is_signed(value: Any) -> bool:
     return any(is_signed(inner) for key, inner in value.items() if key not in ARGUMENTS)
 
 
+def _is_a_stub(image: Any) -> bool:
+    """Where an API demands an image, a pruned one is replaced by a word such as `[omitted]`, or by a single pixel."""
+    if isinstance(image, Base64):
+        return len(image.text) < SHORTEST_IMAGE
+    if not isinstance(image, str):
+        return False
+    return len(image) < SHORTEST_IMAGE if image.startswith("data:") else bool(re.fullmatch(r"\[.*\]|<.*>|", image))
+
+
 def _image_in(part: Message) -> Any:
     """None if the part is no image."""
     blob = first_of(part, "inline_data", "inlineData")
@@ -156,7 +166,7 @@ def _image_in(part: Message) -> Any:
         given = first_of(given, "source") or given  # Bedrock nests it once more
         data = first_of(given, "data", "bytes")
         given = Base64(data) if isinstance(data, str) else data or given.get("url")
-    return PLACEHOLDER if given is None else given
+    return PLACEHOLDER if given is None or _is_a_stub(given) else given
 
 
 def images_of(holder: Message, has_tags: bool, call: str | None = None) -> Iterator[tuple[Any, str | None]]:

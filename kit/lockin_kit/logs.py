@@ -1,6 +1,7 @@
 """An agent's log, or a folder of them, as its runs. What cannot be read is skipped and counted."""
 
 import codecs
+import io
 import json
 from collections.abc import Iterator
 from dataclasses import replace
@@ -29,7 +30,7 @@ def _values(path: Path, log: Log) -> list[Any]:
     except (ValueError, RecursionError) as error:
         problem = f"{path} is neither JSON nor JSON Lines: {error}."
     values = []
-    for line in filter(str.strip, text.split("\n")):
+    for line in filter(str.strip, io.StringIO(text, newline=None)):
         try:
             values.append(json.loads(line))
         except (ValueError, RecursionError):

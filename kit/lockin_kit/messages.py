@@ -12,16 +12,12 @@ from lockin_kit.errors import LockinError
 from lockin_kit.formats import require_readable
 from lockin_kit.layouts import Message, calls_of, is_result, is_signed, parts_of, role_of, user_message
 from lockin_kit.marks import Forms
-from lockin_kit.refusals import require_a_history, require_screenshots
+from lockin_kit.refusals import require_a_check, require_a_history
 from lockin_kit.replay import NO_LATER_SCREEN, Check, check_actions
 from lockin_kit.replies import UPSET, acting_part, has_typing
 from lockin_kit.reports import Rechecked, Report
 from lockin_kit.texts import words_of
 from lockin_kit.tracker import Tracker
-
-
-def _is_taken_away(check: Check) -> bool:
-    return bool(check.found and check.found.is_taken_away)
 
 
 def _is_unsure(check: Check) -> bool:
@@ -68,7 +64,7 @@ def _checked(conversation: Conversation, reader: Reader, tracker: Tracker | None
     actions = [actions_in(turn.texts, reader) for turn in conversation.turns]
     require_readable(conversation.turns, [action for own in actions for action in own], reader)
     checks = check_actions(conversation, actions, reader, tracker or Tracker())
-    require_screenshots(conversation, checks, has_a_tracker=tracker is not None)
+    require_a_check(conversation, checks, has_a_tracker=tracker is not None)
     if tracker and tracker.sight:
         tracker.sight.keep()
     return checks
@@ -85,7 +81,7 @@ def _mended(
         if replacements:
             turn = slice(indexes[0], indexes[-1] + 1)
             mended[turn] = corrected(messages[turn], replacements)
-        outdated = [check for check in own if check.numbers or _is_taken_away(check) or is_unwanted(check)]
+        outdated = [check for check in own if check.numbers or check.is_taken_away or is_unwanted(check)]
         corrections += [correction(check, replacements) for check in outdated]
         if all(map(is_unwanted, own)):
             unwanted.append(own[0].turn)
@@ -136,7 +132,7 @@ def recheck_messages(
     checks = _checked(conversation, reader, tracker)
 
     def is_unwanted(check: Check) -> bool:
-        return (gone == "remove" and _is_taken_away(check)) or (unsure == "remove" and _is_unsure(check))
+        return (gone == "remove" and check.is_taken_away) or (unsure == "remove" and _is_unsure(check))
 
     mended, corrections, unwanted = _mended(messages, checks, reader, is_unwanted)
     may_change = not (append or signed)

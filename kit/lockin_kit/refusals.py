@@ -4,6 +4,7 @@ A history with nothing to check yet, such as one screenshot and a scroll, is no 
 """
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 
 from lockin_kit.actions import Reader
@@ -13,21 +14,24 @@ from lockin_kit.errors import LockinError
 from lockin_kit.formats import has_words
 from lockin_kit.layouts import is_result, role_of
 from lockin_kit.replay import Check
-from lockin_kit.targets import NO_SCREENSHOT
+from lockin_kit.targets import NO_SCREENSHOT, NO_SUCH_MARK, OFF_SCREEN
 from lockin_kit.texts import words_of
 
+MOST_MISSES = 2  # a model may begin with so many that hit nothing. More are taken for a wrong setting
 # Words that introduce the agent's own steps in a request, and words that introduce an example of its format.
 CUES = re.compile(
     r"\b(?:(?P<history>step\s*\d|previous|history|so far|earlier|progress|you have done)"
     r"|examples?\b|e\.g\.|such as|format\b|form\b|like\b|as in\b|(?:reply|answer|respond) (?:with|as)\b)",
     re.IGNORECASE,
 )
+EXAMPLE_STEPS = re.compile(r"\b(examples?)\W+step\s*1.*?(?=\n\n|\Z)", re.IGNORECASE | re.DOTALL)
 
 
 def _lists_actions(request: str, reader: Reader) -> bool:
     """The nearest cue before an action says what it is. With none, only a format with words of its own counts."""
     for action in reader.find(request):
-        cues = list(CUES.finditer(request, 0, action.start()))
+        before = EXAMPLE_STEPS.sub(r"\1", request[: action.start()])
+        cues = list(CUES.finditer(before))
         if cues[-1]["history"] if cues else isinstance(reader, Agent) and has_words(reader):
             return True
     return False
@@ -50,9 +54,21 @@ def require_a_history(conversation: Conversation, reader: Reader) -> None:
         )
 
 
-def require_screenshots(conversation: Conversation, checks: Sequence[Check], has_a_tracker: bool) -> None:
+def require_a_check(conversation: Conversation, checks: Sequence[Check], has_a_tracker: bool) -> None:
     """A tracker that joins a conversation late cannot know its first screens, and will know the next."""
-    if any(check.found for check in checks) or not any(check.problem == NO_SCREENSHOT for check in checks):
+    if any(check.found for check in checks):
+        return
+    problems = Counter(check.problem for check in checks)
+    if problems[OFF_SCREEN] > MOST_MISSES:
+        raise LockinError(
+            "No click lies on its screenshot, so none can be checked. Give an `agent` with the frame that yours uses, "
+            "and the screenshots at the size at which it saw them."
+        )
+    if problems[NO_SUCH_MARK] > MOST_MISSES:
+        raise LockinError(
+            "No reply names a mark of its screen. Give as `marks` those of the screen that each answered."
+        )
+    if not problems[NO_SCREENSHOT]:
         return
     names = ", or marks with an `id` or a `label`" if conversation.marks is not None else ""
     if conversation.last is None:

@@ -40,6 +40,15 @@ class Reply:
     targets: dict[Place, Target] = field(default_factory=dict)
 
 
+@dataclass(frozen=True)
+class History:
+    """The messages that `recheck_messages` met last."""
+
+    replies: list[Reply] = field(default_factory=list)
+    unanswered: Sight | None = None  # the screen that the next reply will answer
+    screenshot: int | None = None  # that one's fingerprint
+
+
 def _place_from(action: Any) -> Place:
     if isinstance(action, numbers.Integral) and not isinstance(action, bool):
         return int(action)
@@ -57,8 +66,7 @@ class Tracker:
         self.relative = relative
         self.targets: deque[Target] = deque(maxlen=MOST_REMEMBERED)
         self.sight: Sight | None = None
-        self.replies: list[Reply] = []  # those that `recheck_messages` met last
-        self.next_reply: Reply | None = None  # its screenshot, if the reply to come will answer `sight`
+        self.history = History()
         self._found: dict[Hashable, Recheck] = {}  # on `sight`
         self._stale: set[Target] = set()  # they were repeats themselves, and so are no better guide
 

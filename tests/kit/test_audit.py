@@ -31,6 +31,7 @@ def audit(path, capsys, *flags):
     [
         lambda messages: json.dumps(messages, indent=2),
         lambda messages: "\ufeff" + json.dumps({"messages": messages}, ensure_ascii=False),
+        lambda messages: "\r".join(map(json.dumps, messages)),
         lambda messages: "\r\n\r\n".join(map(json.dumps, messages)),
     ],
 )
@@ -67,6 +68,7 @@ def without_old_screenshots(messages):
         lambda asked, reply: [*asked[-3:], reply],
         lambda asked, reply: {"messages": asked, "response": reply},
         lambda asked, reply: {"messages": asked, "response": reply["content"]},
+        lambda asked, reply: {"messages": asked, "response": f"<think>Hm.</think> {reply['content']}\n"},
         lambda asked, reply: {
             "messages": without_old_screenshots(asked),
             "response": {"choices": [{"message": reply}]},

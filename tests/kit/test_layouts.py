@@ -5,10 +5,10 @@ import enum
 
 import pytest
 
-from lockin_kit import LockinError, recheck_messages
+from lockin_kit import LockinError, Tracker, recheck_messages
 
 from .layouts import LAYOUTS, agent_of, anthropic, browser_toolset, gemini, openai
-from .screens import MENU, NOW, saved, screen, user
+from .screens import MENU, NOW, data_url, saved, screen, user
 
 THEN, LATER = screen(), screen(NOW)
 THOUGHT = {"type": "thinking", "thinking": "It is at (100, 60).", "signature": "abc"}
@@ -222,6 +222,32 @@ def test_a_history_of_which_nothing_can_be_checked_is_refused_with_what_to_pass(
         recheck_messages(messages, agent)
 
 
-def test_an_example_in_a_first_request_is_no_history():
-    messages = [user(THEN, "Previous actions: none. Reply in this format: pyautogui.click(100, 60)")]
+@pytest.mark.parametrize("opening", ["Previous actions: none. Reply in this format:", "Example:\nStep 1:"])
+def test_an_example_in_a_first_request_is_no_history(opening):
+    messages = [user(THEN, f"{opening} pyautogui.click(100, 60)")]
     assert recheck_messages(messages, "pyautogui") == messages
+
+
+def test_talk_of_a_click_is_no_click_in_an_unknown_format():
+    answer = [user(THEN), {"role": "assistant", "content": "To pay, click 1, 2 and then click 3"}, user(LATER)]
+    planned = openai(THEN, [("scroll", MENU["Save"], LATER)])
+    planned.insert(1, {"type": "message", "role": "assistant", "content": "Later I click (100, 60)."})
+    for messages in (answer, planned):
+        assert recheck_messages(messages, "openai").report.unchecked == 0
+
+
+def test_clicks_that_all_miss_the_screenshot_are_of_another_frame():
+    messages = openai(THEN, [("click", (900, 700), THEN)] * 3)
+    assert recheck_messages(messages[:3], "openai").report.unchecked == 1
+    with pytest.raises(LockinError, match="the frame that yours uses"):
+        recheck_messages(messages, "openai")
+
+
+@pytest.mark.parametrize("stub", ["[omitted]", data_url(THEN.resize((1, 1)))], ids=["a word", "a pixel"])
+def test_a_stub_in_place_of_a_screenshot_is_a_pruned_one(stub):
+    messages, tracker = openai(THEN, [("scroll", (0, 0), THEN), ("click", MENU["Save"], LATER)]), Tracker()
+    recheck_messages(messages[:3], "openai", tracker=tracker)
+    messages[0]["content"][1]["image_url"] = messages[2]["output"]["image_url"] = stub
+    assert recheck_messages(messages, "openai", tracker=tracker)[3]["action"] == {"type": "click", "x": 320, "y": 120}
+    with pytest.raises(LockinError, match="tracker="):
+        recheck_messages(messages, "openai")

@@ -145,3 +145,11 @@ def test_a_tracker_opens_each_screenshot_once_and_nothing_else_remembers(monkeyp
     assert len(opened) == 4
     assert recheck_messages(messages, "holo2") == with_one != messages
     assert len(opened) == 8
+
+
+def test_a_screen_that_it_is_shown_between_two_calls_is_not_taken_for_the_one_that_was_answered():
+    tracker = Tracker()
+    first, second = requests([(screen(), SAVE), (screen(NOW), None)])
+    recheck_messages(first, "holo2", tracker=tracker)
+    tracker.see(screen(NOW))
+    assert recheck_messages(second, "holo2", tracker=tracker)[1]["content"] == NEW_SAVE
