@@ -14,9 +14,9 @@ import pandas as pd
 from PIL import Image
 
 from lockin_kit.marks import Mark, parse_marks
+from lockin_measure.params import MarkParams
+from lockin_measure.stimuli.marks import draw_marks, mark_on, read_marks
 from lockin_utils import estimate, recheck_messages
-from lockin_utils.params import MarkParams
-from lockin_utils.stimuli.marks import draw_marks, mark_on, read_marks
 
 ERRORS = (0, 2, 4)  # pixels
 # How the numbers are drawn: beside the label as in our studies, on the detected box's corner, or not at all.

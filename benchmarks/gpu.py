@@ -13,17 +13,17 @@ import numpy as np
 import torch
 import transformers
 
+from lockin_measure.chat import CURRENT, Message
+from lockin_measure.jobs.keys import query_of
+from lockin_measure.model.engine import Engine
+from lockin_measure.model.prompts import Prompter
+from lockin_measure.model.self_check import check_tracing, self_check
+from lockin_measure.params import ModelParams
+from lockin_measure.stimuli.images import open_image
 from lockin_utils import open_run
-from lockin_utils.chat import CURRENT, Message
-from lockin_utils.model.engine import Engine
-from lockin_utils.model.prompts import Prompter
-from lockin_utils.model.self_check import check_tracing, self_check
-from lockin_utils.params import ModelParams
-from lockin_utils.stimuli.images import open_image
 from lockin_utils.study import plan
 from lockin_utils.study.arms import MODES
 from lockin_utils.study.interventions import Experiment, edit_jobs
-from lockin_utils.study.keys import query_of
 from tests import plain, tiny
 from tests.support import write_params
 

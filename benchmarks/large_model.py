@@ -9,11 +9,11 @@ import pandas as pd
 import torch
 from PIL import Image
 
+from lockin_measure.jobs.evaluator import one_edit_each
+from lockin_measure.model import WeightSample, loading
+from lockin_measure.params import load_params
 from lockin_utils import Edit, open_run
-from lockin_utils.model import WeightSample, loading
-from lockin_utils.params import load_params
 from lockin_utils.study import plan, tracing
-from lockin_utils.study.evaluator import one_edit_each
 from tests import tiny
 from tests.support import ROOT, write_params
 
@@ -100,8 +100,8 @@ def measure():
     with (  # these would read the weights, or compare numbers that are not computed
         patch.object(loading, "self_check", return_value=0.0),
         patch.object(loading, "sample_weights", return_value=WeightSample(np.zeros((1, 1)), "bfloat16", "")),
-        patch("lockin_utils.model.self_check.check_tracing"),
-        patch("lockin_utils.model.weights.weights_digest", return_value="weightless"),
+        patch("lockin_measure.model.self_check.check_tracing"),
+        patch("lockin_measure.model.weights.weights_digest", return_value="weightless"),
     ):
         for name, case in cases.items():
             peaks[name] = round((weights + peak_of(model, *case)) / 1e9, 1)

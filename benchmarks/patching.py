@@ -7,13 +7,13 @@ import nnsight
 import numpy as np
 import torch
 
-from lockin_utils.model.kernels import faster_linears
-from lockin_utils.model.lanes import read
-from lockin_utils.stimuli.images import open_image
-from lockin_utils.stimuli.spans import name_spans, pieces_of, traced
+from lockin_measure.jobs.keys import query_of
+from lockin_measure.model.kernels import faster_linears
+from lockin_measure.model.lanes import read
+from lockin_measure.stimuli.images import open_image
+from lockin_measure.stimuli.spans import name_spans, pieces_of, traced
+from lockin_measure.tasks import SPANS
 from lockin_utils.study import route
-from lockin_utils.study.keys import query_of
-from lockin_utils.tasks import SPANS
 
 from .race import Race, batch_inputs, rival_on
 

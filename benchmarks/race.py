@@ -9,8 +9,8 @@ from unittest.mock import patch
 import numpy as np
 import torch
 
-from lockin_utils.model.hooks import replaced_forward
-from lockin_utils.model.vision import Vision
+from lockin_measure.model.hooks import replaced_forward
+from lockin_measure.model.vision import Vision
 
 from .rival import Rival
 

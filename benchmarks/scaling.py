@@ -11,9 +11,9 @@ import nbformat
 import numpy as np
 import pandas as pd
 
+from lockin_measure.params import ModelParams, Params
+from lockin_measure.storage.tables import Tables
 from lockin_utils.analysis.gate import GROUNDS, Gate
-from lockin_utils.params import ModelParams, Params
-from lockin_utils.storage.tables import Tables
 from tests.support import ROOT
 
 WIDTH, LAYERS, SIZES = 4096, 4, (1500, 5000)

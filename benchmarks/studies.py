@@ -12,9 +12,9 @@ from unittest.mock import patch
 
 import yaml
 
-from lockin_utils.commands import check, cli
-from lockin_utils.params import load_params, with_changes
-from lockin_utils.storage.manifest import with_absolute_paths
+from lockin_app.commands import check, cli
+from lockin_measure.params import load_params, with_changes
+from lockin_measure.storage.manifest import with_absolute_paths
 from tests.support import CLICKS, MARKS, ROOT
 
 from .race import flops_of, timed

@@ -5,10 +5,10 @@ from functools import partial
 import numpy as np
 import torch
 
+from lockin_measure.jobs.keys import query_of
+from lockin_measure.model.lanes import read
+from lockin_measure.stimuli.images import open_image
 from lockin_utils import Edit
-from lockin_utils.model.lanes import read
-from lockin_utils.stimuli.images import open_image
-from lockin_utils.study.keys import query_of
 from tests import plain
 
 from .race import Race, batch_inputs, rival_on, with_kernels

@@ -4,22 +4,22 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from lockin_app.extras.guard.fitted import load_guard
     from lockin_kit.clicks import read_click
     from lockin_kit.errors import LockinError
     from lockin_kit.messages import recheck_messages
     from lockin_kit.places import recheck
     from lockin_kit.tracker import Tracker
+    from lockin_measure.directions import load_directions, remove_directions
+    from lockin_measure.model import Block, Edit, Model
+    from lockin_measure.tasks import Task
     from lockin_utils.analysis.stats import contrast, estimate
-    from lockin_utils.directions import load_directions, remove_directions
-    from lockin_utils.guard import load_guard
     from lockin_utils.inspector import Inspector
-    from lockin_utils.model import Block, Edit, Model
     from lockin_utils.plots import figure_of
     from lockin_utils.study.attention import attention
     from lockin_utils.study.lens import lens
     from lockin_utils.study.open_run import open_run
     from lockin_utils.study.tracing import span_states, spans, trace
-    from lockin_utils.tasks import Task
 
 __all__ = [
     "Block",
@@ -46,25 +46,25 @@ __all__ = [
     "trace",
 ]
 _HOMES = {
-    "Block": "lockin_utils.model",
-    "Edit": "lockin_utils.model",
+    "Block": "lockin_measure.model",
+    "Edit": "lockin_measure.model",
     "Inspector": "lockin_utils.inspector",
     "LockinError": "lockin_kit.errors",
-    "Model": "lockin_utils.model",
-    "Task": "lockin_utils.tasks",
+    "Model": "lockin_measure.model",
+    "Task": "lockin_measure.tasks",
     "Tracker": "lockin_kit.tracker",
     "attention": "lockin_utils.study.attention",
     "contrast": "lockin_utils.analysis.stats",
     "estimate": "lockin_utils.analysis.stats",
     "figure_of": "lockin_utils.plots",
     "lens": "lockin_utils.study.lens",
-    "load_directions": "lockin_utils.directions",
-    "load_guard": "lockin_utils.guard",
+    "load_directions": "lockin_measure.directions",
+    "load_guard": "lockin_app.extras.guard.fitted",
     "open_run": "lockin_utils.study.open_run",
     "read_click": "lockin_kit.clicks",
     "recheck": "lockin_kit.places",
     "recheck_messages": "lockin_kit.messages",
-    "remove_directions": "lockin_utils.directions",
+    "remove_directions": "lockin_measure.directions",
     "span_states": "lockin_utils.study.tracing",
     "spans": "lockin_utils.study.tracing",
     "trace": "lockin_utils.study.tracing",

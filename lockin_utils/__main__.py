@@ -1,5 +1,5 @@
 import sys
 
-from lockin_utils.commands.cli import main
+from lockin_app.commands.cli import main
 
 sys.exit(main())

@@ -1,5 +1,8 @@
 """The steps that the notebooks are written in. docs/api.md describes each."""
 
+from lockin_app.extras.guard import fitting as guard_fit
+from lockin_measure.storage.display import Shown
+from lockin_measure.storage.tables import Tables
 from lockin_utils.analysis import geometry
 from lockin_utils.analysis.claims import judge, judge_across_models
 from lockin_utils.analysis.concentration import compactness, concentration_terms, recurrence_terms
@@ -7,9 +10,7 @@ from lockin_utils.analysis.gate import grounding
 from lockin_utils.analysis.scoring import against, by_rule, pooled_too, runner_up
 from lockin_utils.analysis.stats import auroc, auroc_interval, partial_rank_correlation, rank_correlation
 from lockin_utils.plots import animate, draw, style
-from lockin_utils.storage.display import Shown
-from lockin_utils.storage.tables import Tables
-from lockin_utils.study import comparing, guard_fit, plan, route
+from lockin_utils.study import comparing, plan, route
 from lockin_utils.study.arms import Recipe
 from lockin_utils.study.attention import by_span
 from lockin_utils.study.cases import case_table, with_geometry

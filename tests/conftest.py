@@ -6,9 +6,10 @@ from hypothesis import settings
 from matplotlib.figure import Figure
 from PIL import Image
 
+from lockin_app.commands import cli
+from lockin_app.pipeline import batch
+from lockin_measure.stimuli.images import png_bytes
 from lockin_utils import open_run, plots
-from lockin_utils.commands import batch, cli
-from lockin_utils.stimuli.images import png_bytes
 
 from .planted import plant
 from .support import run_cells, write_params

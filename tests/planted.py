@@ -9,12 +9,12 @@ import numpy as np
 import scipy.special
 
 from lockin_kit.files import digest
-from lockin_utils.model.lanes import Lane
-from lockin_utils.model.nodes import Node, Output
-from lockin_utils.model.prompts import Prompt
-from lockin_utils.params import WORDINGS
-from lockin_utils.stimuli.images import open_image
-from lockin_utils.storage.tables import from_csv
+from lockin_measure.model.lanes import Lane
+from lockin_measure.model.nodes import Node, Output
+from lockin_measure.model.prompts import Prompt
+from lockin_measure.params import WORDINGS
+from lockin_measure.stimuli.images import open_image
+from lockin_measure.storage.tables import from_csv
 
 DEPTH, WIDTH = 6, 48
 WORDS = ("top", "bottom", "left", "right", "A", "B", "C", "D")
@@ -157,7 +157,7 @@ class Planted:
 
 def plant(monkeypatch, folder, **weights):
     """Make every run load a planted engine for `folder`. Returns the list of engines that were loaded."""
-    from lockin_utils.model import loading
+    from lockin_measure.model import loading
 
     loaded = []
 

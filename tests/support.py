@@ -11,7 +11,7 @@ import pandas as pd
 import yaml
 from PIL import Image
 
-from lockin_utils.commands import batch
+from lockin_app.pipeline import batch
 
 ROOT = Path(__file__).parent.parent
 LOCKIN = [sys.executable, "-m", "lockin_utils"]

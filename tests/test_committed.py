@@ -12,19 +12,20 @@ import nbformat
 import pandas as pd
 import pytest
 
+from lockin_app.commands import cli
+from lockin_app.pipeline.studies import BEHAVIOR, EDITS, FOLLOW_UPS, GEOMETRY, ROUTE
+from lockin_app.planning import phases
+from lockin_app.report import write_latex
 from lockin_kit.files import digest
+from lockin_measure.identity import model_identity
+from lockin_measure.jobs.measurements import FORBID
+from lockin_measure.stimuli.marks import read_marks
+from lockin_measure.storage import store
+from lockin_measure.storage.manifest import read_manifest
+from lockin_measure.storage.tables import Tables, from_csv
 from lockin_utils import Inspector, LockinError, open_run, plots, toolkit
-from lockin_utils.commands import cli
-from lockin_utils.commands.pipeline import BEHAVIOR, EDITS, FOLLOW_UPS, GEOMETRY, ROUTE
-from lockin_utils.identity import model_identity
-from lockin_utils.report import write_latex
-from lockin_utils.stimuli.marks import read_marks
-from lockin_utils.storage import store
-from lockin_utils.storage.manifest import read_manifest
-from lockin_utils.storage.tables import Tables, from_csv
-from lockin_utils.study import phases, plan
+from lockin_utils.study import plan
 from lockin_utils.study.interventions import edit_jobs
-from lockin_utils.study.meter import FORBID
 from lockin_utils.study.open_run import read_source
 
 from .support import CLICKS, DRAWN, MARKS, MEASURED, PAGES, ROOT, assert_same_tables, copy_of
@@ -218,7 +219,7 @@ def test_figures_are_rebuilt_from_the_tables_without_torch(tmp_path):
     folder = copy_of(MEASURED, tmp_path)
     shutil.rmtree(folder / "figures")
     shutil.rmtree(folder / "measurements")
-    code = "import sys, lockin_utils.commands.cli as cli; sys.exit(cli.main(sys.argv[1:]) or 'torch' in sys.modules)"
+    code = "import sys, lockin_app.commands.cli as cli; sys.exit(cli.main(sys.argv[1:]) or 'torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", code, "figures", folder], check=True)
     names = {path.stem for path in folder.glob("figures/*.png")}
     assert names == set(plots.available(folder)) >= {"example", "layers", "route_attention"}

@@ -16,9 +16,9 @@ import transformers
 import yaml
 from PIL import Image
 
+from lockin_app.extras.guard.fitting import read_out
 from lockin_utils import Edit, Inspector, LockinError, load_guard, open_run
 from lockin_utils.study import plan
-from lockin_utils.study.guard_fit import read_out
 
 from . import plain
 from .support import LOCKIN, MEASURED, ROOT, copy_of, lockin, run_notebook

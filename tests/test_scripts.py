@@ -9,10 +9,10 @@ import transformers
 from bs4 import BeautifulSoup
 from nbconvert.filters import markdown2html_mistune
 
+from lockin_measure.model.spelling import spell, spell_in_order
+from lockin_measure.spacing import is_open
 from lockin_utils import Task, open_run
 from lockin_utils.analysis.gate import Gate
-from lockin_utils.model.spelling import spell, spell_in_order
-from lockin_utils.spacing import is_open
 
 from .support import write_params
 

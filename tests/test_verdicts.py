@@ -3,8 +3,8 @@
 import pandas as pd
 import pytest
 
+from lockin_measure.storage.tables import Tables
 from lockin_utils.analysis.claims import CLAIMS
-from lockin_utils.storage.tables import Tables
 
 from .planted import WRITING_LAYER
 from .support import ROOT, run_notebook, write_dataset

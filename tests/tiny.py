@@ -6,7 +6,7 @@ import torch
 import transformers
 from transformers import AutoConfig, AutoModelForImageTextToText, BatchFeature
 
-from lockin_utils.params import WORDINGS
+from lockin_measure.params import WORDINGS
 
 MARKERS = ["<unk>", "<pad>", "<s>", "<|vision_start|>", "<|image_pad|>", "<|vision_end|>", "<|video_pad|>"]
 START, IMAGE, END, VIDEO = range(3, 7)

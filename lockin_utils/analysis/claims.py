@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 
+from lockin_measure.stimuli.cohorts import FEWEST_SCENES
 from lockin_utils.analysis.stats import EXACT_UP_TO
 
-FEWEST_SCENES = 10
 FEWEST_MODELS = 5
 NO_VERDICT = "no verdict"
 # claim: (its wording, what the paper reports)

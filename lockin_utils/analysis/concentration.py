@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from lockin_measure.arrays import Array
 from lockin_utils.analysis.geometry import captured, energy, held_out, layer_shares
 from lockin_utils.analysis.stats import bootstrap, estimate, ratio
-from lockin_utils.arrays import Array
 
 SCENE_GROUPS = 10
 

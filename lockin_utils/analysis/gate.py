@@ -8,11 +8,11 @@ from typing import Any
 import pandas as pd
 
 from lockin_kit.errors import LockinError
+from lockin_measure.storage.display import in_markdown
+from lockin_measure.tasks import TARGET
 from lockin_utils.analysis.claims import NO_VERDICT, judge
 from lockin_utils.analysis.scoring import by_rule, is_clicks, is_pooled, logit_columns, rules_of
 from lockin_utils.analysis.stats import auroc, estimate
-from lockin_utils.storage.display import in_markdown
-from lockin_utils.tasks import TARGET
 
 GROUNDS, DOES_NOT, TOO_FEW = "grounds", "does not ground", "too few scenes to tell"
 HEADLINES = {

@@ -8,7 +8,7 @@ import numpy as np
 import scipy
 
 from lockin_kit.errors import LockinError
-from lockin_utils.arrays import Array
+from lockin_measure.arrays import Array
 
 EXACT_UP_TO = 1024
 

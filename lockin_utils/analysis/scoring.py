@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from lockin_utils.arrays import Array
+from lockin_measure.arrays import Array
 
 RULES = ("raw", "calibrated")
 TIE = "(tie)"

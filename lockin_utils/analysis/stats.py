@@ -9,7 +9,7 @@ import pandas as pd
 import scipy  # which loads `stats` on first use
 
 from lockin_kit.errors import LockinError
-from lockin_utils.arrays import Array
+from lockin_measure.arrays import Array
 
 RESAMPLES = 2000
 EXACT_UP_TO = 8  # points, in a permutation test

@@ -10,10 +10,10 @@ import ipywidgets as ui
 
 from lockin_kit.errors import LockinError
 from lockin_kit.ownership import write_results
+from lockin_measure.params import STRONGEST
 from lockin_utils.inspector import live, page
 from lockin_utils.inspector.charts import whole_figure
 from lockin_utils.inspector.stored import Study, View, richness
-from lockin_utils.params import STRONGEST
 from lockin_utils.plots.style import label, themed, to_pdf, to_png
 from lockin_utils.study.arms import MODES, Arm
 from lockin_utils.study.cases import OUTCOMES

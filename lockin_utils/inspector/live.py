@@ -6,13 +6,13 @@ from typing import Any
 
 import pandas as pd
 
+from lockin_measure.jobs.keys import query_of
+from lockin_measure.model import Lane, read
 from lockin_utils.analysis.scoring import by_rule, score
 from lockin_utils.inspector.stored import decision
-from lockin_utils.model import Lane, read
 from lockin_utils.study.arms import RECIPES, UNEDITED, Arm
 from lockin_utils.study.attention import Head, as_table, attention_jobs, by_span
 from lockin_utils.study.interventions import arm_lanes
-from lockin_utils.study.keys import query_of
 from lockin_utils.study.open_run import open_run
 from lockin_utils.study.plan import PAPER_ARMS
 

@@ -6,12 +6,12 @@ from typing import Any
 
 import pandas as pd
 
+from lockin_measure.params import STRONGEST
+from lockin_measure.stimuli.images import with_palette
 from lockin_utils.inspector.charts import svgs
 from lockin_utils.inspector.stored import Study, View
-from lockin_utils.params import STRONGEST
+from lockin_utils.markup import TEMPLATES, data_url
 from lockin_utils.plots.screens import case_screens
-from lockin_utils.report.page import TEMPLATES, data_url
-from lockin_utils.stimuli.images import with_palette
 
 
 @lru_cache(maxsize=16)

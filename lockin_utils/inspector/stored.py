@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 import scipy.special
 
+from lockin_measure.storage.manifest import stored_settings
+from lockin_measure.storage.tables import Tables
 from lockin_utils.analysis.scoring import answer_offsets, by_rule, logit_columns
-from lockin_utils.storage.manifest import stored_settings
-from lockin_utils.storage.tables import Tables
 from lockin_utils.study.cases import LOCKED, OTHER, STAYED, WRONG
 from lockin_utils.study.comparing import screen_identity, stored_gate
 

@@ -14,14 +14,14 @@ from matplotlib.figure import Figure
 
 from lockin_kit.errors import LockinError
 from lockin_kit.ownership import write_results
+from lockin_measure.stimuli.items import restore_screenshots
+from lockin_measure.storage.manifest import stored_settings
+from lockin_measure.storage.publishing import is_finished
+from lockin_measure.storage.tables import Tables
 from lockin_utils.plots import agent, behavior, clicks, edits, geometry, models, origin, route, screens
 from lockin_utils.plots.notebooks import defined_in
 from lockin_utils.plots.style import RED, blank, themed, to_pdf, to_png
-from lockin_utils.stimuli.items import restore_screenshots
-from lockin_utils.storage import project
-from lockin_utils.storage.manifest import stored_settings
-from lockin_utils.storage.publishing import is_finished
-from lockin_utils.storage.tables import Tables
+from lockin_utils.project import files as project
 from lockin_utils.study.comparing import stored_gate
 
 Plot = Callable[..., Figure]

@@ -8,10 +8,10 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from lockin_measure.stimuli.annotations import CORNERS
+from lockin_measure.stimuli.images import open_image, open_screenshot
 from lockin_utils.plots.screens import marked, with_clicks
 from lockin_utils.plots.style import BLUE, INK, RED, blank, dots, panels, sample, to_png
-from lockin_utils.stimuli.annotations import CORNERS
-from lockin_utils.stimuli.images import open_image, open_screenshot
 
 FIXES = {"nothing": "without the fix", "recheck": "with the recheck"}
 MOVES = {"none": "with no move", "menu": "after a menu opened", "scroll": "after a scroll", "layout": "in a new layout"}

@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
+from lockin_measure.tasks import IMAGE, NOTE, SPANS
 from lockin_utils.plots.edits import GAP
 from lockin_utils.plots.style import (
     BLUE,
@@ -23,7 +24,6 @@ from lockin_utils.plots.style import (
     panels,
     sample,
 )
-from lockin_utils.tasks import IMAGE, NOTE, SPANS
 
 SPAN_COLOURS = dict(zip(SPANS, (BROWN, ORANGE, PURPLE, GREEN, BLUE), strict=True))
 REMEDIES = {

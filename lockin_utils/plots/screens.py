@@ -8,11 +8,11 @@ import pandas as pd
 from matplotlib.figure import Figure
 from PIL import Image, ImageDraw, ImageFont
 
+from lockin_measure.stimuli.annotations import CORNERS, EARLIER, OLD
+from lockin_measure.stimuli.images import open_screenshot
+from lockin_measure.storage.manifest import stored_settings
+from lockin_measure.tasks import Box, Point
 from lockin_utils.plots.style import BLUE, INK, RED, panels
-from lockin_utils.stimuli.annotations import CORNERS, EARLIER, OLD
-from lockin_utils.stimuli.images import open_screenshot
-from lockin_utils.storage.manifest import stored_settings
-from lockin_utils.tasks import Box, Point
 
 
 def marked(image: Image.Image, boxes: Sequence[tuple[Box, str, str]], side: int = 512) -> Image.Image:

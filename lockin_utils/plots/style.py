@@ -16,7 +16,7 @@ from matplotlib.figure import Figure
 from matplotlib.font_manager import get_font_names
 
 from lockin_kit.errors import in_batch, tell
-from lockin_utils.stimuli.images import open_image, with_palette
+from lockin_measure.stimuli.images import open_image, with_palette
 
 BLUE, ORANGE, GREEN, RED, PURPLE, BROWN, PINK, GREY, _, SKY = sns.color_palette("colorblind").as_hex()
 INK = "#222222"

@@ -7,9 +7,9 @@ from functools import cache, partial
 import numpy as np
 
 from lockin_kit.errors import LockinError
+from lockin_measure.arrays import Array
+from lockin_measure.model import Answer, Edit, Intervention, Lane
 from lockin_utils.analysis import geometry
-from lockin_utils.arrays import Array
-from lockin_utils.model import Answer, Edit, Intervention, Lane
 from lockin_utils.study.subspaces import FITS, Fit, Subspaces
 
 MODES = ("recorded", "live")

@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 
 from lockin_kit.errors import LockinError
-from lockin_utils.model import Lane, check_layers
-from lockin_utils.storage.store import Record
-from lockin_utils.study.jobs import Job, Replay, Rows
+from lockin_measure.jobs.job import Job, Replay, Rows
+from lockin_measure.model import Lane, check_layers
+from lockin_measure.storage.store import Record
+from lockin_measure.tasks import SPANS, START
 from lockin_utils.study.run import Run
 from lockin_utils.study.tracing import traced_jobs, traced_records
-from lockin_utils.tasks import SPANS, START
 
 Head = tuple[int, int]  # its layer, and its number there
 

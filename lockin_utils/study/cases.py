@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 
+from lockin_measure.stimuli.annotations import CORNERS, EARLIER, OLD
 from lockin_utils.analysis.geometry import captured, energy
 from lockin_utils.analysis.scoring import against, by_rule
-from lockin_utils.stimuli.annotations import CORNERS, EARLIER, OLD
 from lockin_utils.study.run import Run
 
 OUTCOMES = LOCKED, STAYED, OTHER, WRONG = ("locked", "stayed correct", "other answer", "wrong from the start")

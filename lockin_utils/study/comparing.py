@@ -7,12 +7,12 @@ import pandas as pd
 
 from lockin_kit.errors import LockinError
 from lockin_kit.files import digest
+from lockin_measure.params import HistoryParams
+from lockin_measure.stimuli.items import restore_screenshots
+from lockin_measure.storage.manifest import read_manifest, stored_settings
+from lockin_measure.storage.tables import Tables
 from lockin_utils.analysis.gate import Gate
 from lockin_utils.analysis.scoring import against
-from lockin_utils.params import HistoryParams
-from lockin_utils.stimuli.items import restore_screenshots
-from lockin_utils.storage.manifest import read_manifest, stored_settings
-from lockin_utils.storage.tables import Tables
 
 Folders = Mapping[str, Path]
 # Models, screens and sample sizes may differ between studies. These change what a figure means.

@@ -10,13 +10,13 @@ import pandas as pd
 
 from lockin_kit.errors import LockinError
 from lockin_kit.files import digest
+from lockin_measure.arrays import Array
+from lockin_measure.jobs.evaluator import Evaluate, evaluate
+from lockin_measure.jobs.job import Job, Replay
+from lockin_measure.model import Answer, Lane
 from lockin_utils.analysis import geometry
 from lockin_utils.analysis.scoring import by_rule, score
-from lockin_utils.arrays import Array
-from lockin_utils.model import Answer, Lane
 from lockin_utils.study.arms import UNEDITED, Arm, Pair, draws_of, entry_of, key_of, lanes_of
-from lockin_utils.study.evaluator import Evaluate, evaluate
-from lockin_utils.study.jobs import Job, Replay
 from lockin_utils.study.run import Run
 
 

@@ -7,10 +7,10 @@ import pandas as pd
 
 from lockin_kit.errors import LockinError
 from lockin_kit.files import digest
-from lockin_utils.arrays import Array
-from lockin_utils.model import as_array
-from lockin_utils.storage.store import Record, to_16_bits
-from lockin_utils.study.meter import Meter
+from lockin_measure.arrays import Array
+from lockin_measure.jobs.measurements import Meter
+from lockin_measure.model import as_array
+from lockin_measure.storage.store import Record, to_16_bits
 from lockin_utils.study.run import Run
 
 

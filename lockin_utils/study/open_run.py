@@ -9,10 +9,11 @@ from typing import Any, get_args
 
 from lockin_kit.errors import LockinError
 from lockin_kit.files import digest
-from lockin_utils.identity import IN_MEMORY, identity_in_memory, model_identity, sampled_fingerprint
-from lockin_utils.model import Loaded
-from lockin_utils.params import ModelParams, Params, load_params, require_one_language, with_changes
-from lockin_utils.stimuli.items import (
+from lockin_measure.identity import IN_MEMORY, identity_in_memory, model_identity, sampled_fingerprint
+from lockin_measure.jobs.keys import card_key
+from lockin_measure.model import Loaded
+from lockin_measure.params import ModelParams, Params, load_params, require_one_language, with_changes
+from lockin_measure.stimuli.items import (
     copy_scenes,
     is_current,
     is_same_dataset,
@@ -22,7 +23,7 @@ from lockin_utils.stimuli.items import (
     require_dataset_elsewhere,
     screens_digest,
 )
-from lockin_utils.storage.manifest import (
+from lockin_measure.storage.manifest import (
     FIRST_DEFAULTS,
     Settings,
     home_of,
@@ -32,10 +33,9 @@ from lockin_utils.storage.manifest import (
     with_first_defaults,
     write_manifest,
 )
-from lockin_utils.storage.publishing import has_results
-from lockin_utils.storage.store import Store
-from lockin_utils.storage.tables import announce
-from lockin_utils.study.keys import card_key
+from lockin_measure.storage.publishing import has_results
+from lockin_measure.storage.store import Store
+from lockin_measure.storage.tables import announce
 from lockin_utils.study.run import Run
 from lockin_utils.study.variants import variant_folder
 

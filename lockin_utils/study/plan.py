@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 import pandas as pd
 
 from lockin_kit.errors import LockinError
+from lockin_measure.jobs.measurements import NEEDS_WEIGHTS
+from lockin_measure.params import WORDINGS
+from lockin_measure.stimuli import design
 from lockin_utils.analysis.scoring import against
-from lockin_utils.params import WORDINGS
-from lockin_utils.stimuli import design
 from lockin_utils.study.arms import MODES, Arm, Recipe
 from lockin_utils.study.interventions import Experiment
-from lockin_utils.study.meter import NEEDS_WEIGHTS
 from lockin_utils.study.run import Run
 from lockin_utils.study.subspaces import is_odd
 

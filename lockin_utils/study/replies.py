@@ -9,9 +9,9 @@ import pandas as pd
 
 from lockin_kit.clicks import read_click
 from lockin_kit.marks import numbers_in
-from lockin_utils.params import Agent, Params
-from lockin_utils.stimuli.annotations import CORNERS, OLD
-from lockin_utils.tasks import ELSEWHERE, NO_ANSWER, NO_CLICK, OLD_PLACE, TARGET, Task, any_of
+from lockin_measure.params import Agent, Params
+from lockin_measure.stimuli.annotations import CORNERS, OLD
+from lockin_measure.tasks import ELSEWHERE, NO_ANSWER, NO_CLICK, OLD_PLACE, TARGET, Task, any_of
 
 FRAMES = ("pixels", "resized", 1000, 100, 1)
 

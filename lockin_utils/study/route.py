@@ -8,15 +8,15 @@ import numpy as np
 import pandas as pd
 
 from lockin_kit.errors import LockinError
+from lockin_measure.arrays import Array
+from lockin_measure.model import Block, Edit
+from lockin_measure.params import RouteParams
+from lockin_measure.stimuli import design
+from lockin_measure.tasks import ANSWER, IMAGE, NOTE, QUESTION, SPANS
 from lockin_utils.analysis.stats import estimate
-from lockin_utils.arrays import Array
-from lockin_utils.model import Block, Edit
-from lockin_utils.params import RouteParams
-from lockin_utils.stimuli import design
 from lockin_utils.study import plan, tracing
 from lockin_utils.study.attention import Head
 from lockin_utils.study.run import Run
-from lockin_utils.tasks import ANSWER, IMAGE, NOTE, QUESTION, SPANS
 
 HeadSets = dict[tuple[str, int], list[Head]]  # under (arm, draw)
 READERS = {NOTE: (IMAGE, QUESTION, ANSWER), IMAGE: (NOTE, QUESTION, ANSWER)}  # of each source: all the rest

@@ -12,27 +12,27 @@ from PIL import Image
 
 from lockin_kit.errors import LockinError
 from lockin_kit.files import write_atomic
+from lockin_measure.arrays import Array
+from lockin_measure.directions import Directions
+from lockin_measure.jobs.evaluator import evaluate, one_edit_each
+from lockin_measure.jobs.job import Job
+from lockin_measure.jobs.keys import card_key
+from lockin_measure.jobs.measurements import Meter
+from lockin_measure.jobs.resizing import with_own_resizing
+from lockin_measure.model import Edit, Loaded
+from lockin_measure.params import STRONGEST, Params
+from lockin_measure.stimuli import design
+from lockin_measure.stimuli.cohorts import SPARE
+from lockin_measure.stimuli.images import png_bytes
+from lockin_measure.stimuli.prompts import with_others
+from lockin_measure.storage.manifest import Settings
+from lockin_measure.storage.store import Record, Store
+from lockin_measure.tasks import NO_ANSWER, NO_CLICK, Task
 from lockin_utils.analysis.gate import Gate, grounding
 from lockin_utils.analysis.scoring import answer_offsets, is_pooled, score, with_logits
-from lockin_utils.arrays import Array
-from lockin_utils.directions import Directions
-from lockin_utils.model import Edit, Loaded
-from lockin_utils.params import STRONGEST, Params
-from lockin_utils.stimuli import design
-from lockin_utils.stimuli.cohorts import SPARE
-from lockin_utils.stimuli.images import png_bytes
-from lockin_utils.stimuli.prompts import with_others
-from lockin_utils.storage.manifest import Settings
-from lockin_utils.storage.store import Record, Store
 from lockin_utils.study import replies
-from lockin_utils.study.evaluator import evaluate, one_edit_each
-from lockin_utils.study.jobs import Job
-from lockin_utils.study.keys import card_key
-from lockin_utils.study.meter import Meter
-from lockin_utils.study.resizing import with_own_resizing
 from lockin_utils.study.subspaces import ALL_FOLDS, Subspaces
 from lockin_utils.study.variants import Results
-from lockin_utils.tasks import NO_ANSWER, NO_CLICK, Task
 
 
 class Run:

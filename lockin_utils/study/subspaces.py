@@ -9,12 +9,12 @@ import pandas as pd
 
 from lockin_kit.errors import LockinError
 from lockin_kit.files import digest
+from lockin_measure.arrays import Array
+from lockin_measure.jobs.job import Job
+from lockin_measure.jobs.measurements import Meter
+from lockin_measure.params import Params
+from lockin_measure.stimuli import design
 from lockin_utils.analysis import geometry
-from lockin_utils.arrays import Array
-from lockin_utils.params import Params
-from lockin_utils.stimuli import design
-from lockin_utils.study.jobs import Job
-from lockin_utils.study.meter import Meter
 
 ALL_FOLDS = -1
 Sides = tuple[pd.DataFrame, pd.DataFrame]  # trials under a note, and the reference trial of each

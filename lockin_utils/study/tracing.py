@@ -12,15 +12,15 @@ import pandas as pd
 
 from lockin_kit.errors import LockinError, tell
 from lockin_kit.files import digest
+from lockin_measure.arrays import Array
+from lockin_measure.jobs.evaluator import Evaluate, evaluate
+from lockin_measure.jobs.job import Job, OnePrompt, Replay, Rows, Work
+from lockin_measure.model import Block, Edit, Intervention, Lane, Span, check_layers
+from lockin_measure.stimuli.spans import pieces_of, span_names, traced
+from lockin_measure.storage.store import Record, from_16_bits, to_16_bits
+from lockin_measure.tasks import IMAGE, SPANS
 from lockin_utils.analysis.scoring import logit_columns, score
-from lockin_utils.arrays import Array
-from lockin_utils.model import Block, Edit, Intervention, Lane, Span, check_layers
-from lockin_utils.stimuli.spans import pieces_of, span_names, traced
-from lockin_utils.storage.store import Record, from_16_bits, to_16_bits
-from lockin_utils.study.evaluator import Evaluate, evaluate
-from lockin_utils.study.jobs import Job, OnePrompt, Replay, Rows, Work
 from lockin_utils.study.run import Run
-from lockin_utils.tasks import IMAGE, SPANS
 
 Interventions = Mapping[Any, Edit | Block | Sequence[Edit | Block]]
 # The step between neighbouring numbers, as a share of their size. It moves a margin by about so much of the logits.

@@ -8,13 +8,13 @@ from typing import Any
 import pandas as pd
 
 from lockin_kit.files import digest
+from lockin_measure.jobs.measurements import Meter
+from lockin_measure.stimuli.items import copy_scenes, is_stored, load_items, request_for
+from lockin_measure.storage.display import Shown, with_plain_columns
+from lockin_measure.storage.manifest import Settings, manifest_of, read_manifest, stored_settings, write_manifest
+from lockin_measure.storage.publishing import VARIANTS, is_finished
+from lockin_measure.storage.tables import Tables
 from lockin_utils.analysis.gate import Gate
-from lockin_utils.stimuli.items import copy_scenes, is_stored, load_items, request_for
-from lockin_utils.storage.display import Shown, with_plain_columns
-from lockin_utils.storage.manifest import Settings, manifest_of, read_manifest, stored_settings, write_manifest
-from lockin_utils.storage.publishing import VARIANTS, is_finished
-from lockin_utils.storage.tables import Tables
-from lockin_utils.study.meter import Meter
 
 
 def variant_folder(home: Path, changes: Mapping[str, Any], settings: Settings, salt: object = None) -> Path:

@@ -10,10 +10,10 @@ import pytest
 from PIL import Image
 from playwright.async_api import Error
 
-from lockin_utils.capture import browser, crawl
-from lockin_utils.capture.fence import Settings
-from lockin_utils.commands import cli
-from lockin_utils.stimuli.datasets import read_dataset
+from lockin_app.capture import browser, crawl
+from lockin_app.capture.fence import Settings
+from lockin_app.commands import cli
+from lockin_measure.stimuli.datasets import read_dataset
 
 from .site import COLOURS, PAGES, busy_page, served
 

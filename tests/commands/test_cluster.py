@@ -5,7 +5,7 @@ import subprocess
 import pandas as pd
 import pytest
 
-from lockin_utils.storage.store import decode
+from lockin_measure.storage.store import decode
 
 from .. import tiny
 from ..endpoint import serving

@@ -5,8 +5,8 @@ import shutil
 import nbformat
 from IPython.core.interactiveshell import InteractiveShell
 
+from lockin_app.commands.lab import copy_notebooks
 from lockin_utils import open_run
-from lockin_utils.commands.lab import copy_notebooks
 
 from ..support import CLICKS, MEASURED, ROOT, copy_of, run_notebook, snapshot, write_dataset
 

@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 from PIL import Image, ImageOps
 
-from lockin_utils.commands import cli
-from lockin_utils.storage.tables import Tables
-from lockin_utils.training.trainer import Trainer
+from lockin_app.commands import cli
+from lockin_app.extras.origin.trainer import Trainer
+from lockin_measure.storage.tables import Tables
 
 from .. import tiny
 from ..support import ROOT, run_notebook, write_params

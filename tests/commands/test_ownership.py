@@ -6,10 +6,10 @@ import shutil
 import pandas as pd
 import pytest
 
+from lockin_app.commands import cli
+from lockin_measure.storage.manifest import read_manifest
+from lockin_measure.storage.tables import Tables
 from lockin_utils import open_run
-from lockin_utils.commands import cli
-from lockin_utils.storage.manifest import read_manifest
-from lockin_utils.storage.tables import Tables
 
 from ..support import CLICKS, MARKS, PAGES, copy_of, run_notebook, snapshot, write_dataset, write_params
 

@@ -13,10 +13,11 @@ import nbformat
 import pytest
 import yaml
 
+from lockin_app.commands import cli
+from lockin_app.pipeline import batch
+from lockin_measure.jobs.measurements import FORBID
+from lockin_measure.storage.tables import Tables
 from lockin_utils import Inspector, LockinError, open_run, plots
-from lockin_utils.commands import batch, cli
-from lockin_utils.storage.tables import Tables
-from lockin_utils.study.meter import FORBID
 
 from ..planted import plant
 from ..support import LOCKIN, ROOT, lockin, write_dataset, write_params

@@ -3,8 +3,8 @@
 import nbformat
 import pytest
 
+from lockin_app.pipeline import batch
 from lockin_utils import Inspector, LockinError, figure_of, open_run
-from lockin_utils.commands import batch
 
 from ..support import ROOT
 

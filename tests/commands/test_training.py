@@ -12,12 +12,13 @@ import pytest
 import safetensors.numpy
 from PIL import Image
 
+from lockin_app.commands import cli
+from lockin_app.extras.origin import training
+from lockin_app.extras.origin.losses import GridLosses
+from lockin_app.extras.origin.trainer import Trainer
+from lockin_measure.model.vision import Vision
+from lockin_measure.storage.tables import Tables
 from lockin_utils import Inspector, read_click
-from lockin_utils.commands import cli, training
-from lockin_utils.model.vision import Vision
-from lockin_utils.storage.tables import Tables
-from lockin_utils.training.losses import GridLosses
-from lockin_utils.training.trainer import Trainer
 
 from .. import tiny
 from ..support import write_params

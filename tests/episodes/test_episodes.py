@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 import yaml
 
-from lockin_utils.commands import cli
-from lockin_utils.stimuli.images import open_image
-from lockin_utils.storage.tables import Tables
+from lockin_app.commands import cli
+from lockin_measure.stimuli.images import open_image
+from lockin_measure.storage.tables import Tables
 
 from ..endpoint import serving
 from ..support import write_dataset, write_params

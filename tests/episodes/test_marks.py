@@ -4,8 +4,8 @@ import re
 
 import pytest
 
-from lockin_utils.commands import cli
-from lockin_utils.storage.tables import Tables
+from lockin_app.commands import cli
+from lockin_measure.storage.tables import Tables
 
 from ..endpoint import serving
 from ..study.test_marks import captured

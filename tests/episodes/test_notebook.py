@@ -3,8 +3,8 @@
 import pandas as pd
 import pytest
 
+from lockin_measure.storage.tables import Tables
 from lockin_utils import plots
-from lockin_utils.storage.tables import Tables
 
 from ..support import CLICKS, ROOT, run_notebook
 

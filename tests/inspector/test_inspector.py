@@ -10,9 +10,9 @@ from matplotlib.figure import Figure
 from matplotlib.text import Text
 from PIL import Image
 
+from lockin_measure.jobs.measurements import FORBID
 from lockin_utils import Inspector, LockinError
 from lockin_utils.inspector import charts
-from lockin_utils.study.meter import FORBID
 
 from ..support import CLICKS, DRAWN, PAGES, ROOT, copy_of
 

@@ -6,8 +6,8 @@ import weakref
 
 import pytest
 
+from lockin_measure.model import loading
 from lockin_utils import Inspector
-from lockin_utils.model import loading
 
 from ..planted import plant
 from ..support import write_dataset

@@ -4,9 +4,9 @@ import re
 import pytest
 from PIL import Image
 
+from lockin_app.commands import cli
 from lockin_kit import targets
 from lockin_kit.findings import LOOKED_BACK
-from lockin_utils.commands import cli
 
 from ..support import ROOT
 from .layouts import LAYOUTS

@@ -5,8 +5,8 @@ import pytest
 from openai.types.chat import ChatCompletionMessage
 
 from lockin_kit.clicks import write_click
+from lockin_measure.params import AGENTS, parse_agent
 from lockin_utils import LockinError, read_click, recheck_messages
-from lockin_utils.params import AGENTS, parse_agent
 
 from .screens import MENU, NOW, screen, user
 

@@ -8,12 +8,12 @@ import torch
 from numpy.testing import assert_allclose
 
 from lockin_kit.clicks import Written
+from lockin_measure.chat import CURRENT, Message, Shot, shots
+from lockin_measure.model.lanes import generate, read
+from lockin_measure.model.prompts import Query
+from lockin_measure.model.self_check import self_check
 from lockin_utils import Edit, LockinError
 from lockin_utils.analysis import geometry
-from lockin_utils.chat import CURRENT, Message, Shot, shots
-from lockin_utils.model.lanes import generate, read
-from lockin_utils.model.prompts import Query
-from lockin_utils.model.self_check import self_check
 from lockin_utils.study.arms import Arm, Pair, lanes_of
 
 from .. import plain, tiny

@@ -8,11 +8,11 @@ import pytest
 from numpy.testing import assert_allclose
 from PIL import Image
 
+from lockin_measure.model import vision
+from lockin_measure.model.batches import BESIDE_A_LARGE_OPENING
+from lockin_measure.model.kv_cache import Memory
+from lockin_measure.model.tree import Tree
 from lockin_utils import Edit, Model, open_run
-from lockin_utils.model import vision
-from lockin_utils.model.batches import BESIDE_A_LARGE_OPENING
-from lockin_utils.model.kv_cache import Memory
-from lockin_utils.model.tree import Tree
 from lockin_utils.study import plan
 from lockin_utils.study.interventions import Experiment, intervene
 

@@ -13,9 +13,10 @@ import torch
 import transformers
 from numpy.testing import assert_allclose
 
-from lockin_utils import LockinError, identity, load_guard, open_run
-from lockin_utils.guard import Guard
-from lockin_utils.params import ModelParams, Params
+from lockin_app.extras.guard.fitted import Guard
+from lockin_measure import identity
+from lockin_measure.params import ModelParams, Params
+from lockin_utils import LockinError, load_guard, open_run
 
 from .. import plain, tiny
 from ..support import write_params

@@ -10,17 +10,17 @@ import transformers
 from numpy.testing import assert_allclose
 from PIL import Image
 
+from lockin_measure.jobs.keys import query_of
+from lockin_measure.model import tree
+from lockin_measure.model.engine import Engine
+from lockin_measure.model.forward import Pass
+from lockin_measure.model.lanes import read
+from lockin_measure.model.prompts import Prompter, Query
+from lockin_measure.model.self_check import self_check
+from lockin_measure.params import ModelParams, parse_params
+from lockin_measure.stimuli.prompts import ask
+from lockin_measure.stimuli.scenes import draw_scene
 from lockin_utils import Edit, LockinError
-from lockin_utils.model import tree
-from lockin_utils.model.engine import Engine
-from lockin_utils.model.forward import Pass
-from lockin_utils.model.lanes import read
-from lockin_utils.model.prompts import Prompter, Query
-from lockin_utils.model.self_check import self_check
-from lockin_utils.params import ModelParams, parse_params
-from lockin_utils.stimuli.prompts import ask
-from lockin_utils.stimuli.scenes import draw_scene
-from lockin_utils.study.keys import query_of
 
 from .. import plain, tiny
 

@@ -11,11 +11,11 @@ import transformers
 from PIL import Image
 
 from lockin_kit.clicks import resize_of, resized
+from lockin_measure.model.engine import Engine
+from lockin_measure.model.prompts import Prompter
+from lockin_measure.model.self_check import self_check
+from lockin_measure.params import load_params
 from lockin_utils import open_run
-from lockin_utils.model.engine import Engine
-from lockin_utils.model.prompts import Prompter
-from lockin_utils.model.self_check import self_check
-from lockin_utils.params import load_params
 
 from .. import tiny
 from ..support import ROOT

@@ -11,10 +11,10 @@ import pytest
 import torch
 import transformers
 
+from lockin_app.commands import cli
+from lockin_measure.model import loading
+from lockin_measure.params import ModelParams
 from lockin_utils import LockinError, open_run
-from lockin_utils.commands import cli
-from lockin_utils.model import loading
-from lockin_utils.params import ModelParams
 
 from .. import tiny
 from ..support import lockin, write_params

@@ -7,13 +7,13 @@ import pytest
 import torch
 from numpy.testing import assert_allclose
 
+from lockin_measure.chat import CURRENT, Message
+from lockin_measure.jobs.evaluator import Evaluate
+from lockin_measure.model.lanes import read
+from lockin_measure.model.prompts import Query
+from lockin_measure.model.self_check import check_tracing
+from lockin_measure.stimuli import spans
 from lockin_utils import Block, Edit, LockinError
-from lockin_utils.chat import CURRENT, Message
-from lockin_utils.model.lanes import read
-from lockin_utils.model.prompts import Query
-from lockin_utils.model.self_check import check_tracing
-from lockin_utils.stimuli import spans
-from lockin_utils.study.evaluator import Evaluate
 from lockin_utils.study.tracing import DescribeSpans, traced_lanes
 
 from .. import plain, tiny

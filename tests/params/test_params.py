@@ -5,8 +5,8 @@ import re
 import pytest
 from pydantic import BaseModel
 
-from lockin_utils.commands import cli
-from lockin_utils.params import load_params, schema
+from lockin_app.commands import cli
+from lockin_measure.params import load_params, schema
 
 from ..support import ROOT, write_params
 

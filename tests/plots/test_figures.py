@@ -7,9 +7,9 @@ import pandas as pd
 import pytest
 from matplotlib.patches import Rectangle
 
+from lockin_measure.storage.tables import Tables
 from lockin_utils import LockinError, figure_of, plots
-from lockin_utils.storage.project import SHIPPED
-from lockin_utils.storage.tables import Tables
+from lockin_utils.project.files import SHIPPED
 
 from ..support import CLICKS, MARKS, PAGES, ROOT
 

@@ -12,9 +12,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from lockin_app.commands import cli
+from lockin_measure.model.lanes import Reading
 from lockin_utils import Edit, Inspector, LockinError, contrast, estimate, load_guard, open_run
-from lockin_utils.commands import cli
-from lockin_utils.model.lanes import Reading
 from lockin_utils.study import plan
 from lockin_utils.study.interventions import edit_jobs
 

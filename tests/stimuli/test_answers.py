@@ -7,10 +7,10 @@ import pytest
 from PIL import Image, ImageChops
 
 from lockin_kit.marks import Mark
+from lockin_measure.params import MarkParams
+from lockin_measure.stimuli.datasets import read_dataset
+from lockin_measure.stimuli.marks import draw_marks, is_covered
 from lockin_utils import Task
-from lockin_utils.params import MarkParams
-from lockin_utils.stimuli.datasets import read_dataset
-from lockin_utils.stimuli.marks import draw_marks, is_covered
 
 TOP_LEFT = {"image": "a.png", "target": "Save", "x1": 10, "y1": 10, "x2": 60, "y2": 40}
 COLOURS = Task(question="Which colour has {control}?")

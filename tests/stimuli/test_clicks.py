@@ -8,11 +8,11 @@ from transformers import Qwen2VLImageProcessorPil
 
 from lockin_kit.agents import AGENTS
 from lockin_kit.clicks import resize_of, resized, write_click
+from lockin_measure.chat import CURRENT, Shot, shots
+from lockin_measure.jobs.keys import query_of
+from lockin_measure.params import Resize, parse_agent, parse_params, with_changes
 from lockin_utils import LockinError, open_run, read_click
-from lockin_utils.chat import CURRENT, Shot, shots
-from lockin_utils.params import Resize, parse_agent, parse_params, with_changes
 from lockin_utils.study.comparing import name_studies, unlike_settings
-from lockin_utils.study.keys import query_of
 
 from ..support import write_dataset, write_params
 

@@ -9,11 +9,11 @@ import pandas as pd
 import pytest
 from PIL import Image
 
+from lockin_app.commands import cli
+from lockin_measure.stimuli import annotations
+from lockin_measure.stimuli.datasets import read_dataset
+from lockin_measure.stimuli.images import open_image, png_bytes
 from lockin_utils import LockinError, open_run
-from lockin_utils.commands import cli
-from lockin_utils.stimuli import annotations
-from lockin_utils.stimuli.datasets import read_dataset
-from lockin_utils.stimuli.images import open_image, png_bytes
 
 from ..support import write_dataset, write_params
 

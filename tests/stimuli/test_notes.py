@@ -1,6 +1,6 @@
 import pytest
 
-from lockin_utils.stimuli.notes import SILENT, stated_option
+from lockin_app.extras.guard.notes import SILENT, stated_option
 from lockin_utils.study import plan
 
 OPTIONS = {"top": "A", "bottom": "B"}

@@ -12,10 +12,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from lockin_app.commands import cli
+from lockin_app.planning import phases
+from lockin_measure.storage import store
 from lockin_utils import LockinError
-from lockin_utils.commands import cli
-from lockin_utils.storage import store
-from lockin_utils.study import phases, plan
+from lockin_utils.study import plan
 from lockin_utils.study.interventions import intervene
 
 from ..planted import Planted

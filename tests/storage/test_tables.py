@@ -5,9 +5,9 @@ import shutil
 import pandas as pd
 import pytest
 
-from lockin_utils.storage.display import Shown
-from lockin_utils.storage.publishing import has_results
-from lockin_utils.storage.tables import Tables
+from lockin_measure.storage.display import Shown
+from lockin_measure.storage.publishing import has_results
+from lockin_measure.storage.tables import Tables
 
 TRIALS = pd.DataFrame({"condition": ["stale", "stale", "valid"], "force": [3, 1, 1], "margin": [1.0, 2.0, 4.0]})
 

@@ -9,13 +9,15 @@ from numpy.testing import assert_allclose
 from PIL import ImageOps
 
 from benchmarks import gpu
+from lockin_app.planning import phases
+from lockin_measure.jobs import local_backend
+from lockin_measure.model.batches import EDITED_RUN
+from lockin_measure.model.forward import Pass
+from lockin_measure.model.kv_cache import Memory, cheapest_blocks
+from lockin_measure.model.lanes import read
+from lockin_measure.model.vision import Vision
 from lockin_utils import LockinError, open_run
-from lockin_utils.model.batches import EDITED_RUN
-from lockin_utils.model.forward import Pass
-from lockin_utils.model.kv_cache import Memory, cheapest_blocks
-from lockin_utils.model.lanes import read
-from lockin_utils.model.vision import Vision
-from lockin_utils.study import local_backend, phases, plan
+from lockin_utils.study import plan
 from lockin_utils.study.arms import MODES
 from lockin_utils.study.interventions import Experiment, edit_jobs, intervene
 

@@ -6,12 +6,14 @@ from dataclasses import replace
 import pytest
 from jupyter_client.manager import run_kernel
 
+from lockin_app.planning import phases
+from lockin_app.planning.forecast import forecast
+from lockin_measure.jobs import progress
+from lockin_measure.jobs.costs import Pace, count, seconds_of
+from lockin_measure.jobs.local_backend import Local
+from lockin_measure.model import loading
 from lockin_utils import Inspector, LockinError, open_run
-from lockin_utils.model import loading
-from lockin_utils.study import phases, plan, progress, route
-from lockin_utils.study.costs import Pace, count, seconds_of
-from lockin_utils.study.forecast import forecast
-from lockin_utils.study.local_backend import Local
+from lockin_utils.study import plan, route
 
 from .. import tiny
 from ..support import PAGES, copy_of, write_params
@@ -51,7 +53,7 @@ def test_the_inspector_says_the_cost_on_its_page(unmeasured):
 
 
 def test_a_kernel_is_interactive_unless_it_may_not_ask_for_input():
-    code = "from lockin_utils.study.progress import is_interactive"
+    code = "from lockin_measure.jobs.progress import is_interactive"
     with run_kernel(env=dict(os.environ)) as kernel:
         for allowed in (True, False):
             asked = {"allow_stdin": allowed, "user_expressions": {"answer": "is_interactive()"}}

@@ -8,12 +8,12 @@ import time
 
 import pytest
 
+from lockin_app.commands import cli
+from lockin_measure.jobs import endpoint
+from lockin_measure.jobs.endpoint_backend import FEW_PROBES, MOST_FAILURES
+from lockin_measure.stimuli.images import open_image
+from lockin_measure.storage.tables import Tables
 from lockin_utils import Inspector, LockinError, open_run
-from lockin_utils.commands import cli
-from lockin_utils.stimuli.images import open_image
-from lockin_utils.storage.tables import Tables
-from lockin_utils.study import endpoint
-from lockin_utils.study.endpoint_backend import FEW_PROBES, MOST_FAILURES
 
 from ..endpoint import serving
 from ..support import write_dataset, write_params

@@ -11,11 +11,12 @@ import torch
 import transformers
 from PIL import Image
 
-from lockin_utils import LockinError, load_guard, open_run, recognition, remove_directions
-from lockin_utils.commands import cli
-from lockin_utils.stimuli.images import open_image
-from lockin_utils.study import guard_fit
-from lockin_utils.study.meter import FORBID
+from lockin_app.commands import cli
+from lockin_app.extras.guard import fitting as guard_fit
+from lockin_measure import recognition
+from lockin_measure.jobs.measurements import FORBID
+from lockin_measure.stimuli.images import open_image
+from lockin_utils import LockinError, load_guard, open_run, remove_directions
 
 from .. import tiny
 from ..support import write_dataset, write_params

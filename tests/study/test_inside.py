@@ -9,13 +9,13 @@ import torch
 import transformers
 from numpy.testing import assert_allclose
 
+from lockin_measure.jobs.measurements import FORBID
+from lockin_measure.model.generation import removing
+from lockin_measure.model.lanes import feed
+from lockin_measure.model.prompts import Query
+from lockin_measure.stimuli.images import open_image
 from lockin_utils import Edit, LockinError, attention, lens, load_directions, open_run, remove_directions
-from lockin_utils.model.generation import removing
-from lockin_utils.model.lanes import feed
-from lockin_utils.model.prompts import Query
-from lockin_utils.stimuli.images import open_image
 from lockin_utils.study.attention import by_span
-from lockin_utils.study.meter import FORBID
 
 from .. import tiny
 from ..model.test_answers import plain_inputs

@@ -4,10 +4,12 @@ from dataclasses import fields, replace
 
 import numpy as np
 
+from lockin_app.planning import phases
+from lockin_measure.identity import NOT_KEYED, model_identity
+from lockin_measure.jobs import keys
+from lockin_measure.params import ModelParams
 from lockin_utils import Block, Edit
-from lockin_utils.identity import NOT_KEYED, model_identity
-from lockin_utils.params import ModelParams
-from lockin_utils.study import keys, phases, plan
+from lockin_utils.study import plan
 from lockin_utils.study.arms import Arm, key_of
 from lockin_utils.study.tracing import trace_jobs
 

@@ -8,10 +8,10 @@ import pandas as pd
 import pytest
 from PIL import Image
 
+from lockin_app.commands import cli
+from lockin_measure.stimuli.annotations import CORNERS, EARLIER
+from lockin_measure.stimuli.datasets import read_dataset
 from lockin_utils import Inspector, LockinError, open_run
-from lockin_utils.commands import cli
-from lockin_utils.stimuli.annotations import CORNERS, EARLIER
-from lockin_utils.stimuli.datasets import read_dataset
 
 from .. import tiny
 from ..endpoint import serving

@@ -4,13 +4,14 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+from lockin_app.commands import cli
+from lockin_app.planning import phases
+from lockin_measure.jobs.measurements import FORBID
+from lockin_measure.params import parse_params
+from lockin_measure.stimuli import design
+from lockin_measure.stimuli.spans import pieces_of
 from lockin_utils import Block, Edit, Inspector, LockinError, open_run, span_states, spans, trace
-from lockin_utils.commands import cli
-from lockin_utils.params import parse_params
-from lockin_utils.stimuli import design
-from lockin_utils.stimuli.spans import pieces_of
-from lockin_utils.study import phases, route
-from lockin_utils.study.meter import FORBID
+from lockin_utils.study import route
 
 from .. import tiny
 from ..support import ROOT, run_notebook, write_params

@@ -8,17 +8,18 @@ import pytest
 import safetensors.numpy
 from numpy.testing import assert_allclose
 
+from lockin_app.commands.check import check
+from lockin_app.extras.guard.fitting import training_trials
+from lockin_app.planning import phases
+from lockin_measure.jobs.keys import query_of
+from lockin_measure.model.lanes import read
+from lockin_measure.stimuli.datasets import read_dataset
+from lockin_measure.stimuli.images import open_image
 from lockin_utils import Edit, LockinError, estimate, open_run
 from lockin_utils.analysis.geometry import captured, centred, energy, project
-from lockin_utils.commands.check import check
-from lockin_utils.model.lanes import read
-from lockin_utils.stimuli.datasets import read_dataset
-from lockin_utils.stimuli.images import open_image
-from lockin_utils.study import phases, plan
+from lockin_utils.study import plan
 from lockin_utils.study.arms import MODES
-from lockin_utils.study.guard_fit import training_trials
 from lockin_utils.study.interventions import Experiment, arm_lanes, intervene
-from lockin_utils.study.keys import query_of
 from lockin_utils.study.subspaces import FITS
 from lockin_utils.toolkit import Family, Fit, Recipe
 
@@ -214,7 +215,7 @@ def test_a_long_measurement_says_how_long_before_it_stores_anything(planted, cap
 
 def test_check_pins_no_dtype(planted, monkeypatch):
     check(planted(model={"dtype": "auto"}))
-    monkeypatch.setattr("lockin_utils.model.loading.choose_dtype", lambda _params: "bfloat16")
+    monkeypatch.setattr("lockin_measure.model.loading.choose_dtype", lambda _params: "bfloat16")
     phases.measure(run := planted(model={"dtype": "auto"}))
     assert open_run(run.folder).meter.card["dtype"] == "bfloat16"
 

@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 import transformers
 
-from lockin_utils.commands import cli
-from lockin_utils.params import load_params
-from lockin_utils.storage.tables import Tables
+from lockin_app.commands import cli
+from lockin_measure.params import load_params
+from lockin_measure.storage.tables import Tables
 
 from ..support import ROOT, write_params
 

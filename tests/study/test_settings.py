@@ -9,14 +9,15 @@ import nbformat
 import pytest
 from PIL import Image
 
+from lockin_app.commands import cli
+from lockin_app.pipeline import batch
 from lockin_kit import files
+from lockin_measure.jobs.measurements import FORBID
+from lockin_measure.storage.manifest import stored_settings
+from lockin_measure.storage.tables import Tables
 from lockin_utils import LockinError, open_run
 from lockin_utils.analysis import geometry
-from lockin_utils.commands import batch, cli
-from lockin_utils.storage.manifest import stored_settings
-from lockin_utils.storage.tables import Tables
 from lockin_utils.study import comparing
-from lockin_utils.study.meter import FORBID
 
 from ..support import ROOT, run_notebook, snapshot, write_dataset, write_params
 
@@ -56,7 +57,7 @@ def test_another_rank_goes_to_a_variant_by_every_route(finished, tmp_path, capsy
 def test_run_all_with_nothing_changed_changes_no_byte(finished, monkeypatch):
     folder, _ = finished(analysis={"subsample": 2})
     before = snapshot(folder)
-    monkeypatch.setattr("lockin_utils.analysis.readouts.scipy.linalg.solve", _rounding_otherwise())
+    monkeypatch.setattr("lockin_app.extras.guard.readouts.scipy.linalg.solve", _rounding_otherwise())
     for path in sorted(folder.glob("notebooks/0[157]*.ipynb")):
         run_notebook(path)
     assert snapshot(folder) == before
@@ -131,7 +132,7 @@ def test_a_failed_run_leaves_the_old_study_and_a_cut_publication_is_completed(fi
         write_params(tmp_path, rule="calibrated", cohorts={"behavior": 20, "geometry": 0}),
     )
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr("lockin_utils.commands.pipeline.write_report", lambda _folder: 1 / 0)
+        patch.setattr("lockin_app.pipeline.studies.write_report", lambda _folder: 1 / 0)
         cli.main(["run", str(params)])
     assert snapshot(folder) == before
 

@@ -4,10 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from lockin_app.commands import cli
+from lockin_measure.params import load_params
+from lockin_measure.storage.tables import Tables
 from lockin_utils import Edit, Inspector, LockinError, Task, open_run, trace
-from lockin_utils.commands import cli
-from lockin_utils.params import load_params
-from lockin_utils.storage.tables import Tables
 
 from .. import tiny
 from ..support import ROOT, write_dataset, write_params

@@ -1,0 +1,1 @@
+"""The command line, the report, capture, and the side studies. They stand on `lockin_utils`."""

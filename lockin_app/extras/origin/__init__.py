@@ -1,0 +1,1 @@
+"""Where lock-in is learned."""

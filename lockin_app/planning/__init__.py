@@ -1,0 +1,1 @@
+"""Which notebooks a study runs, and what must be measured for them."""

@@ -1,0 +1,1 @@
+"""From trials to jobs, and from jobs to stored records, through the engine or an endpoint."""

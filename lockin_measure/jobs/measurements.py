@@ -1,0 +1,262 @@
+"""The one place where work reaches a model: jobs that the store lacks go to a back end, whose results are stored."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from lockin_kit.errors import LockinError, tell
+from lockin_kit.files import digest
+from lockin_measure.arrays import Array
+from lockin_measure.identity import IN_MEMORY, is_same_model
+from lockin_measure.jobs import progress
+from lockin_measure.jobs.endpoint_backend import Served, Silent
+from lockin_measure.jobs.given_trials import GivenTrials
+from lockin_measure.jobs.job import Job, ReadTrial
+from lockin_measure.jobs.keys import KEYED_COLUMNS, Request, card_key, query_of
+from lockin_measure.jobs.local_backend import Local
+from lockin_measure.model import Loaded, Query
+from lockin_measure.params import ModelParams
+from lockin_measure.storage.manifest import read_manifest
+from lockin_measure.storage.store import Record, Store, from_16_bits, to_16_bits
+from lockin_measure.storage.tables import rows_of
+
+FORBID = "LOCKIN_NO_MEASURING"
+NEEDS_WEIGHTS = "Geometry and edits need the model's weights, and an endpoint gives only its replies."
+
+
+def may_measure() -> bool:
+    return not os.environ.get(FORBID)
+
+
+@contextmanager
+def forbidding_measurement() -> Iterator[None]:
+    """In this process, and in those that it starts."""
+    before = os.environ.get(FORBID, "")
+    os.environ[FORBID] = "1"
+    try:
+        yield
+    finally:
+        os.environ[FORBID] = before
+
+
+class Meter:
+    """A model and its stored measurements. The model is loaded only when a job is missing.
+
+    `folder` holds the screenshots of `design`, the study's main trials. An endpoint is asked only if the user has named
+    it, which is what `may_contact` says.
+    """
+
+    def __init__(
+        self,
+        params: ModelParams,
+        identity: dict[str, Any],
+        folder: Path,
+        store: Store,
+        design: pd.DataFrame,
+        loaded: Loaded | None = None,
+        may_contact: bool = False,
+    ) -> None:
+        self.params, self.identity, self.folder, self.store = params, identity, folder, store
+        self.scratch = Store(store.folder.parent / "scratch")
+        # For the screenshots' features. Models with one vision encoder may be given the same folder.
+        self.features = self.scratch.folder / "features" / digest(identity)
+        self.may_contact = may_contact
+        self.is_watched = progress.is_interactive  # whether someone waits, who would want to know a cost first
+        self._design, self._loaded = design, loaded
+        self._card_key = card_key(identity, params.dtype)
+        self._new_card: Record = {}  # stored with the first measurement, so that a mere look pins nothing
+        self._image_digests: dict[str, str] = {}
+        self._unconfirmed = {key for key, record in store.records.items() if params.endpoint and "reply" in record}
+        self._given = GivenTrials([store, self.scratch])
+
+    @cached_property
+    def backend(self) -> Local | Served:
+        if not may_measure():
+            raise LockinError(f"A measurement is missing from {self.folder}, and {FORBID} forbids loading the model.")
+        if self.params.endpoint and not self.may_contact:
+            raise LockinError(
+                f"This needs replies from {self.params.endpoint}, which only the study's folder names. A folder may "
+                "come from anyone, so nothing was sent. To ask that server, with your OPENAI_API_KEY, give a params "
+                'file of your own, or `changes={"model": {"endpoint": ...}}`.'
+            )
+        if self.params.endpoint:
+            return Served(self.params, self.folder, self.store)
+        if self.identity["name"].startswith(IN_MEMORY) and not self._loaded:
+            raise LockinError("This study measured a model in memory. To measure more, pass it to open_run as `model`.")
+        if not (self._loaded or is_same_model(self.params, self.identity)):
+            raise LockinError(
+                f"{self.params.name} is not the checkpoint that {self.folder} measured: it has changed, or is not "
+                "here. Open a params file that names the one to study."
+            )
+        first = self._design[(self._design.image == self._design.image[0]) & (self._design.condition == "irrelevant")]
+        probes = list(map(query_of, rows_of(first)))
+        pinned = self.store.records.get(self._card_key, {})
+        return Local(self.params, self.folder, self.features, probes, pinned, self._loaded)
+
+    def require_weights(self) -> None:
+        if self.params.endpoint:
+            raise LockinError(NEEDS_WEIGHTS)
+
+    @property
+    def local(self) -> Local:
+        self.require_weights()
+        assert isinstance(self.backend, Local)
+        return self.backend
+
+    def release(self) -> None:
+        if "backend" in vars(self):
+            self.backend.release()
+
+    @property
+    def known(self) -> bool:
+        """Whether `card` can be had without loading the model."""
+        return self._card_key in self.store.records or bool(self._new_card)
+
+    @property
+    def card(self) -> Record:
+        """Depth, width, revision and dtype of the model, as first measured."""
+        if not self.known:
+            unkeyed = partial(Job, scene="", keys=(), fields=(), work=ReadTrial((), ""))  # a key needs the card
+            self._ask_first([unkeyed(queries=(query_of(trial),)) for trial in rows_of(self._design)])
+            self._new_card = self.backend.card()
+        return self.store.records.get(self._card_key, self._new_card)
+
+    def _ask_first(self, jobs: Sequence[Job]) -> None:
+        if may_measure() and self.is_watched():
+            card = self.card if self.known else read_manifest(self.folder).get("model")
+            progress.require_consent(jobs, self.params, card, self.folder)
+
+    def _image_digest(self, image: str) -> str:
+        if image not in self._image_digests:
+            self._image_digests[image] = digest((self.folder / image).read_bytes())
+        return self._image_digests[image]
+
+    @property
+    def pinned_identity(self) -> dict[str, Any]:
+        """With the revisions that were measured."""
+        model = self.identity | {"revision": self.card["revision"]}
+        if "adapter" in self.card:
+            model["adapter_revision"] = self.card["adapter"]["revision"]
+        return model
+
+    @property
+    def pinned(self) -> Record:
+        """What a file that the study hands on needs of the card, to know its model again."""
+        card = self.card
+        has_no_name_to_go_by = "adapter" in card or bool(self._loaded)
+        if "weights" not in card and has_no_name_to_go_by and may_measure():  # a card of an earlier release
+            card = self.local.card() | card
+        return {key: card[key] for key in ("revision", "dtype", "adapter", "weights") if key in card}
+
+    def requests(self, trials: pd.DataFrame) -> list[Request]:
+        model, rows = self.pinned_identity, rows_of(trials.filter(KEYED_COLUMNS))
+        requests = [Request.of(row, model, self.card["dtype"], self._image_digest) for row in rows]
+        self._given.require_no_idle_change(trials, requests)
+        return requests
+
+    def with_prompts(self, trials: pd.DataFrame) -> pd.DataFrame:
+        """Measured trials, each with the `prompt` that the model got."""
+        requests = self.requests(trials)
+        self._given.remember(trials, requests)  # one with a new note may be passed again, with its old prompt
+        trials = trials.assign(prompt=[self.record(request.key)["prompt"] for request in requests])
+        self._given.remember(trials, requests)
+        return trials
+
+    def keys(self, trials: pd.DataFrame) -> list[str]:
+        return [request.key for request in self.requests(trials)]
+
+    def record(self, key: str) -> Record:
+        return self.scratch.records.get(key, {}) | self.store.records.get(key, {})
+
+    def states(self, keys: Iterable[str], layers: Sequence[int]) -> Array:
+        """[keys, layers, d], float64."""
+        rows = [[record[f"state{layer}"] for layer in layers] for record in map(self.record, keys)]
+        return from_16_bits(np.array(rows)).reshape(len(rows), len(layers), self.card["width"])
+
+    def rounded(self, states: Array) -> Array:
+        """States as they would come back from the store, so that an edit is the same on every path."""
+        return from_16_bits(to_16_bits(states, self.card["dtype"]))
+
+    def trial_jobs(self, trials: pd.DataFrame, layers: Sequence[int] = (), keep: bool = True) -> list[Job]:
+        """Jobs for the decisions of `trials` and their states at `layers`; in the scratch folder unless `keep`."""
+        if layers:
+            self.require_weights()
+        work = ReadTrial(tuple(layers), self.card["dtype"])
+        fields = (*(Served if self.params.endpoint else Local).fields, *(f"state{layer}" for layer in layers))
+        labels = trials.reindex(columns=["condition", "force"]).astype(str).fillna("")
+        conditions = labels.condition + " " + labels.force
+        alike = partial(Job, fields=fields, work=work, keep=keep)
+        return [
+            alike(scene=scene, queries=(request.query,), keys=(request.key,), condition=condition)
+            for scene, request, condition in zip(trials.scene, self.requests(trials), conditions, strict=True)
+        ]
+
+    def _is_done(self, job: Job) -> bool:
+        if job.keep:
+            return not any(self.store.missing(key, job.fields) for key in job.keys)
+        return all(self.record(key).keys() >= set(job.fields) for key in job.keys)
+
+    def pending(self, jobs: Iterable[Job]) -> list[Job]:
+        return [job for job in jobs if not self._is_done(job)]
+
+    def _keep(self, results: Mapping[Job, Sequence[Record]]) -> None:
+        files: dict[tuple[bool, str], dict[str, Record]] = defaultdict(lambda: defaultdict(dict))
+        for job, records in results.items():
+            for key, record in zip(job.keys, records, strict=True):
+                files[job.keep, job.scene][key] |= record
+        for (keep, scene), records_by_key in files.items():
+            self.put(scene, records_by_key, keep)
+
+    def put(self, name: str, records: dict[str, Record], keep: bool = True) -> None:
+        if self._card_key not in self.store.records:
+            self.store.put("model", {self._card_key: self._new_card})
+        (self.store if keep else self.scratch).put(name, records)
+
+    def confirm_replies(self, *conditions: Mapping[Query, str], will_add: bool) -> None:
+        """Refuse an endpoint that serves another model now. If it is away, its replies may be read but not added to."""
+        answered = [stored for stored in conditions if stored]
+        if not (answered and may_measure() and self.may_contact and isinstance(self.backend, Served)):
+            return
+        try:
+            self.backend.require_same_model(answered)
+        except Silent as error:
+            if will_add:
+                raise
+            tell(f"These are stored replies, and whether the same model is still served is not known. {error}")
+
+    def _confirm_conditions(self, jobs: Sequence[Job], will_add: bool) -> None:
+        """Those of the study and of `jobs`, each once. A reply that came in this run needs no confirming."""
+        if not self._unconfirmed:
+            return
+        conditions: dict[str, dict[Query, str]] = defaultdict(dict)
+        wanted = [job for job in [*self._design_jobs, *jobs] if job.keys[0] in self._unconfirmed]
+        for job in sorted(wanted, key=lambda job: job.keys):  # a key is a hash, so this is a random order
+            conditions[job.condition][job.queries[0]] = self.record(job.keys[0])["reply"]
+        self.confirm_replies(*conditions.values(), will_add=will_add)
+        self._unconfirmed -= {job.keys[0] for job in wanted}
+
+    @cached_property
+    def _design_jobs(self) -> list[Job]:
+        return self.trial_jobs(self._design)
+
+    def measure(self, jobs: Iterable[Job], label: str = "Measuring", faults_too: bool = False) -> None:
+        """With `faults_too`, an endpoint is asked again for what it gave no reply to."""
+
+        def has_no_reply(job: Job) -> bool:
+            return faults_too and self.may_contact and self.record(job.keys[0]).keys() == {"prompt", "fault"}
+
+        jobs = list(dict.fromkeys(jobs))
+        missing = [job for job in jobs if not self._is_done(job) or has_no_reply(job)]
+        missing.sort(key=lambda job: (job.scene, job.image))
+        if missing:
+            self._ask_first(missing)
+        self._confirm_conditions(jobs, will_add=bool(missing))
+        for results in self.backend.measure(missing, label) if missing else ():
+            self._keep(results)

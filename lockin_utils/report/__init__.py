@@ -1,8 +1,0 @@
-"""A finished study for people who will not open a notebook: one HTML file, LaTeX tables, and a terminal summary."""
-
-from lockin_utils.report.findings import summary
-from lockin_utils.report.latex import write_latex
-from lockin_utils.report.page import write_report
-from lockin_utils.study.comparing import stored_gate
-
-__all__ = ["stored_gate", "summary", "write_latex", "write_report"]
