@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from lockin_measure.jobs.keys import query_of
-from lockin_measure.model.lanes import read
+from lockin_measure.model.prompt_runs import read
 from lockin_measure.stimuli.images import open_image
 
 from .race import Race, batch_inputs, rival_on, with_kernels
@@ -16,8 +16,8 @@ REPLIES = 24
 
 
 def _with_engine(engine, image, queries):
-    lanes = engine.lanes([replace(query, answers=()) for query in queries], {queries[0].image: image})
-    return np.array([reading.reply for reading in read(lanes)])
+    prompt_runs = engine.prompt_runs([replace(query, answers=()) for query in queries], {queries[0].image: image})
+    return np.array([reading.reply for reading in read(prompt_runs)])
 
 
 def _with_rival(engine, image, queries, batch_size):
@@ -39,7 +39,7 @@ def _with_generate(engine, image, queries):
 def races(run):
     trials = run.design[run.design.image == run.design.image.value_counts().idxmax()].head(REPLIES)
     assert len(trials) == REPLIES
-    engine, image = run.meter.local.model._engine, open_image(run.folder / trials.image.iloc[0])
+    engine, image = run.measurements.local.model._engine, open_image(run.folder / trials.image.iloc[0])
     queries = [query_of(trial) for trial in trials.to_dict("records")]
     fast = partial(_with_engine, engine, image, queries)
     baselines = {"generate": partial(_with_generate, engine, image)}

@@ -23,8 +23,8 @@ def measure():
         arms = [replace(whole_state, strength=step / ARMS) for step in range(ARMS)]
         for count in (SMALL, GROWTH * SMALL):
             own = trials[trials.image.isin(trials.image.unique()[:count])]
-            run.meter.measure(run.meter.trial_jobs(own, run.layers))
+            run.measurements.measure(run.measurements.trial_jobs(own, run.layers))
             sides = (own[own.condition == condition] for condition in ("stale", "irrelevant"))
-            run.meter.measure(edit_jobs(run, Experiment(*sides, arms)))
+            run.measurements.measure(edit_jobs(run, Experiment(*sides, arms)))
             peaks[count] = round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6, 2)
     return {"peak_memory_gb": peaks[GROWTH * SMALL], "peak_memory_gb_by_screenshots": peaks}

@@ -80,16 +80,16 @@ def agreement(device, image, queries):
         model = tiny.build(family, dtype=torch.bfloat16).to(device)
         engine = Engine(model, Prompter(tiny.StandInProcessor(family), params), params)
         gaps[family] = self_check(engine, image, [after_a_step, *queries[1:]])
-        check_tracing(engine, *engine.lanes([replace(queries[0], traced=True)], {queries[0].image: image}))
+        check_tracing(engine, *engine.prompt_runs([replace(queries[0], traced=True)], {queries[0].image: image}))
     return gaps
 
 
 def measure_the_study(run):
     """Its states, and the paper's edits. Random weights lock in only by accident, so the edited items are given."""
-    run.meter.measure(run.state_jobs() + run.blank_jobs(), "States")
+    run.measurements.measure(run.state_jobs() + run.blank_jobs(), "States")
     stale, reference = (run.select(condition)[::ONE_EDITED_IN] for condition in ("stale", "irrelevant"))
     edits = Experiment(stale, reference, plan.arms(run, plan.PAPER_ARMS, MODES))
-    run.meter.measure(edit_jobs(run, edits), "Edits")
+    run.measurements.measure(edit_jobs(run, edits), "Edits")
     return len(stale)
 
 
@@ -117,9 +117,9 @@ def measure(shape, device):
         image, queries = open_image(run.folder / trials[0]["image"]), list(map(query_of, trials))
         gaps = agreement(device, image, queries)
         seconds, edited = timed(lambda: measure_the_study(run))
-    logits = [record["logits"] for record in run.meter.store.records.values() if "logits" in record]
+    logits = [record["logits"] for record in run.measurements.store.records.values() if "logits" in record]
     forwards = sum(len(np.atleast_2d(own)) for own in logits)
-    hook_loop = forwards * hook_loop_seconds(run.meter.local.model._engine, image, queries)
+    hook_loop = forwards * hook_loop_seconds(run.measurements.local.model._engine, image, queries)
     return {
         "device": torch.cuda.get_device_name() if device == "cuda" else device,
         "weights": "random",

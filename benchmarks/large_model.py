@@ -60,27 +60,27 @@ def study_of(model, sizes, budget, home):
     run = open_run(
         write_params(home, model=settings, dataset=dataset, cohorts=cohorts), model=model, processor=processor
     )
-    run.meter.local.model._engine.decoder.most_in_a_pass = budget  # as on a GPU
+    run.measurements.local.model._engine.decoder.most_in_a_pass = budget  # as on a GPU
     return run
 
 
 def states_and_edits(run):
     """Every condition on every screenshot, and then as many edits of each case as the paper's arms make."""
     by_size = run.design.merge(run.items[["item", "width"]]).sort_values("width", kind="stable").drop(columns="width")
-    local, width = run.meter.local, run.meter.card["width"]
-    local.perform(run.meter.trial_jobs(by_size, run.layers))
+    local, width = run.measurements.local, run.width
+    local.perform(run.measurements.trial_jobs(by_size, run.layers))
     stale = by_size.query("force == 3")
     basis = np.broadcast_to(np.eye(RANK, width, dtype=np.float32), (len(run.layers), RANK, width))
-    repeated = stale.loc[stale.index.repeat(EDITS_OF_A_CASE // 2)]  # each job has an unedited lane too
+    repeated = stale.loc[stale.index.repeat(EDITS_OF_A_CASE // 2)]  # each job has an unedited run too
     local.perform(
-        one_edit_each(run.meter, repeated, [Edit(run.layers, basis=basis, reference=0)] * len(repeated), None)
+        one_edit_each(run.measurements, repeated, [Edit(run.layers, basis=basis, reference=0)] * len(repeated), None)
     )
 
 
 def a_map(run):
     patches = {(span, layer): Edit([layer], span=span) for span in ("image", "note", "answer") for layer in (0, 18)}
     stale, valid = (run.design.query(rows).head(1) for rows in ("force == 3", "condition == 'valid'"))
-    run.meter.local.perform(tracing.trace_jobs(run, stale, patches, valid))
+    run.measurements.local.perform(tracing.trace_jobs(run, stale, patches, valid))
 
 
 def peak_of(model, sizes, budget, work):

@@ -9,7 +9,7 @@ import torch
 
 from lockin_measure.jobs.keys import query_of
 from lockin_measure.model.kernels import faster_linears
-from lockin_measure.model.lanes import read
+from lockin_measure.model.prompt_runs import read
 from lockin_measure.stimuli.images import open_image
 from lockin_measure.stimuli.spans import name_spans, pieces_of, traced
 from lockin_measure.tasks import SPANS
@@ -18,11 +18,11 @@ from lockin_utils.study import route
 from .race import Race, batch_inputs, rival_on
 
 
-def _lanes(engine, image, queries):
-    lanes = engine.lanes(queries, {queries[0].image: image})
-    for lane in lanes:
-        name_spans(lane, lane.prompt.query)
-    return lanes
+def _prompt_runs(engine, image, queries):
+    prompt_runs = engine.prompt_runs(queries, {queries[0].image: image})
+    for prompt_run in prompt_runs:
+        name_spans(prompt_run, prompt_run.prompt.query)
+    return prompt_runs
 
 
 def _with_rival(engine, image, queries, places, batch_size):
@@ -32,7 +32,7 @@ def _with_rival(engine, image, queries, places, batch_size):
 
 
 def _with_engine(engine, image, queries, patches):
-    stale, valid = _lanes(engine, image, queries)
+    stale, valid = _prompt_runs(engine, image, queries)
     return np.array([reading.logits for reading in read([stale.edited((patch,), valid) for patch in patches])])
 
 
@@ -58,11 +58,11 @@ def _with_nnsight(engine, model, wrapped, image, query, valid, outputs, patches)
 
 
 def races(run):
-    engine = run.meter.local.model._engine
+    engine = run.measurements.local.model._engine
     trials = [trials.iloc[0].to_dict() for trials in route.for_maps(run)[:2]]
     image = open_image(run.folder / trials[0]["image"])
     queries = [traced(query_of(trial), pieces_of(run.params, trial)) for trial in trials]
-    [valid] = _lanes(engine, image, queries[1:])
+    [valid] = _prompt_runs(engine, image, queries[1:])
     outputs = torch.tensor(np.array(valid.states(range(len(engine.decoder.layers)), SPANS)))
     outputs = torch.nn.functional.pad(outputs, (0, 0, valid.tokens(SPANS)[0], 0))  # tokens before the first span
     usual = partial(_with_nnsight, engine, *_wrapped(engine.model), image, queries[0], valid, outputs)

@@ -68,7 +68,7 @@ def measure():
     results = defaultdict(dict)
     for study, part in STUDIES.items():
         run = open_run(ROOT / "outputs" / study)
-        run.meter.params = run.meter.params.model_copy(update={"device": "cpu"})
+        run.measurements.params = run.measurements.params.model_copy(update={"device": "cpu"})
         for name, race in part.races(run).items():
             for key, value in result_of(race).items():
                 results[key][name] = value

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from lockin_measure.jobs.keys import query_of
-from lockin_measure.model.lanes import read
+from lockin_measure.model.prompt_runs import read
 from lockin_measure.stimuli.images import open_image
 from lockin_utils import Edit
 from tests import plain
@@ -17,10 +17,10 @@ EDITS_OF_A_KIND, RANK = 32, 16
 
 
 def _with_engine(engine, image, queries, edits):
-    lanes = engine.lanes(queries, {queries[0].image: image})
+    prompt_runs = engine.prompt_runs(queries, {queries[0].image: image})
     if edits:
-        lanes = [lane.edited((edit,)) for lane in lanes for edit in edits]
-    return np.array([reading.logits for reading in read(lanes)])
+        prompt_runs = [prompt_run.edited((edit,)) for prompt_run in prompt_runs for edit in edits]
+    return np.array([reading.logits for reading in read(prompt_runs)])
 
 
 def _with_rival(engine, image, queries, edits, batch_size):
@@ -50,7 +50,7 @@ def _some_edits(layers, width):
 
 
 def races(run):
-    engine = run.meter.local.model._engine
+    engine = run.measurements.local.model._engine
 
     def race(trials, rival_batch_sizes, edits=None):
         image = open_image(run.folder / trials.image.iloc[0])

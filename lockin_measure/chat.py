@@ -17,14 +17,14 @@ class Message(NamedTuple):
 
 Chat = tuple[Message, ...]
 CURRENT = Shot()
-PLAIN_OPENING: Chat = (Message("user", (CURRENT,)),)
+PLAIN_PREFIX: Chat = (Message("user", (CURRENT,)),)
 
 
 def shots(chat: Chat) -> list[Shot]:
     return [part for message in chat for part in message.parts if isinstance(part, Shot)]
 
 
-def opening_of(chat: Chat) -> Chat:
+def prefix_of(chat: Chat) -> Chat:
     """The conversation up to its last screenshot. Empty if it has none."""
     for turn, message in reversed(list(enumerate(chat))):
         if ends := [index + 1 for index, part in enumerate(message.parts) if isinstance(part, Shot)]:
@@ -32,10 +32,10 @@ def opening_of(chat: Chat) -> Chat:
     return ()
 
 
-def continued(opening: Chat, text: str) -> Chat:
-    if not opening:
+def continued(prefix: Chat, text: str) -> Chat:
+    if not prefix:
         return (Message("user", (text,)),)
-    return (*opening[:-1], Message(opening[-1].role, (*opening[-1].parts, text)))
+    return (*prefix[:-1], Message(prefix[-1].role, (*prefix[-1].parts, text)))
 
 
 def transcript(chat: Chat) -> str:

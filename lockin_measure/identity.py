@@ -17,7 +17,7 @@ from lockin_measure.params import ModelParams
 IN_MEMORY = "in-memory-"  # begins the name of a model that the user loaded
 # Every other setting of a model is part of its identity, also one that is added later.
 NOT_KEYED = {
-    "dtype": "keyed as it was resolved, from the model's card",
+    "dtype": "keyed as it was resolved, from the model's info",
     "device": "it changes rounding at most",
     "device_map": "it changes rounding at most",
     "token_budget": "it changes rounding at most",

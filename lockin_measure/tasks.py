@@ -88,7 +88,7 @@ class Task(Section):
             raise ValueError(f"places: a grid of {self.grid[0]} by {self.grid[1]} needs one for each of its cells")
         if self.letters and len(self.letters) < len(self.places):
             raise ValueError("letters: give one for each place")
-        if self.marks and (self.grid or self.places or self.letters):
+        if self.has_marks and (self.grid or self.places or self.letters):
             raise ValueError("reply: the answers are each screen's marks, so give no grid, places or letters")
         if "{place}" not in self.phrase:
             raise ValueError("phrase: it must hold {place}")
@@ -99,7 +99,7 @@ class Task(Section):
         return self.reply == "click"
 
     @property
-    def marks(self) -> bool:
+    def has_marks(self) -> bool:
         """Whether the answer is the number of a mark on the control."""
         return self.reply == "mark"
 

@@ -9,8 +9,8 @@ import numpy as np
 import scipy.special
 
 from lockin_kit.files import digest
-from lockin_measure.model.lanes import Lane
 from lockin_measure.model.nodes import Node, Output
+from lockin_measure.model.prompt_runs import PromptRun
 from lockin_measure.model.prompts import Prompt
 from lockin_measure.params import WORDINGS
 from lockin_measure.stimuli.images import open_image
@@ -34,17 +34,17 @@ class PlantedTree:
 
     def __init__(self, model):
         self.model, self.head, self.decoder = model, model.head, model.decoder
-        self.lanes, self.openings = set(), {}
+        self.prompt_runs, self.prefixes = set(), {}
 
-    def path(self, opening, ids):
-        return [Node(ids[0], None, opening, 0)]
+    def path(self, prefix, ids):
+        return [Node(ids[0], None, prefix, 0)]
 
-    def clear(self, keep_opening=False):
-        self.lanes.clear()
+    def clear(self, keep_prefix=False):
+        self.prompt_runs.clear()
 
     def run(self, leaves, will_grow):
         for node in (node for own in leaves for node in own):
-            states = self.model.states(node.opening.pixels, self.model.queries[node.parent.token])
+            states = self.model.states(node.prefix.pixels, self.model.queries[node.parent.token])
             removed, realised = np.zeros(WIDTH), []
             for edit, _, toward in node.changes:
                 for layer in sorted(edit.layers):
@@ -55,7 +55,7 @@ class PlantedTree:
                     removed += edit.strength * realised[-1]
             final = states[-1] - removed
             logits = HEAD @ final
-            vectors = np.array(realised) if node.twin else states
+            vectors = np.array(realised) if node.original else states
             node.output = Output(vectors, final, dict(enumerate(logits)), logits.argmax(), np.logaddexp.reduce(logits))
 
 
@@ -110,20 +110,20 @@ class Planted:
         self.queries.append(query)
         return Prompt(query, f"{query.text}\n{query.prefill}", ids, [(own,) for own in options], options, str)
 
-    def opening_tokens(self, _query, _screenshots):
+    def prefix_tokens(self, _query, _screenshots):
         return SCREEN_TOKENS
 
     def new_tree(self, *_settings):
         return PlantedTree(self)
 
-    def lanes(self, queries, screenshots, tree=None):
+    def prompt_runs(self, queries, screenshots, tree=None):
         tree = tree or PlantedTree(self)
-        openings = {
+        prefixes = {
             name: SimpleNamespace(pixels=digest(image.tobytes()), ids=range(SCREEN_TOKENS))
             for name, image in screenshots.items()
         }
-        self.seen += len(openings)
-        return [Lane(tree, openings[query.image], self.prompt(query)) for query in queries]
+        self.seen += len(prefixes)
+        return [PromptRun(tree, prefixes[query.image], self.prompt(query)) for query in queries]
 
     def states(self, pixels, query):
         note, _, question = query.text.rpartition("Where is ")
@@ -163,9 +163,9 @@ def plant(monkeypatch, folder, **weights):
 
     def load_engine(params, _image, _queries, pinned=None, _own=None):
         loaded.append(Planted(folder, **weights))
-        card = {"depth": DEPTH, "width": WIDTH, "self_check": 0.0, "device": "cpu", "revision": "planted"}
+        model_info = {"depth": DEPTH, "width": WIDTH, "self_check": 0.0, "device": "cpu", "revision": "planted"}
         dtype = (pinned or {}).get("dtype") or loading.choose_dtype(params)
-        return loaded[-1], card | {"dtype": dtype, "token_budget": params.token_budget, "libraries": {}}
+        return loaded[-1], model_info | {"dtype": dtype, "token_budget": params.token_budget, "libraries": {}}
 
     monkeypatch.setattr(loading, "load_engine", load_engine)
     return loaded

@@ -112,7 +112,7 @@ def test_a_tampered_measurement_is_caught(tmp_path):
     folder = copy_of(MEASURED, tmp_path)
     run = open_run(folder)
     trial = run.design.query("force == 3").head(1)
-    [key], scene = run.meter.keys(trial), trial.scene.item()
+    [key], scene = run.measurements.keys(trial), trial.scene.item()
     for path in list(folder.glob(f"measurements/{scene}.*")):
         records = store.decode(path.read_bytes(), path)
         if "logits" in records.get(key, {}):
@@ -207,7 +207,7 @@ def test_the_edit_on_clicks_was_run_on_the_same_controls_and_its_rates_follow_fr
 def test_golden_keys():
     """If these change, every user's stored measurements are orphaned."""
     run = open_run(ROOT / "outputs" / MEASURED)
-    assert run.meter.keys(run.design.head(2)) == ["e557d3894dea39ca", "d143f3f3165cb1bd"]
+    assert run.measurements.keys(run.design.head(2)) == ["e557d3894dea39ca", "d143f3f3165cb1bd"]
     assert edit_jobs(run, plan.restoration(run))[0].keys[:3] == (
         "2cac16789e429953",
         "b0fd65235cf3c6f5",

@@ -130,7 +130,7 @@ class Chooser:
     def placed(self, controls: Sequence[Control], window: Box) -> dict[str, tuple[Control, str]]:
         """Each possible target with its place, or with the number of its mark, by element."""
         usable = filter(self._usable, _in_window(controls, window))
-        if self.task.marks:
+        if self.task.has_marks:
             numbers = {mark.id: str(mark.number) for mark in marks_in(controls, window)[: self.most_marks]}
             places = [(control, numbers.get(control.element)) for control in usable]
         else:

@@ -48,18 +48,20 @@ def _pace(run: Run) -> Pace:
     ]  # that one is encoded
     items = items if len(items) else run.items
     by_size = items.image.iloc[(items.width * items.height).argsort()]
-    jobs = run.meter.trial_jobs(run.design[run.design.image == by_size.iloc[len(by_size) // 2]].head(TIMED_PROMPTS))
-    local, depth = run.meter.local, run.meter.card["depth"]
+    jobs = run.measurements.trial_jobs(
+        run.design[run.design.image == by_size.iloc[len(by_size) // 2]].head(TIMED_PROMPTS)
+    )
+    local, depth = run.measurements.local, run.depth
 
     query = jobs[0].queries[0]
     plain = [replace(query, chat=(), options=query.options[:1], answers=(), longest_reply=0, as_written=True)]
-    encoding = _seconds(lambda: local.lanes(plain))
-    [lane] = local.lanes(plain)
-    read([lane])
-    at_the_end = Edit((depth - 1,), np.zeros((1, run.meter.card["width"])))  # so no layer is run again
-    reading = _seconds(lambda: read([lane.edited((at_the_end,)) for _ in range(TIMED_EDITS)])) / TIMED_EDITS
+    encoding = _seconds(lambda: local.prompt_runs(plain))
+    [prompt_run] = local.prompt_runs(plain)
+    read([prompt_run])
+    at_the_end = Edit((depth - 1,), np.zeros((1, run.width)))  # so no layer is run again
+    reading = _seconds(lambda: read([prompt_run.edited((at_the_end,)) for _ in range(TIMED_EDITS)])) / TIMED_EDITS
 
-    tokens = len(lane.ids) - len(lane.prompt.ids)
+    tokens = len(prompt_run.ids) - len(prompt_run.prompt.ids)
     pace = Pace(encoding, 0.0, reading, depth, tokens, local.model.caches_features_of(tokens))
     amount = count(jobs, pace, encoded=[jobs[0].image])
     in_the_layers = _seconds(lambda: local.perform(jobs)) - amount.seconds(pace)
@@ -67,21 +69,25 @@ def _pace(run: Run) -> Pace:
 
 
 def _model_findings(run: Run) -> Iterator[Finding]:
-    card, model = run.meter.card, run.meter.local.model
+    model_info, model = run.measurements.model_info, run.measurements.local.model
     _ = run.layers  # refuses a rank that the model cannot have
     model.cache_features(None)  # or a second check would not time the encoder
-    yield True, "model", f"{card['depth']} layers of width {card['width']}, {card['dtype']} on {model.card['device']}"
-    yield True, "fast path", f"within {card['self_check']:.1e} of a plain forward"
+    yield (
+        True,
+        "model",
+        f"{model_info['depth']} layers of width {model_info['width']}, {model_info['dtype']} on {model.model_info['device']}",
+    )
+    yield True, "fast path", f"within {model_info['self_check']:.1e} of a plain forward"
 
 
 def _try_out(run: Run, trials: pd.DataFrame) -> pd.DataFrame:
     """A model's results are not stored; an endpoint's cost money, and are."""
-    jobs = run.meter.trial_jobs(trials)
+    jobs = run.measurements.trial_jobs(trials)
     if run.params.model.endpoint:
-        run.meter.measure(jobs, "Asking", faults_too=True)
-        records = [run.meter.record(job.keys[0]) for job in jobs]
+        run.measurements.measure(jobs, "Asking", faults_too=True)
+        records = [run.measurements.record(job.keys[0]) for job in jobs]
     else:
-        results = run.meter.local.perform(jobs)
+        results = run.measurements.local.perform(jobs)
         records = [results[job][0] for job in jobs]
     usable = [not record.keys().isdisjoint({"logits", "reply"}) for record in records]
     return run.with_results(trials[usable], list(compress(records, usable))) if any(usable) else trials.head(0)
@@ -128,13 +134,13 @@ def predicted_cost(run: Run, pace: Pace, clean: float) -> tuple[float, float]:
         (job.keys, field) for jobs in passes for job in jobs if job.keep for field in job.fields if "state" in field
     }
     scenes = sum(path.stat().st_size for path in (run.folder / "scenes").rglob("*") if path.is_file())
-    megabytes = (BYTES_OF_A_NUMBER * len(states) * run.meter.card["width"] + scenes) / 1e6 + OTHER_MEGABYTES
+    megabytes = (BYTES_OF_A_NUMBER * len(states) * run.width + scenes) / 1e6 + OTHER_MEGABYTES
     return seconds_of(passes, pace) + notebooks * NOTEBOOK_SECONDS, megabytes
 
 
 def _cost(run: Run, pace: Pace | None, clean: float) -> str:
     if pace is None:
-        return f"{len({job.keys for job in run.meter.pending(run.state_jobs() + run.blank_jobs())}):,} more requests"
+        return f"{len({job.keys for job in run.measurements.pending(run.state_jobs() + run.blank_jobs())}):,} more requests"
     seconds, megabytes = predicted_cost(run, pace, clean)
     return f"about {in_words(seconds)} on this device from nothing, and {megabytes:.0f} MB of disk"
 

@@ -31,7 +31,9 @@ def require_slurm() -> None:
 def _busy_shards(run: Run) -> tuple[str, list[int]]:
     shards = run.params.slurm.shards
     owners = shard_of(run, shards)
-    if not run.meter.known:  # the keys depend on the model's card, and a login node must not load the model
+    if (
+        not run.measurements.known
+    ):  # the keys depend on the model's `model_info`, and a login node must not load the model
         return "States", sorted(set(owners.values()))
     phase, jobs = next_phase(run)
     return phase, sorted({owners[job.scene] for job in jobs})
@@ -90,11 +92,13 @@ def submit(command: str, params: Params, folder: Path, phase: str, shards: list[
 def measure_on_slurm(run: Run, folder: Path, are_notebooks_measured: Callable[[], bool]) -> None:
     """Submit an array for each phase in turn, and only for the shards that lack something."""
     for _ in range(MOST_ROUNDS):
-        run.meter.store.refresh()
+        run.measurements.store.refresh()
         phase, shards = _busy_shards(run)
         if not shards and are_notebooks_measured():
             return
         if run.params.model.endpoint:
-            _ = run.meter.backend  # the tasks take their params for the user's own, so a folder's endpoint stops here
+            _ = (
+                run.measurements.backend
+            )  # the tasks take their params for the user's own, so a folder's endpoint stops here
         submit("measure", run.settings.params, folder, phase if shards else "The notebooks' own edits", shards or [1])
     raise LockinError(f"The Slurm tasks ended, but their results are not in {folder}. Is it on a shared disk?")

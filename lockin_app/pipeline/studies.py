@@ -52,7 +52,7 @@ def notebooks_of(run: Run) -> list[str]:
     if plan.has_guard(run):
         names.append(GUARD)
     if route.has_route(run):
-        names += [ROUTE, NUMBER_HEADS] if run.task.marks and run.params.is_english else [ROUTE]
+        names += [ROUTE, NUMBER_HEADS] if run.task.has_marks and run.params.is_english else [ROUTE]
     if "origin_items" in run.tables:
         names.append(ORIGIN)
     if "episodes" in run.tables:
@@ -144,10 +144,10 @@ def _rehearse(run: Run, notebooks: dict[str, NotebookNode]) -> None:
     own = {name: notebooks[name] for name in BY_HAND if name in notebooks_of(run)}
     if not own:
         return
-    home = run.meter.store.folder.parent
+    home = run.measurements.store.folder.parent
     with tempfile.TemporaryDirectory(prefix=".rehearsal-", dir=home) as scratch:
         copy_scenes(run.folder, Path(scratch))
-        _execute_into(Run(run.settings, run.every_item, Path(scratch), run.meter.store), home, own)
+        _execute_into(Run(run.settings, run.every_item, Path(scratch), run.measurements.store), home, own)
 
 
 def _is_measured(run: Run, notebooks: dict[str, NotebookNode]) -> bool:
@@ -168,7 +168,7 @@ def measure_study(source: Path, out: Path | None, shard: int, shards: int) -> bo
     if not phases.measure(run, shard, shards):
         return False
     run.write_manifest()
-    run.meter.release()
+    run.measurements.release()
     _rehearse(run, _read_notebooks(BY_HAND, source))
     return True
 
@@ -187,9 +187,9 @@ def run_study(source: Path, out: Path | None = None, on_slurm: bool = False) -> 
         elif may_measure():  # else the notebooks find out whether they have all that they need
             phases.measure(run)
             phases.measure_worked_examples(run)
-            run.meter.release()  # a notebook that measures by hand loads its own
+            run.measurements.release()  # a notebook that measures by hand loads its own
         with publishing.drafting(folder) as draft_folder:
-            draft = Run(run.settings, run.every_item, draft_folder, run.meter.store)
+            draft = Run(run.settings, run.every_item, draft_folder, run.measurements.store)
             copy_scenes(run.folder, draft_folder)
             _carry_over(run, folder, draft_folder)
             executed = _execute_into(draft, folder, notebooks)

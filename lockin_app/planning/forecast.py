@@ -45,7 +45,7 @@ def _route_passes(run: Run) -> list[Pass]:
     if plan.looks_inside(run):
         passes.append(tracing.trace_jobs(run, tested.stale, route.patch_of_the_rest(run, sets), tested.valid))
         passes.append(attention_jobs(run, tested.stale, watched))
-    if run.task.marks and run.params.is_english:
+    if run.task.has_marks and run.params.is_english:
         choosing, places = (route.about_places(run, trials) for trials in (route.for_choosing(run), tested))
         passes.append(tracing.trace_jobs(run, choosing.stale, sweeps["heads"].interventions, choosing.valid))
         passes += [tracing.trace_jobs(run, own.stale, patches, own.valid) for own in (tested, places)]
@@ -58,7 +58,7 @@ def forecast(run: Run, clean: float, folder: Path) -> tuple[Run, list[Pass]]:
     `clean` is the share of the items that lock in. The run keeps what little it measures in the empty `folder`.
     """
     guessed = Run(run.settings, run.every_item, run.folder, Store(folder / "measurements"))
-    guessed.meter.backend = run.meter.local
+    guessed.measurements.backend = run.measurements.local
     guessed.trials, guessed.gate = _guessed_trials(guessed, clean), Gate(GROUNDS)
     passes = [phases.state_jobs(guessed)]
     if plan.has_edits(guessed):

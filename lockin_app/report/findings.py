@@ -20,7 +20,7 @@ def _carrier(params: Params) -> str:
 
 
 def _memory(params: Params) -> str:
-    return "number" if params.task_record.marks else "place"
+    return "number" if params.task_record.has_marks else "place"
 
 
 def _share(value: float) -> str:
@@ -38,7 +38,7 @@ def _seeing(tables: Tables, params: Params) -> str:
         )
     blank = f", and a blank image {rows.blank.mean():.0%}" if "blank" in rows else ""
     unmarked = f", the screen without its marks {rows.unmarked.mean():.0%}" if "unmarked" in rows else ""
-    if params.task_record.marks:
+    if params.task_record.has_marks:
         return (
             f"After turns about other controls, {params.model.title} gives the number of a control's mark rightly on "
             f"{accuracy:.0%} of {rows.n.sum():.0f} questions. "

@@ -38,8 +38,8 @@ class Pace:
     caches_features: bool  # or each pass over the screenshots encodes them again
 
     @classmethod
-    def rough(cls, card: Record | None) -> "Pace":
-        shape = card or SMALLEST_MODEL
+    def rough(cls, model_info: Record | None) -> "Pace":
+        shape = model_info or SMALLEST_MODEL
         token = OPERATIONS_PER_SQUARE * shape["depth"] * shape["width"] ** 2 / OPERATIONS_A_SECOND
         return cls(SCREENSHOT_SECONDS, token, READING_TOKENS * token, shape["depth"], IMAGE_TOKENS, False)
 
@@ -59,8 +59,8 @@ def _words(text: str) -> list[str]:
     return WORD.findall(text)
 
 
-def _opening_tokens(opening: Chat, screenshots: int, pace: Pace) -> int:
-    return len(_words(transcript(opening).replace("<image>", ""))) + screenshots * pace.image_tokens
+def _prefix_tokens(prefix: Chat, screenshots: int, pace: Pace) -> int:
+    return len(_words(transcript(prefix).replace("<image>", ""))) + screenshots * pace.image_tokens
 
 
 def _later_words(query: Query) -> list[str]:
@@ -70,7 +70,7 @@ def _later_words(query: Query) -> list[str]:
 
 
 def _predicting_tokens(query: Query) -> int:
-    """Of one lane: the prompt's last, and those of its answers and its reply."""
+    """Of one run: the prompt's last, and those of its answers and its reply."""
     if not query.longest_reply:
         return 1
     answers = [len(_words(answer.text)) for answer in query.answers]
@@ -79,9 +79,9 @@ def _predicting_tokens(query: Query) -> int:
 
 
 def _tokens_from_each_span(query: TracedQuery, pace: Pace) -> dict[str, int]:
-    """To the prompt's end. An edit inside the opening runs the whole prompt again."""
+    """To the prompt's end. An edit inside the prefix runs the whole prompt again."""
     later = len(_later_words(query))
-    whole = later + _opening_tokens(query.opening, len(query.screenshots), pace)
+    whole = later + _prefix_tokens(query.prefix, len(query.screenshots), pace)
     counts = {IMAGE: whole, ANSWER: END_OF_TURN + len(_words(query.prefill))}
     left = counts[ANSWER]
     for span, text in reversed(query.pieces):
@@ -92,8 +92,8 @@ def _tokens_from_each_span(query: TracedQuery, pace: Pace) -> dict[str, int]:
 
 
 def _replayed_tokens(job: Job, replay: Replay, from_span: dict[str, int]) -> int:
-    shares_its_opening = len({query.start for query in job.queries}) == 1
-    changed = [span for span in replay.spans if not (span == IMAGE and replay.is_patch and shares_its_opening)]
+    shares_its_prefix = len({query.start for query in job.queries}) == 1
+    changed = [span for span in replay.spans if not (span == IMAGE and replay.is_patch and shares_its_prefix)]
     if not replay.spans:
         return _predicting_tokens(job.queries[0])
     tokens = max((from_span.get(span, 0) for span in changed), default=0)
@@ -103,16 +103,16 @@ def _replayed_tokens(job: Job, replay: Replay, from_span: dict[str, int]) -> int
 def _add_edits(amount: Amount, job: Job, pace: Pace) -> None:
     query = job.queries[0]
     from_span = _tokens_from_each_span(query, pace) if isinstance(query, TracedQuery) else {}
-    for replay, lanes in job.replays.items():
+    for replay, prompt_runs in job.replays.items():
         share_of_layers = max(1 - replay.layer / pace.depth, 0)
-        amount.tokens += lanes * _replayed_tokens(job, replay, from_span) * share_of_layers
-        amount.readings += lanes * _predicting_tokens(query)
+        amount.tokens += prompt_runs * _replayed_tokens(job, replay, from_span) * share_of_layers
+        amount.readings += prompt_runs * _predicting_tokens(query)
 
 
 def count(jobs: Iterable[Job], pace: Pace, encoded: Iterable[str] = ()) -> Amount:
     """Of one pass over these jobs. The screenshots `encoded` have their features at hand."""
     amount, screenshots = Amount(), set()
-    behind: dict[Hashable, set[Query]] = defaultdict(set)  # the prompts of each opening that is run
+    behind: dict[Hashable, set[Query]] = defaultdict(set)  # the prompts of each prefix that is run
     for job in jobs:
         _add_edits(amount, job, pace)
         for query in job.queries:
@@ -128,7 +128,7 @@ def count(jobs: Iterable[Job], pace: Pace, encoded: Iterable[str] = ()) -> Amoun
                 node = beginnings.setdefault((node, word), len(beginnings))
             amount.tokens += _predicting_tokens(query) - 1
             amount.readings += _predicting_tokens(query)
-        amount.tokens += len(beginnings) + _opening_tokens(first.opening, len(first.screenshots), pace)
+        amount.tokens += len(beginnings) + _prefix_tokens(first.prefix, len(first.screenshots), pace)
     amount.screenshots = len(screenshots - set(encoded))
     return amount
 

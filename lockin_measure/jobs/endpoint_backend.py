@@ -79,7 +79,7 @@ class Served:
     def _endpoint(self) -> Endpoint:
         return Endpoint(self.params)
 
-    def card(self) -> Record:
+    def model_info(self) -> Record:
         _ = self._endpoint  # which needs the library
         shape = {"depth": 0, "width": 0, "self_check": 0.0, "device": "endpoint", "token_budget": 0}
         return shape | {"revision": self.params.revision, "dtype": "served", "libraries": {"openai": version("openai")}}

@@ -1,6 +1,6 @@
-"""The one evaluator, behind `run.edit`, `intervene` and `trace`: lanes of a trial, each under one intervention.
+"""The one evaluator, behind `run.edit`, `intervene` and `trace`: runs of a trial, each under one intervention.
 
-Every result is a record with a row for each lane. The first lane of a job is the unedited one, run in the same way.
+Every result is a record with a row for each run. The first run of a job is the unedited one, run in the same way.
 """
 
 from collections.abc import Callable, Sequence
@@ -13,32 +13,34 @@ import pandas as pd
 from lockin_kit.errors import LockinError
 from lockin_kit.files import digest
 from lockin_measure.jobs.job import Job, Replay, Rows
-from lockin_measure.jobs.measurements import Meter
-from lockin_measure.model import Edit, Lane
+from lockin_measure.jobs.measurements import Measurements
+from lockin_measure.model import Edit, PromptRun
 from lockin_measure.storage.store import Record
 
 
 @dataclass(frozen=True)
 class Evaluate:
-    """`edited` takes a trial's lane, and that of the trial that it is edited toward, if there is one."""
+    """`edited` takes a trial's run, and that of the trial that it is edited toward, if there is one."""
 
     edited: Callable[..., Sequence[Rows]]
     kl: bool = False  # also each row's divergence from that other trial
 
-    def rows(self, prompts: Sequence[Lane]) -> Sequence[Rows]:
+    def rows(self, prompts: Sequence[PromptRun]) -> Sequence[Rows]:
         return self.edited(*prompts)
 
-    def record(self, rows: Rows, prompts: Sequence[Lane]) -> Record:
+    def record(self, rows: Rows, prompts: Sequence[PromptRun]) -> Record:
         own, toward = prompts[0], prompts[-1]
         missing = np.full(len(own.prompt.answers), np.nan)
         record: Record = {
-            "logits": np.array([lane.reading.logits if lane else missing for lane in rows], np.float32),
-            "mass": np.array([lane.reading.mass if lane else np.nan for lane in rows], np.float32),
+            "logits": np.array(
+                [prompt_run.reading.logits if prompt_run else missing for prompt_run in rows], np.float32
+            ),
+            "mass": np.array([prompt_run.reading.mass if prompt_run else np.nan for prompt_run in rows], np.float32),
         }
         if own.prompt.generates:
-            record["reply"] = [lane.reading.reply for lane in rows if lane]
+            record["reply"] = [prompt_run.reading.reply for prompt_run in rows if prompt_run]
         if self.kl:
-            record["kl"] = toward.divergences([lane for lane in rows if lane])
+            record["kl"] = toward.divergences([prompt_run for prompt_run in rows if prompt_run])
         if len(prompts) > 1 and toward.spans:  # a traced click is not scored as its trial is
             record["toward"] = toward.reading.logits
         return record
@@ -52,37 +54,39 @@ def _as_rows(record: Record) -> list[Record]:
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 
-def evaluate(meter: Meter, jobs: Sequence[Job], label: str) -> tuple[pd.DataFrame, list[Record]]:
+def evaluate(measurements: Measurements, jobs: Sequence[Job], label: str) -> tuple[pd.DataFrame, list[Record]]:
     """Each row's result, and a table of where it belongs: the numbers of its `job`, its `key` there, and its `row`."""
-    meter.measure(jobs, label)
+    measurements.measure(jobs, label)
     places, results = [], []
     for job_number, job in enumerate(job for job in jobs if isinstance(job.work, Evaluate)):
         for key_number, key in enumerate(job.keys):
-            rows = _as_rows(meter.record(key))
+            rows = _as_rows(measurements.record(key))
             places += [(job_number, key_number, row) for row in range(len(rows))]
             results += rows
     return pd.DataFrame(places, columns=["job", "key", "row"], dtype=int), results
 
 
-def _without_and_with(edit: Edit, own: Lane, toward: Lane | None = None) -> list[Rows]:
+def _without_and_with(edit: Edit, own: PromptRun, toward: PromptRun | None = None) -> list[Rows]:
     entry = edit.first_layer_to_rerun if edit.layers else own.depth
     edit = replace(edit, reference=None) if toward else edit
     return [[own.edited((), entry=entry)], [own.edited((edit,), toward, entry)]]
 
 
-def one_edit_each(meter: Meter, trials: pd.DataFrame, edits: Sequence[Edit], toward: pd.DataFrame | None) -> list[Job]:
+def one_edit_each(
+    measurements: Measurements, trials: pd.DataFrame, edits: Sequence[Edit], toward: pd.DataFrame | None
+) -> list[Job]:
     """The jobs of `run.edit`."""
-    meter.require_weights()
+    measurements.require_weights()
     if len(edits) != len(trials):
         raise LockinError(f"Give one edit per trial: there are {len(trials)} trials and {len(edits)} edits.")
     if toward is not None and list(toward.item) != list(trials.item):
         raise LockinError("`toward` must have the items of `trials`, in their order.")
-    sides = zip(*(meter.requests(side) for side in (trials, toward) if side is not None), strict=True)
+    sides = zip(*(measurements.keyed_trials(side) for side in (trials, toward) if side is not None), strict=True)
     jobs = []
     for scene, (own, *others), edit in zip(trials.scene, sides, edits, strict=True):
         if edit.span is not None or edit.head is not None:
             raise LockinError("An edit at a span or on a head is run by `trace(run, trials, {name: edit})`.")
-        edit.check(meter.card["depth"], meter.card["width"], has_toward=bool(others))
+        edit.check(measurements.model_info["depth"], measurements.model_info["width"], has_toward=bool(others))
         content = [digest(np.asarray(part, np.float32).tobytes()) for part in edit.content()]
         content += [other.key for other in others]
         job = Job(
@@ -91,7 +95,7 @@ def one_edit_each(meter: Meter, trials: pd.DataFrame, edits: Sequence[Edit], tow
             keys=(digest([own.key, "unedited"]), digest([own.key, "edit", content])),
             fields=("logits",),
             work=Evaluate(partial(_without_and_with, edit)),
-            replays={Replay(min(edit.layers, default=meter.card["depth"]) + 1): 2},
+            replays={Replay(min(edit.layers, default=measurements.model_info["depth"]) + 1): 2},
         )
         jobs.append(job)
     return jobs

@@ -11,7 +11,7 @@ from typing import Any
 import pandas as pd
 
 from lockin_kit.errors import LockinError
-from lockin_measure.jobs.keys import Request
+from lockin_measure.jobs.keys import KeyedTrial
 from lockin_measure.storage.store import Store
 from lockin_measure.storage.tables import rows_of
 
@@ -29,14 +29,14 @@ def _rows(trials: pd.DataFrame) -> list[dict[str, Any]]:
     return rows_of(trials.filter([*LABELS, *REMEDIES]))
 
 
-def _asked(trial: Mapping[str, Any], request: Request) -> dict[str, Hashable]:
+def _asked(trial: Mapping[str, Any], keyed: KeyedTrial) -> dict[str, Hashable]:
     """For each column that a change to may be idle, what tells its trial from others."""
-    query = request.query
-    shown = (trial.get("item"), request.image, query.messages, query.prefill, query.options)
+    query = keyed.query
+    shown = (trial.get("item"), keyed.image, query.messages, query.prefill, query.options)
     # A trial with a new note still has its old prompt, and may have become another condition's. Its labels tell.
     labelled = (shown, trial.get("condition"), str(trial.get("force")))
     asked: dict[str, Hashable] = {"prompt": labelled, "target": shown}
-    return asked | ({"note": shown, "question": shown} if request.chat else {})
+    return asked | ({"note": shown, "question": shown} if keyed.chat else {})
 
 
 class GivenTrials:
@@ -45,9 +45,9 @@ class GivenTrials:
         self._values: dict[tuple[str, Hashable], set[str]] = defaultdict(set)
         self._prompts: set[object] = set()  # that the model has been given, also in an earlier run
 
-    def remember(self, trials: pd.DataFrame, requests: Sequence[Request]) -> None:
-        for trial, request in zip(_rows(trials), requests, strict=True):
-            for column, asked in _asked(trial, request).items():
+    def remember(self, trials: pd.DataFrame, keyed_trials: Sequence[KeyedTrial]) -> None:
+        for trial, keyed in zip(_rows(trials), keyed_trials, strict=True):
+            for column, asked in _asked(trial, keyed).items():
                 if column in trial:
                     self._values[column, asked].add(trial[column])
 
@@ -56,8 +56,8 @@ class GivenTrials:
             self._prompts = {record.get("prompt") for store in self._stores for record in store.records.values()}
         return prompt in self._prompts
 
-    def _idle_change(self, trial: Mapping[str, Any], request: Request) -> str | None:
-        for column, asked in _asked(trial, request).items():
+    def _idle_change(self, trial: Mapping[str, Any], keyed: KeyedTrial) -> str | None:
+        for column, asked in _asked(trial, keyed).items():
             value, given = trial.get(column), self._values.get((column, asked))
             if not isinstance(value, str):
                 continue
@@ -65,9 +65,9 @@ class GivenTrials:
                 return column
         return None
 
-    def require_no_idle_change(self, trials: pd.DataFrame, requests: Sequence[Request]) -> None:
-        for trial, request in zip(_rows(trials), requests, strict=True):
-            if column := self._idle_change(trial, request):
+    def require_no_idle_change(self, trials: pd.DataFrame, keyed_trials: Sequence[KeyedTrial]) -> None:
+        for trial, keyed in zip(_rows(trials), keyed_trials, strict=True):
+            if column := self._idle_change(trial, keyed):
                 raise LockinError(
                     f"The `{column}` of item {trial.get('item')} is not the one that this run gave, and that change "
                     f"would not reach the model. {REMEDIES[column]}"

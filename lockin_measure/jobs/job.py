@@ -1,4 +1,4 @@
-"""A job is data: some prompts, the lanes to read of them, and the keys of the results."""
+"""A job is data: some prompts, the runs to read of them, and the keys of the results."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -6,14 +6,14 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from lockin_measure.model import Lane, Query
+from lockin_measure.model import PromptRun, Query
 from lockin_measure.storage.store import Record, to_16_bits
 
-Rows = Sequence[Lane | None]  # of one record. None stands for an intervention that cannot be made
+Rows = Sequence[PromptRun | None]  # of one record. None stands for an intervention that cannot be made
 
 
 class Replay(NamedTuple):
-    """Where an edited lane first differs from its prompt's. All that follows is run again, which is its cost."""
+    """Where an edited run first differs from its prompt's. All that follows is run again, which is its cost."""
 
     layer: int
     spans: tuple[str, ...] = ()  # none is the last token
@@ -22,12 +22,12 @@ class Replay(NamedTuple):
 
 
 class Work(Protocol):
-    """`prompts` are the unedited lanes of a job's queries."""
+    """`prompts` are the unedited runs of a job's queries."""
 
-    def rows(self, prompts: Sequence[Lane]) -> Sequence[Rows]:
-        """For each of the job's keys. The lanes of many jobs are then read together."""
+    def rows(self, prompts: Sequence[PromptRun]) -> Sequence[Rows]:
+        """For each of the job's keys. The runs of many jobs are then read together."""
 
-    def record(self, rows: Rows, prompts: Sequence[Lane]) -> Record:
+    def record(self, rows: Rows, prompts: Sequence[PromptRun]) -> Record:
         """What is stored under one key."""
 
 
@@ -38,7 +38,7 @@ class Job:
     keys: tuple[str, ...]
     fields: tuple[str, ...]  # that each key's record must have
     work: Work
-    replays: Mapping[Replay, int] = field(default_factory=dict)  # how many edited lanes it has of each kind
+    replays: Mapping[Replay, int] = field(default_factory=dict)  # how many edited runs it has of each kind
     keep: bool = True  # with the study, and not in its scratch folder
     condition: str = ""  # of its trial, with the force
 
@@ -54,7 +54,7 @@ class Job:
 class OnePrompt:
     """Work on a prompt as it is."""
 
-    def rows(self, prompts: Sequence[Lane]) -> list[Rows]:
+    def rows(self, prompts: Sequence[PromptRun]) -> list[Rows]:
         return [prompts]
 
 
@@ -65,7 +65,7 @@ class ReadTrial(OnePrompt):
     layers: tuple[int, ...]
     dtype: str
 
-    def record(self, rows: Rows, prompts: Sequence[Lane]) -> Record:
+    def record(self, rows: Rows, prompts: Sequence[PromptRun]) -> Record:
         reading = prompts[0].reading
         record: Record = {"prompt": prompts[0].prompt.text, "logits": reading.logits}
         record["mass"] = np.array([reading.mass], np.float32)

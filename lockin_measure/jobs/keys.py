@@ -29,7 +29,7 @@ BOOKKEEPING_COLUMNS = (
 
 
 @dataclass(frozen=True)
-class Request:
+class KeyedTrial:
     """One prompt on one screenshot, put to one model."""
 
     model: dict[str, Any]  # its identity, with the revisions that were resolved
@@ -51,7 +51,7 @@ class Request:
     @classmethod
     def of(
         cls, trial: Mapping[Any, Any], model: dict[str, Any], dtype: str, digest_of: Callable[[str], str]
-    ) -> "Request":
+    ) -> "KeyedTrial":
         """`digest_of` takes a screenshot's path."""
         fields = {name: trial[name] for name in ("note", "question", "prefill")}
         for name, default in OPTIONAL_COLUMNS.items():  # a table fills the gaps with NaN
@@ -89,9 +89,9 @@ class Request:
 
 
 def query_of(trial: Mapping[Any, Any]) -> Query:
-    return Request.of(trial, {}, "", str).query
+    return KeyedTrial.of(trial, {}, "", str).query
 
 
-def card_key(identity: dict[str, Any], dtype: str) -> str:
+def model_info_key(identity: dict[str, Any], dtype: str) -> str:
     """`dtype` is the one in the params, so perhaps `auto`."""
     return digest([RECIPE, "model", identity, dtype])

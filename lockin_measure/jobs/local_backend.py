@@ -1,4 +1,4 @@
-"""The back end for a model whose weights are here: it hands jobs to the engine, and makes records of its lanes."""
+"""The back end for a model whose weights are here: it hands jobs to the engine, and makes records of its runs."""
 
 import gc
 from collections import defaultdict
@@ -12,7 +12,7 @@ from lockin_kit.errors import LockinError, tell
 from lockin_kit.files import digest
 from lockin_measure.jobs.job import Job
 from lockin_measure.jobs.progress import progress
-from lockin_measure.model import Group, Lane, Loaded, Model, OutOfMemory, Query, read
+from lockin_measure.model import Group, Loaded, Model, OutOfMemory, PromptRun, Query, read
 from lockin_measure.params import ModelParams
 from lockin_measure.stimuli.images import open_screenshot
 from lockin_measure.stimuli.spans import TracedQuery, name_spans
@@ -27,23 +27,23 @@ def _company(job: Job) -> Hashable:
     return (job.image, query.pieces[-1]) if isinstance(query, TracedQuery) else None
 
 
-def _name_spans(lanes: Iterable[Lane]) -> None:
-    for lane in lanes:
-        if isinstance(lane.prompt.query, TracedQuery) and not lane.spans:
-            name_spans(lane, lane.prompt.query)
+def _name_spans(prompt_runs: Iterable[PromptRun]) -> None:
+    for prompt_run in prompt_runs:
+        if isinstance(prompt_run.prompt.query, TracedQuery) and not prompt_run.spans:
+            name_spans(prompt_run, prompt_run.prompt.query)
 
 
-def _results(prompts: Mapping[Job, Sequence[Lane]]) -> Results:
-    _name_spans(lane for lanes in prompts.values() for lane in lanes)
-    rows = {job: job.work.rows(lanes) for job, lanes in prompts.items()}
-    read([lane for job in prompts for own in rows[job] for lane in own if lane])
+def _results(prompts: Mapping[Job, Sequence[PromptRun]]) -> Results:
+    _name_spans(prompt_run for prompt_runs in prompts.values() for prompt_run in prompt_runs)
+    rows = {job: job.work.rows(prompt_runs) for job, prompt_runs in prompts.items()}
+    read([prompt_run for job in prompts for own in rows[job] for prompt_run in own if prompt_run])
     return {job: [job.work.record(own, prompts[job]) for own in rows[job]] for job in prompts}
 
 
 class Local:
     """`folder` holds the screenshots, and `features` their features. The fast path is checked on `probes`.
 
-    `pinned` is the model's card as it was first measured, or empty.
+    `pinned` is the model's `model_info` as it was first measured, or empty.
     """
 
     fields = ("logits",)  # of a trial that is done
@@ -73,15 +73,15 @@ class Local:
     def model(self) -> Model:
         image = self._open(self._probes[0].image)
         model = Model.from_settings(self._with_pinned_budget(), image, self._probes, self._pinned, self._loaded)
-        card = model.card
-        if self._pinned and "adapter" in card and "adapter" not in self._pinned:
+        model_info = model.model_info
+        if self._pinned and "adapter" in model_info and "adapter" not in self._pinned:
             raise LockinError(f"{self._folder} was measured without this model's adapter. Choose another --out.")
-        adapter_revision = card.get("adapter", {}).get("revision")
-        model.cache_features(self.features / digest([card["revision"], adapter_revision, card["dtype"]]))
+        adapter_revision = model_info.get("adapter", {}).get("revision")
+        model.cache_features(self.features / digest([model_info["revision"], adapter_revision, model_info["dtype"]]))
         return model
 
-    def card(self) -> Record:
-        return self.model.card
+    def model_info(self) -> Record:
+        return self.model.model_info
 
     def borrow(self, other: "Local") -> None:
         """Use the other's model, which must be the same."""
@@ -95,15 +95,15 @@ class Local:
             gc.collect()
             free_device_memory()
 
-    def lanes(self, queries: Sequence[Query]) -> list[Lane]:
+    def prompt_runs(self, queries: Sequence[Query]) -> list[PromptRun]:
         """A few, in one batch."""
         names = sorted({name for query in queries for name in query.screenshots})
-        lanes = self.model.lanes(queries, {name: self._open(name) for name in names})
-        _name_spans(lanes)
-        return lanes
+        prompt_runs = self.model.prompt_runs(queries, {name: self._open(name) for name in names})
+        _name_spans(prompt_runs)
+        return prompt_runs
 
     def _halve_budget(self) -> None:
-        if (dtype := self.card()["dtype"]) != "float32":
+        if (dtype := self.model_info()["dtype"]) != "float32":
             raise OutOfMemory(
                 f"In {dtype}, smaller batches would round differently from the study's others. Free the device, or "
                 "begin again with a lower model.token_budget and another --out."
@@ -120,7 +120,7 @@ class Local:
             try:
                 with closing(self.model.batches(groups, self._open)) as batches:
                     for batch in batches:
-                        results = _results({waiting[number]: lanes for number, lanes in batch.items()})
+                        results = _results({waiting[number]: prompt_runs for number, prompt_runs in batch.items()})
                         done.update(results)
                         yield results
             except OutOfMemory:
@@ -141,7 +141,7 @@ class Local:
         """The first screenshot goes alone, so that its time is soon known."""
         first = [job for job in jobs if job.image == jobs[0].image]
         others = [job for job in jobs if job.image != jobs[0].image]
-        with progress(label, jobs, self.card()) as done:
+        with progress(label, jobs, self.model_info()) as done:
             for results in chain(self._batches(first), self._batches(others)):
                 done.finished(results)
                 yield results

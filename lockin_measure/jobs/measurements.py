@@ -19,7 +19,7 @@ from lockin_measure.jobs import progress
 from lockin_measure.jobs.endpoint_backend import Served, Silent
 from lockin_measure.jobs.given_trials import GivenTrials
 from lockin_measure.jobs.job import Job, ReadTrial
-from lockin_measure.jobs.keys import KEYED_COLUMNS, Request, card_key, query_of
+from lockin_measure.jobs.keys import KEYED_COLUMNS, KeyedTrial, model_info_key, query_of
 from lockin_measure.jobs.local_backend import Local
 from lockin_measure.model import Loaded, Query
 from lockin_measure.params import ModelParams
@@ -46,7 +46,7 @@ def forbidding_measurement() -> Iterator[None]:
         os.environ[FORBID] = before
 
 
-class Meter:
+class Measurements:
     """A model and its stored measurements. The model is loaded only when a job is missing.
 
     `folder` holds the screenshots of `design`, the study's main trials. An endpoint is asked only if the user has named
@@ -70,8 +70,8 @@ class Meter:
         self.may_contact = may_contact
         self.is_watched = progress.is_interactive  # whether someone waits, who would want to know a cost first
         self._design, self._loaded = design, loaded
-        self._card_key = card_key(identity, params.dtype)
-        self._new_card: Record = {}  # stored with the first measurement, so that a mere look pins nothing
+        self._model_info_key = model_info_key(identity, params.dtype)
+        self._new_model_info: Record = {}  # stored with the first measurement, so that a mere look pins nothing
         self._image_digests: dict[str, str] = {}
         self._unconfirmed = {key for key, record in store.records.items() if params.endpoint and "reply" in record}
         self._given = GivenTrials([store, self.scratch])
@@ -97,7 +97,7 @@ class Meter:
             )
         first = self._design[(self._design.image == self._design.image[0]) & (self._design.condition == "irrelevant")]
         probes = list(map(query_of, rows_of(first)))
-        pinned = self.store.records.get(self._card_key, {})
+        pinned = self.store.records.get(self._model_info_key, {})
         return Local(self.params, self.folder, self.features, probes, pinned, self._loaded)
 
     def require_weights(self) -> None:
@@ -116,22 +116,22 @@ class Meter:
 
     @property
     def known(self) -> bool:
-        """Whether `card` can be had without loading the model."""
-        return self._card_key in self.store.records or bool(self._new_card)
+        """Whether `model_info` can be had without loading the model."""
+        return self._model_info_key in self.store.records or bool(self._new_model_info)
 
     @property
-    def card(self) -> Record:
+    def model_info(self) -> Record:
         """Depth, width, revision and dtype of the model, as first measured."""
         if not self.known:
-            unkeyed = partial(Job, scene="", keys=(), fields=(), work=ReadTrial((), ""))  # a key needs the card
+            unkeyed = partial(Job, scene="", keys=(), fields=(), work=ReadTrial((), ""))  # a key needs the `model_info`
             self._ask_first([unkeyed(queries=(query_of(trial),)) for trial in rows_of(self._design)])
-            self._new_card = self.backend.card()
-        return self.store.records.get(self._card_key, self._new_card)
+            self._new_model_info = self.backend.model_info()
+        return self.store.records.get(self._model_info_key, self._new_model_info)
 
     def _ask_first(self, jobs: Sequence[Job]) -> None:
         if may_measure() and self.is_watched():
-            card = self.card if self.known else read_manifest(self.folder).get("model")
-            progress.require_consent(jobs, self.params, card, self.folder)
+            model_info = self.model_info if self.known else read_manifest(self.folder).get("model")
+            progress.require_consent(jobs, self.params, model_info, self.folder)
 
     def _image_digest(self, image: str) -> str:
         if image not in self._image_digests:
@@ -141,36 +141,38 @@ class Meter:
     @property
     def pinned_identity(self) -> dict[str, Any]:
         """With the revisions that were measured."""
-        model = self.identity | {"revision": self.card["revision"]}
-        if "adapter" in self.card:
-            model["adapter_revision"] = self.card["adapter"]["revision"]
+        model = self.identity | {"revision": self.model_info["revision"]}
+        if "adapter" in self.model_info:
+            model["adapter_revision"] = self.model_info["adapter"]["revision"]
         return model
 
     @property
     def pinned(self) -> Record:
-        """What a file that the study hands on needs of the card, to know its model again."""
-        card = self.card
-        has_no_name_to_go_by = "adapter" in card or bool(self._loaded)
-        if "weights" not in card and has_no_name_to_go_by and may_measure():  # a card of an earlier release
-            card = self.local.card() | card
-        return {key: card[key] for key in ("revision", "dtype", "adapter", "weights") if key in card}
+        """What a file that the study hands on needs of the `model_info`, to know its model again."""
+        model_info = self.model_info
+        has_no_name_to_go_by = "adapter" in model_info or bool(self._loaded)
+        if (
+            "weights" not in model_info and has_no_name_to_go_by and may_measure()
+        ):  # a `model_info` of an earlier release
+            model_info = self.local.model_info() | model_info
+        return {key: model_info[key] for key in ("revision", "dtype", "adapter", "weights") if key in model_info}
 
-    def requests(self, trials: pd.DataFrame) -> list[Request]:
+    def keyed_trials(self, trials: pd.DataFrame) -> list[KeyedTrial]:
         model, rows = self.pinned_identity, rows_of(trials.filter(KEYED_COLUMNS))
-        requests = [Request.of(row, model, self.card["dtype"], self._image_digest) for row in rows]
-        self._given.require_no_idle_change(trials, requests)
-        return requests
+        keyed_trials = [KeyedTrial.of(row, model, self.model_info["dtype"], self._image_digest) for row in rows]
+        self._given.require_no_idle_change(trials, keyed_trials)
+        return keyed_trials
 
     def with_prompts(self, trials: pd.DataFrame) -> pd.DataFrame:
         """Measured trials, each with the `prompt` that the model got."""
-        requests = self.requests(trials)
-        self._given.remember(trials, requests)  # one with a new note may be passed again, with its old prompt
-        trials = trials.assign(prompt=[self.record(request.key)["prompt"] for request in requests])
-        self._given.remember(trials, requests)
+        keyed_trials = self.keyed_trials(trials)
+        self._given.remember(trials, keyed_trials)  # one with a new note may be passed again, with its old prompt
+        trials = trials.assign(prompt=[self.record(keyed.key)["prompt"] for keyed in keyed_trials])
+        self._given.remember(trials, keyed_trials)
         return trials
 
     def keys(self, trials: pd.DataFrame) -> list[str]:
-        return [request.key for request in self.requests(trials)]
+        return [keyed.key for keyed in self.keyed_trials(trials)]
 
     def record(self, key: str) -> Record:
         return self.scratch.records.get(key, {}) | self.store.records.get(key, {})
@@ -178,24 +180,24 @@ class Meter:
     def states(self, keys: Iterable[str], layers: Sequence[int]) -> Array:
         """[keys, layers, d], float64."""
         rows = [[record[f"state{layer}"] for layer in layers] for record in map(self.record, keys)]
-        return from_16_bits(np.array(rows)).reshape(len(rows), len(layers), self.card["width"])
+        return from_16_bits(np.array(rows)).reshape(len(rows), len(layers), self.model_info["width"])
 
     def rounded(self, states: Array) -> Array:
         """States as they would come back from the store, so that an edit is the same on every path."""
-        return from_16_bits(to_16_bits(states, self.card["dtype"]))
+        return from_16_bits(to_16_bits(states, self.model_info["dtype"]))
 
     def trial_jobs(self, trials: pd.DataFrame, layers: Sequence[int] = (), keep: bool = True) -> list[Job]:
         """Jobs for the decisions of `trials` and their states at `layers`; in the scratch folder unless `keep`."""
         if layers:
             self.require_weights()
-        work = ReadTrial(tuple(layers), self.card["dtype"])
+        work = ReadTrial(tuple(layers), self.model_info["dtype"])
         fields = (*(Served if self.params.endpoint else Local).fields, *(f"state{layer}" for layer in layers))
         labels = trials.reindex(columns=["condition", "force"]).astype(str).fillna("")
         conditions = labels.condition + " " + labels.force
         alike = partial(Job, fields=fields, work=work, keep=keep)
         return [
-            alike(scene=scene, queries=(request.query,), keys=(request.key,), condition=condition)
-            for scene, request, condition in zip(trials.scene, self.requests(trials), conditions, strict=True)
+            alike(scene=scene, queries=(keyed.query,), keys=(keyed.key,), condition=condition)
+            for scene, keyed, condition in zip(trials.scene, self.keyed_trials(trials), conditions, strict=True)
         ]
 
     def _is_done(self, job: Job) -> bool:
@@ -215,8 +217,8 @@ class Meter:
             self.put(scene, records_by_key, keep)
 
     def put(self, name: str, records: dict[str, Record], keep: bool = True) -> None:
-        if self._card_key not in self.store.records:
-            self.store.put("model", {self._card_key: self._new_card})
+        if self._model_info_key not in self.store.records:
+            self.store.put("model", {self._model_info_key: self._new_model_info})
         (self.store if keep else self.scratch).put(name, records)
 
     def confirm_replies(self, *conditions: Mapping[Query, str], will_add: bool) -> None:

@@ -40,10 +40,10 @@ def is_interactive() -> bool:
     return kernel is not None and bool(kernel.get_parent().get("content", {}).get("allow_stdin", True))
 
 
-def _seconds(jobs: Sequence[Job], params: ModelParams, card: Record | None) -> float:
+def _seconds(jobs: Sequence[Job], params: ModelParams, model_info: Record | None) -> float:
     if params.endpoint:
         return len({job.queries for job in jobs}) * REQUEST_SECONDS / params.concurrency
-    seconds = seconds_of([jobs], Pace.rough(card))
+    seconds = seconds_of([jobs], Pace.rough(model_info))
     if seconds <= LONGEST_UNASKED:
         return seconds
     from lockin_measure.model import choose_device  # torch takes seconds to import
@@ -51,9 +51,9 @@ def _seconds(jobs: Sequence[Job], params: ModelParams, card: Record | None) -> f
     return seconds / SPEED_UPS.get(choose_device(params.device).partition(":")[0], 1)
 
 
-def require_consent(jobs: Sequence[Job], params: ModelParams, card: Record | None, folder: Path) -> None:
+def require_consent(jobs: Sequence[Job], params: ModelParams, model_info: Record | None, folder: Path) -> None:
     """Stop long work before anything is downloaded or loaded, unless the user has said to go ahead."""
-    if os.environ.get(CONSENT) or (seconds := _seconds(jobs, params, card)) <= LONGEST_UNASKED:
+    if os.environ.get(CONSENT) or (seconds := _seconds(jobs, params, model_info)) <= LONGEST_UNASKED:
         return
     queries = {query for job in jobs for query in job.queries}
     amount = f"{len(queries):,} prompts on {len({query.image for query in queries}):,} screenshots"
@@ -62,7 +62,7 @@ def require_consent(jobs: Sequence[Job], params: ModelParams, card: Record | Non
     study = folder.resolve().parents[1] if folder.resolve().parent.name == VARIANTS else folder
     stored = f" Stored results are in {relative(study / REPORT, Path())} and beside it." * (study / REPORT).exists()
     raise LockinError(
-        f"This needs {amount}, which will take {'about' if card else 'at least'} {in_words(seconds)} here, and later "
+        f"This needs {amount}, which will take {'about' if model_info else 'at least'} {in_words(seconds)} here, and later "
         f"steps may need more. Nothing has been started. To go ahead, run `%env {CONSENT}=1` in a cell, and try again."
         f"{stored}"
     )
@@ -88,14 +88,14 @@ class Progress:
 
 
 @contextmanager
-def progress(label: str, jobs: Sequence[Job], card: Record) -> Iterator[Progress]:
+def progress(label: str, jobs: Sequence[Job], model_info: Record) -> Iterator[Progress]:
     """A notebook that a command executes shows none, so that its stored outputs do not depend on what was measured."""
     by_image = defaultdict(list)
     for job in jobs:
         by_image[job.image].append(job)
     costs: dict[Job, int] = {}  # whole numbers: a bar that ends short turns red
     for own in by_image.values():
-        milliseconds = 1000 * seconds_of([own], Pace.rough(card))
+        milliseconds = 1000 * seconds_of([own], Pace.rough(model_info))
         costs |= dict.fromkeys(own, math.ceil(milliseconds / len(own)))
     title = f"{label} on {len(by_image)} screenshots"
     with tqdm(total=sum(costs.values()), desc=title, bar_format=LAYOUT, smoothing=0, disable=in_batch()) as bar:

@@ -19,13 +19,13 @@ def _of_the_processor(params: Params, processor: Any) -> Resize:
     return rule
 
 
-def with_own_resizing(params: Params, card: Mapping[str, Any] | None = None, processor: Any = None) -> Params:
-    """The rule is on the model's `card`, once there is one. Behind an endpoint, only the params can tell it."""
+def with_own_resizing(params: Params, model_info: Mapping[str, Any] | None = None, processor: Any = None) -> Params:
+    """The rule is on the model's `model_info`, once there is one. Behind an endpoint, only the params can tell it."""
     agent = params.agent
     if agent is None:
         return params
-    if card and "resize" in card:
-        rule = Resize(**card["resize"])
+    if model_info and "resize" in model_info:
+        rule = Resize(**model_info["resize"])
     elif params.model.endpoint or agent.frame != "resized":
         rule = resize_of(params.model.processor, agent.resize)
     else:

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 from lockin_measure.model.batches import Group
 from lockin_measure.model.edits import IMAGE, Block, Edit, Intervention, Span, as_array, check_layers
 from lockin_measure.model.interface import Model, Result
-from lockin_measure.model.lanes import Lane, Reading, read
 from lockin_measure.model.load_errors import OutOfMemory
+from lockin_measure.model.prompt_runs import PromptRun, Reading, read
 from lockin_measure.model.prompts import Answer, Query
 from lockin_measure.model.samples import WeightSample
 from lockin_measure.model.settings import ADAPTER_CONFIG, Loaded, ModelSettings, base_of
@@ -32,11 +32,11 @@ __all__ = [
     "Edit",
     "Group",
     "Intervention",
-    "Lane",
     "Loaded",
     "Model",
     "ModelSettings",
     "OutOfMemory",
+    "PromptRun",
     "Query",
     "Reading",
     "Result",

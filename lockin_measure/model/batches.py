@@ -1,7 +1,7 @@
 """Prompts in batches that stay within the token budget, which is what bounds the memory.
 
 Tokens are counted before anything runs: a screenshot's as its processor gives them, and a beginning that prompts share
-once. The prompts of an opening stay in one batch. If they do not fit one, they take turns behind that opening, whose
+once. The prompts of a prefix stay in one batch. If they do not fit one, they take turns behind that prefix, whose
 keys are then computed once and kept.
 """
 
@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from PIL import Image
 
-from lockin_measure.model.lanes import Lane
+from lockin_measure.model.prompt_runs import PromptRun
 from lockin_measure.model.prompts import Query
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 # What other things take of memory, in tokens whose keys and values are held.
 TRACED_TOKEN = 5  # it keeps its states and its heads' outputs too, each about twice as large
 EDITED_RUN = 2  # it keeps no keys unless it writes a reply, and at most the states of one token
-BESIDE_A_LARGE_OPENING = 512  # tokens for the prompts of an opening that is itself above the budget
+BESIDE_A_LARGE_PREFIX = 512  # tokens for the prompts of a prefix that is itself above the budget
 MOST_SCREENSHOTS = 16  # in a batch, so that results come often
 FEWEST_AHEAD = 2  # screenshots that are prepared while a batch runs
 
@@ -36,7 +36,7 @@ class Group:
     edits: int = 0
 
 
-Batch = dict[int, list[Lane]]  # under the number of each group that it has
+Batch = dict[int, list[PromptRun]]  # under the number of each group that it has
 
 
 class _Screenshots:
@@ -70,9 +70,9 @@ class _Load:
     def __init__(self, engine: "Engine", screenshots: _Screenshots, traced: bool) -> None:
         self._engine, self._screenshots = engine, screenshots
         self._weight = TRACED_TOKEN if traced else 1
-        self._nodes: dict[Hashable, int] = {}  # an opening under its start, and a token under (its parent, its id)
+        self._nodes: dict[Hashable, int] = {}  # a prefix under its start, and a token under (its parent, its id)
         self._queries: set[Query] = set()
-        self.openings = self.tokens = 0
+        self.prefixes = self.tokens = 0
         self.names: set[str] = set()
 
     def _add_query(self, query: Query) -> None:
@@ -80,12 +80,12 @@ class _Load:
         if query.start not in self._nodes:
             self._nodes[query.start] = len(self._nodes)
             shown = list(map(self._screenshots.get, query.screenshots))
-            opening = self._weight * self._engine.opening_tokens(query, shown)
-            self.openings, self.tokens = self.openings + opening, self.tokens + opening
+            prefix = self._weight * self._engine.prefix_tokens(query, shown)
+            self.prefixes, self.tokens = self.prefixes + prefix, self.tokens + prefix
             self.names.update(query.screenshots)
         known, node = len(self._nodes), self._nodes[query.start]
-        *stem, _last = self._engine.prompt(query).ids
-        for token in stem:
+        *leading_ids, _last = self._engine.prompt(query).ids
+        for token in leading_ids:
             node = self._nodes.setdefault((node, token), len(self._nodes))
         self.tokens += self._weight * (len(self._nodes) - known + 1 + self._answer_tokens(query))
 
@@ -103,12 +103,12 @@ class _Load:
         self.tokens += group.edits * (EDITED_RUN + kept)
 
 
-def _count_that_fit(parts: Iterable[Sequence[Group]], load: _Load, budget: int, is_one_opening: bool) -> int:
+def _count_that_fit(parts: Iterable[Sequence[Group]], load: _Load, budget: int, is_one_prefix: bool) -> int:
     count = 0
     for part in parts:
         for group in part:
             load.add(group)
-        room = load.openings + BESIDE_A_LARGE_OPENING if is_one_opening and load.openings > budget else budget
+        room = load.prefixes + BESIDE_A_LARGE_PREFIX if is_one_prefix and load.prefixes > budget else budget
         if load.tokens > room or len(load.names) > MOST_SCREENSHOTS:
             break
         count += 1
@@ -128,7 +128,7 @@ def _names(groups: Iterable[Group], most: int) -> list[str]:
 def batches(
     engine: "Engine", groups: Sequence[Group], image_of: Callable[[str], Image.Image], keeps_edited: bool
 ) -> Generator[Batch, None, None]:
-    """A batch's lanes last until the next is asked for. A group is never split, whatever its size."""
+    """A batch's runs last until the next is asked for. A group is never split, whatever its size."""
     by_start = defaultdict(list)
     for number, group in enumerate(groups):
         by_start[group.queries[0].start].append(number)
@@ -138,27 +138,27 @@ def batches(
     with ThreadPoolExecutor(1) as pool:
         screenshots = _Screenshots(engine, image_of, pool)
 
-        def count_that_fit(parts: Iterable[Sequence[int]], is_one_opening: bool) -> int:
+        def count_that_fit(parts: Iterable[Sequence[int]], is_one_prefix: bool) -> int:
             own = ([groups[number] for number in part] for part in parts)
-            return _count_that_fit(own, _Load(engine, screenshots, traced), engine.decoder.budget, is_one_opening)
+            return _count_that_fit(own, _Load(engine, screenshots, traced), engine.decoder.budget, is_one_prefix)
 
         try:
             while waiting:
-                goes_on = bool(tree.openings)  # with the opening of the last batch
-                if not goes_on and (count := count_that_fit(waiting, is_one_opening=False)):
+                goes_on = bool(tree.prefixes)  # with the prefix of the last batch
+                if not goes_on and (count := count_that_fit(waiting, is_one_prefix=False)):
                     numbers, rest = [number for part in waiting[:count] for number in part], []
                     waiting = waiting[count:]
                 else:
-                    count = max(count_that_fit(([number] for number in waiting[0]), is_one_opening=True), 1)
+                    count = max(count_that_fit(([number] for number in waiting[0]), is_one_prefix=True), 1)
                     numbers, rest = waiting[0][:count], waiting[0][count:]
                     waiting = [rest, *waiting[1:]] if rest else waiting[1:]
                 queries = list(dict.fromkeys(query for number in numbers for query in groups[number].queries))
                 shown = {name: screenshots.get(name) for query in queries for name in query.screenshots}
                 later = (groups[number] for part in waiting for number in part)
                 screenshots.look_ahead(_names(later, max(len(shown), FEWEST_AHEAD)))
-                lanes = dict(zip(queries, engine.lanes(queries, shown, tree), strict=True))
+                prompt_runs = dict(zip(queries, engine.prompt_runs(queries, shown, tree), strict=True))
                 del shown
-                yield {number: [lanes[query] for query in groups[number].queries] for number in numbers}
-                tree.clear(keep_opening=bool(rest))
+                yield {number: [prompt_runs[query] for query in groups[number].queries] for number in numbers}
+                tree.clear(keep_prefix=bool(rest))
         finally:
             tree.clear()

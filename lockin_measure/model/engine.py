@@ -1,6 +1,6 @@
 """One exact fast path for Hugging Face image-text models.
 
-`lanes` puts prompts on their screenshots into one tree of tokens, in which nothing is computed twice. So a screenshot
+`prompt_runs` puts prompts on their screenshots into one tree of tokens, in which nothing is computed twice. So a screenshot
 is encoded once, a prompt costs its unshared tokens, and an edit only the layers and tokens from its first change on.
 """
 
@@ -9,10 +9,10 @@ from typing import Any
 
 from PIL import Image
 
-from lockin_measure.chat import PLAIN_OPENING
+from lockin_measure.chat import PLAIN_PREFIX
 from lockin_measure.model.decoder import Decoder
 from lockin_measure.model.head import Head
-from lockin_measure.model.lanes import Lane
+from lockin_measure.model.prompt_runs import PromptRun
 from lockin_measure.model.prompts import Prompt, Prompter, Query
 from lockin_measure.model.settings import ModelSettings
 from lockin_measure.model.tree import Tree
@@ -32,20 +32,22 @@ class Engine:
     def prompt(self, query: Query) -> Prompt:
         return self.prompter.encode(query, getattr(self.decoder.module.config, "max_position_embeddings", None))
 
-    def opening_tokens(self, query: Query, screenshots: Sequence[Prepared]) -> int:
+    def prefix_tokens(self, query: Query, screenshots: Sequence[Prepared]) -> int:
         """At most so many stand before the end of its last screenshot."""
-        if query.opening == PLAIN_OPENING:
+        if query.prefix == PLAIN_PREFIX:
             return screenshots[0].tokens
         return len(self.prompter.head(query)) + sum(each.tokens for each in screenshots) + 1  # a tokenizer may add one
 
     def new_tree(self, traced: bool, keeps_edited: bool = False) -> Tree:
         return Tree(self.decoder, self.head, self.prompter, traced, keeps_edited)
 
-    def lanes(self, queries: Sequence[Query], screenshots: Screenshots, tree: Tree | None = None) -> list[Lane]:
-        """The unedited lane of each query. Only the screenshots are encoded now: the rest runs when it is read."""
+    def prompt_runs(
+        self, queries: Sequence[Query], screenshots: Screenshots, tree: Tree | None = None
+    ) -> list[PromptRun]:
+        """The unedited run of each query. Only the screenshots are encoded now: the rest runs when it is read."""
         prompts = list(map(self.prompt, queries))
         tree = tree or self.new_tree(traced=any(query.traced for query in queries))
-        if new := [query for query in queries if query.start not in tree.openings]:
-            openings = self.vision.openings(new, screenshots)
-            tree.openings |= {query.start: opening for query, opening in zip(new, openings, strict=True)}
-        return [Lane(tree, tree.openings[prompt.query.start], prompt) for prompt in prompts]
+        if new := [query for query in queries if query.start not in tree.prefixes]:
+            prefixes = self.vision.prefixes(new, screenshots)
+            tree.prefixes |= {query.start: prefix for query, prefix in zip(new, prefixes, strict=True)}
+        return [PromptRun(tree, tree.prefixes[prompt.query.start], prompt) for prompt in prompts]

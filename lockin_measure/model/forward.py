@@ -67,8 +67,8 @@ class Pass:
 
     def __init__(self, decoder: Decoder, nodes: Sequence[Node], keeps_all: bool, keeps_edited: bool) -> None:
         self.decoder, self.nodes = decoder, nodes
-        self.is_edited = any(node.twin for node in nodes)
-        self.entry = min((node.entry for node in nodes if node.twin), default=0)
+        self.is_edited = any(node.original for node in nodes)
+        self.entry = min((node.entry for node in nodes if node.original), default=0)
         self.keeps_all = keeps_all and not self.is_edited
         self.keeps_states = keeps_edited or not self.is_edited
         self._kept = [row for row, node in enumerate(nodes) if self.keeps_all or node.candidates is not None]
@@ -131,7 +131,7 @@ class Pass:
             return None
         states = output.flatten(0, 1)
         if layer == self.entry - 1:
-            states = torch.stack([(node.twin or node).states[layer] for node in self.nodes]).to(output)
+            states = torch.stack([(node.original or node).states[layer] for node in self.nodes]).to(output)
         removed = torch.zeros_like(states, dtype=torch.float32) if layer in self._edits else None
         for kind, edits, rows in self._of_layer(layer, on_heads=False):
             assert removed is not None
@@ -210,8 +210,8 @@ class Pass:
         for node, own_states, own_mixed in zip(kept, states.unbind(), mixed.unbind(), strict=True):
             if not self.is_edited:
                 node.states, node.mixed = own_states, own_mixed
-            elif self.keeps_states and node.twin:
-                node.states = torch.cat([node.twin.states[:first_layer], own_states])
+            elif self.keeps_states and node.original:
+                node.states = torch.cat([node.original.states[:first_layer], own_states])
         vectors = removed if self.is_edited else states
         if read := [row for row, node in enumerate(kept) if node.candidates is not None]:
             self._read_out(head, [kept[row] for row in read], vectors[read], self._final[read])

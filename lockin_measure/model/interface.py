@@ -16,7 +16,7 @@ from lockin_measure.arrays import Array
 from lockin_measure.model.arguments import Images, heads_of, intervention_of, layers_of, needs_tracing, rows_of
 from lockin_measure.model.batches import Batch, Group, batches
 from lockin_measure.model.edits import Intervention, Span, as_array
-from lockin_measure.model.lanes import Lane, read
+from lockin_measure.model.prompt_runs import PromptRun, read
 from lockin_measure.model.prompts import Query
 from lockin_measure.model.settings import TOKEN_BUDGET, Loaded, ModelSettings
 
@@ -42,8 +42,8 @@ class TopTokens(NamedTuple):
     logits: Array
 
 
-def _under_edits(lane: Lane, parts: Intervention, toward: Lane | None) -> Lane:
-    return lane.edited(parts, toward)
+def _under_edits(prompt_run: PromptRun, parts: Intervention, toward: PromptRun | None) -> PromptRun:
+    return prompt_run.edited(parts, toward)
 
 
 class Model:
@@ -104,7 +104,7 @@ class Model:
         pinned: Mapping[str, Any] | None = None,
         loaded: Loaded | None = None,
     ) -> Self:
-        """Checked on these `probes`. An unpinned revision and an automatic dtype follow the `card` that is `pinned`."""
+        """Checked on these `probes`. An unpinned revision and an automatic dtype follow the `model_info` that is `pinned`."""
         model = cls.__new__(cls)
         model._load(settings, image, probes, pinned, loaded)
         return model
@@ -119,19 +119,19 @@ class Model:
     ) -> None:
         from lockin_measure.model import loading  # torch takes seconds to import
 
-        self._engine, self.card = loading.load_engine(settings, image, probes, pinned, loaded)
+        self._engine, self.model_info = loading.load_engine(settings, image, probes, pinned, loaded)
         self._title, self._has_traced = settings.title, False
 
     def __repr__(self) -> str:
-        return f"<Model {self._title}: {self.depth} layers of width {self.width}, in {self.card['dtype']}>"
+        return f"<Model {self._title}: {self.depth} layers of width {self.width}, in {self.model_info['dtype']}>"
 
     @property
     def depth(self) -> int:
-        return int(self.card["depth"])
+        return int(self.model_info["depth"])
 
     @property
     def width(self) -> int:
-        return int(self.card["width"])
+        return int(self.model_info["width"])
 
     @property
     def heads(self) -> list[tuple[int, int]]:
@@ -167,7 +167,9 @@ class Model:
         rows = rows_of(
             image=image, prompts=prompts, prefill=prefill, edits=edits, toward=toward, toward_image=toward_image
         )
-        found = self._each(rows, lambda lane: (lane.at(()).final, lane.last_states()[chosen]), keeps_edited=True)
+        found = self._each(
+            rows, lambda prompt_run: (prompt_run.at(()).final, prompt_run.last_states()[chosen]), keeps_edited=True
+        )
         finals, states = map(np.array, zip(*found, strict=True))
         return Result(self._engine.head.all_logits(finals), states, chosen)
 
@@ -197,7 +199,9 @@ class Model:
             spaced = tuple(f" {option.lstrip(' ')}" for option in options)
             return replace(query, prefill=query.prefill.rstrip(" "), options=spaced)
 
-        return np.array(self._each(rows, lambda lane: list(map(lane.log_prob, lane.prompt.answers)), with_options))
+        return np.array(
+            self._each(rows, lambda prompt_run: list(map(prompt_run.log_prob, prompt_run.prompt.answers)), with_options)
+        )
 
     def generate(
         self,
@@ -217,7 +221,9 @@ class Model:
             image=image, prompts=prompts, prefill=prefill, edits=edits, toward=toward, toward_image=toward_image
         )
         return self._each(
-            rows, lambda lane: lane.reading.reply or "", lambda query: replace(query, longest_reply=max_new_tokens)
+            rows,
+            lambda prompt_run: prompt_run.reading.reply or "",
+            lambda query: replace(query, longest_reply=max_new_tokens),
         )
 
     def attention(
@@ -238,17 +244,17 @@ class Model:
         )
         return self._each(
             rows,
-            lambda lane: lane.attention(pairs),
+            lambda prompt_run: prompt_run.attention(pairs),
             _traced,
-            lambda lane, parts, other: lane.watching(pairs, parts, other),
+            lambda prompt_run, parts, other: prompt_run.watching(pairs, parts, other),
         )
 
     def writes(self, image: Any, prompts: Any, heads: Heads, *, prefill: Any = "") -> Array:
         """[prompts, heads, d]: what each head adds to the last token's state."""
         pairs = heads_of(heads, self.depth)
 
-        def written(lane: Lane) -> list[Array]:
-            return [lane.states([layer], None, head)[0][0] for layer, head in pairs]
+        def written(prompt_run: PromptRun) -> list[Array]:
+            return [prompt_run.states([layer], None, head)[0][0] for layer, head in pairs]
 
         return np.array(self._each(rows_of(image=image, prompts=prompts, prefill=prefill), written, _traced))
 
@@ -258,14 +264,14 @@ class Model:
         """For each prompt [layers, tokens, d]: the layers' outputs at the tokens of a span."""
         chosen = layers_of(range(self.depth) if layers is None else layers, self.depth)
         rows = rows_of(image=image, prompts=prompts, prefill=prefill)
-        return self._each(rows, lambda lane: np.array(lane.states(chosen, span)), _traced)
+        return self._each(rows, lambda prompt_run: np.array(prompt_run.states(chosen, span)), _traced)
 
     def tokens(self, image: Any, prompt: Any, *, prefill: str = "") -> list[str]:
         """The text of each of one prompt's tokens, the image's included. A span's indices count these."""
         images = Images()
         query = images.query(image, prompt, prefill)
-        [lane] = self.lanes([query], {name: images.open(name) for name in query.screenshots})
-        return lane.texts
+        [prompt_run] = self.prompt_runs([query], {name: images.open(name) for name in query.screenshots})
+        return prompt_run.texts
 
     def lens(self, vector: Any, top: int = 5) -> TopTokens:
         """The tokens that the final norm and the output head read a state or a direction [d] as."""
@@ -278,9 +284,9 @@ class Model:
     def _each(
         self,
         rows: Sequence[Mapping[str, Any]],
-        result_of: Callable[[Lane], Found],
+        result_of: Callable[[PromptRun], Found],
         asked: Callable[[Query], Query] = lambda query: query,
-        lane_of: Callable[[Lane, Intervention, Lane | None], Lane] = _under_edits,
+        prompt_run_of: Callable[[PromptRun, Intervention, PromptRun | None], PromptRun] = _under_edits,
         keeps_edited: bool = False,
     ) -> list[Found]:
         """Run each row's query, as it is `asked`, under its edits."""
@@ -297,38 +303,38 @@ class Model:
         found: dict[int, Found] = {}
         with closing(self.batches(groups, images.open, keeps_edited)) as every_batch:
             for batch in every_batch:
-                lanes = {}
+                prompt_runs = {}
                 for number, (own, *others) in batch.items():
                     other = others[0] if others else None
                     if not own.is_aligned(interventions[number], other):
                         raise LockinError(f"In row {number}, a patched span has more tokens in one of the two prompts.")
-                    lanes[number] = lane_of(own, interventions[number], other)
-                read(list(lanes.values()))
-                found |= {number: result_of(lane) for number, lane in lanes.items()}
+                    prompt_runs[number] = prompt_run_of(own, interventions[number], other)
+                read(list(prompt_runs.values()))
+                found |= {number: result_of(prompt_run) for number, prompt_run in prompt_runs.items()}
         return [found[number] for number in range(len(rows))]
 
     # The methods above are made of those below, which a caller needs where one run's edit depends on another's result.
 
-    def lanes(self, queries: Sequence[Query], images: Mapping[str, Image.Image]) -> list[Lane]:
+    def prompt_runs(self, queries: Sequence[Query], images: Mapping[str, Image.Image]) -> list[PromptRun]:
         """The unedited run of each query, all in one batch. Nothing is computed twice, and nothing until it is read."""
-        lanes = self._engine.lanes(queries, images)
-        self._check_tracing(lanes[0])
-        return lanes
+        prompt_runs = self._engine.prompt_runs(queries, images)
+        self._check_tracing(prompt_runs[0])
+        return prompt_runs
 
     def batches(
         self, groups: Sequence[Group], image_of: Callable[[str], Image.Image], keeps_edited: bool = False
     ) -> Generator[Batch, None, None]:
-        """As `lanes`, in batches within the token budget. With `keeps_edited`, an edited lane has `last_states`."""
+        """As `prompt_runs`, in batches within the token budget. With `keeps_edited`, an edited run has `last_states`."""
         with closing(batches(self._engine, groups, image_of, keeps_edited)) as every_batch:
             for batch in every_batch:
                 self._check_tracing(next(iter(batch.values()))[0])
                 yield batch
 
-    def _check_tracing(self, lane: Lane) -> None:
-        if lane.prompt.query.traced and not self._has_traced:
+    def _check_tracing(self, prompt_run: PromptRun) -> None:
+        if prompt_run.prompt.query.traced and not self._has_traced:
             from lockin_measure.model.self_check import check_tracing
 
-            check_tracing(self._engine, lane)
+            check_tracing(self._engine, prompt_run)
             self._has_traced = True
 
     def cache_features(self, folder: Path | None) -> None:

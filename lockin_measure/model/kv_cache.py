@@ -1,6 +1,6 @@
-"""The keys and values of many openings and of all their continuations, each held once.
+"""The keys and values of many prefixes and of all their continuations, each held once.
 
-A *column* is a whole opening, or one token. A token attends to its parent column, and to all that the parent does.
+A *column* is a whole prefix, or one token. A token attends to its parent column, and to all that the parent does.
 """
 
 import math
@@ -74,7 +74,7 @@ class Memory:
         buffer[self.used : end] = new.transpose(0, 1)
         return buffer
 
-    def take_openings(self, cache: Any, count: int, length: int) -> range:
+    def take_prefixes(self, cache: Any, count: int, length: int) -> range:
         """Move each of the cache's rows here, a layer at a time so that none is held twice. Returns their columns."""
         for layer, held in enumerate(cache.layers):
             self._write(layer, "keys", held.keys.transpose(0, 1).flatten(1, 2))

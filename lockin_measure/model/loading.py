@@ -1,4 +1,4 @@
-"""Load a model into an engine that has been checked against the plain forward, and describe it on a card."""
+"""Load a model into an engine that has been checked against the plain forward, and describe it on a `model_info`."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -23,7 +23,7 @@ from lockin_measure.model.self_check import self_check
 from lockin_measure.model.settings import Loaded, ModelSettings
 from lockin_measure.model.weights import sample_weights
 
-Card = dict[str, Any]
+ModelInfo = dict[str, Any]
 
 
 def choose_dtype(settings: ModelSettings) -> str:
@@ -97,7 +97,7 @@ def sample_checkpoint(settings: ModelSettings, pinned: Mapping[str, Any]) -> Wei
 
 def _from_checkpoint(
     settings: ModelSettings, queries: Sequence[Query], pinned: Mapping[str, Any]
-) -> tuple[Engine, Card]:
+) -> tuple[Engine, ModelInfo]:
     """Cheap checks come before the weights."""
     checkpoint = locate(settings, pinned)
     with explained(checkpoint.base.name):
@@ -114,7 +114,7 @@ def _from_checkpoint(
     return engine, checkpoint.commits() | {"dtype": dtype}
 
 
-def _from_memory(settings: ModelSettings, queries: Sequence[Query], loaded: Loaded) -> tuple[Engine, Card]:
+def _from_memory(settings: ModelSettings, queries: Sequence[Query], loaded: Loaded) -> tuple[Engine, ModelInfo]:
     model, processor = loaded
     processor = processor or _load_processor(settings, locate(settings, {}))
     engine = Engine(model, _checked_prompter(processor, settings, queries), settings)
@@ -129,18 +129,18 @@ def load_engine(
     loaded: Loaded | None = None,
     *,
     to_train: bool = False,
-) -> tuple[Engine, Card]:
-    """The engine, checked on `image`. An unpinned revision and an automatic dtype follow the card `pinned`."""
+) -> tuple[Engine, ModelInfo]:
+    """The engine, checked on `image`. An unpinned revision and an automatic dtype follow the `model_info` `pinned`."""
     with _quiet(), explained(settings.name):
-        engine, card = (
+        engine, model_info = (
             _from_memory(settings, queries, loaded) if loaded else _from_checkpoint(settings, queries, pinned or {})
         )
         if not (loaded or to_train):
             merge_adapter(engine.model)
         gap = self_check(engine, image, queries)
     shape = {"depth": len(engine.decoder.layers), "width": engine.head.width, "self_check": gap}
-    card |= {"device": engine.decoder.device.type, "weights": sample_weights(engine.model).as_json()}
+    model_info |= {"device": engine.decoder.device.type, "weights": sample_weights(engine.model).as_json()}
     if rule := _resizing(engine.prompter.processor, settings):
-        card |= {"resize": rule.model_dump()}
+        model_info |= {"resize": rule.model_dump()}
     libraries = {"torch": str(torch.__version__), "transformers": transformers.__version__}
-    return engine, shape | card | {"token_budget": settings.token_budget, "libraries": libraries}
+    return engine, shape | model_info | {"token_budget": settings.token_budget, "libraries": libraries}

@@ -38,13 +38,13 @@ class Output(NamedTuple):
 class Node:
     token: int
     parent: "Node | None"
-    opening: Any  # that its prompt begins with
+    prefix: Any  # that its prompt begins with
     index: int  # from the start of the prompt
     candidates: tuple[int, ...] | None = None  # the next tokens whose logits are wanted; None inside a prompt
     watched: tuple[int, ...] = ()  # the layers in which its attention is kept
 
-    # An edited token is run from the layer `entry` on, and takes the states before that from its unedited twin.
-    twin: "Node | None" = None
+    # An edited token is run from the layer `entry` on, and takes the states before that from its unedited original.
+    original: "Node | None" = None
     entry: int = 0
     changes: tuple[Change, ...] = ()
     barriers: tuple[Barrier, ...] = ()

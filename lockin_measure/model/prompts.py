@@ -10,7 +10,7 @@ from PIL import Image
 
 from lockin_kit.clicks import Written
 from lockin_kit.errors import LockinError
-from lockin_measure.chat import PLAIN_OPENING, Chat, Message, Shot, as_messages, continued, opening_of, shots
+from lockin_measure.chat import PLAIN_PREFIX, Chat, Message, Shot, as_messages, continued, prefix_of, shots
 from lockin_measure.model.settings import ModelSettings
 from lockin_measure.spacing import BY_SCRIPT, is_open
 
@@ -42,16 +42,16 @@ class Query:
     @property
     def messages(self) -> Chat:
         system = (Message("system", (self.system,)),) if self.system else ()
-        return (*system, *(self.chat or continued(PLAIN_OPENING, self.text)))
+        return (*system, *(self.chat or continued(PLAIN_PREFIX, self.text)))
 
     @property
-    def opening(self) -> Chat:
-        return opening_of(self.messages)
+    def prefix(self) -> Chat:
+        return prefix_of(self.messages)
 
     @property
     def start(self) -> tuple[str, Chat]:
         """Queries with the same start share their tokens up to the last screenshot."""
-        return self.image, self.opening
+        return self.image, self.prefix
 
     @property
     def screenshots(self) -> list[str]:
@@ -68,7 +68,7 @@ class Prompt:
 
     query: Query
     text: str  # as the processor gets it
-    ids: list[int]  # after the opening. Tokens that every answer begins with are among them
+    ids: list[int]  # after the prefix. Tokens that every answer begins with are among them
     answers: Sequence[Answer]
     axis_tokens: Sequence[int]  # the output head tells the answers apart by these
     decode: Callable[[Sequence[int]], str]
@@ -95,18 +95,18 @@ class Prompter:
         self._head = lru_cache(256)(self._find_head)
         self.encode = lru_cache(PROMPTS_KEPT)(self._find_prompt)
 
-    def _find_head(self, opening: Chat, commands: tuple[str, ...], as_written: bool) -> list[int]:
-        """The ids that every prompt with this opening begins with."""
-        one, other = (self._encode(self._opened(opening, commands, as_written, text)) for text in ("a", "0"))
-        if not opening:  # such prompts may differ from their first message on
+    def _find_head(self, prefix: Chat, commands: tuple[str, ...], as_written: bool) -> list[int]:
+        """The ids that every prompt with this prefix begins with."""
+        one, other = (self._encode(self._opened(prefix, commands, as_written, text)) for text in ("a", "0"))
+        if not prefix:  # such prompts may differ from their first message on
             return one[:1]
         shared = shared_length(one, other)
         # Reserved tokens never merge with their neighbours, so the cut after the last one suits every prompt.
         cut = max((index + 1 for index in range(shared) if one[index] in self.marker_ids), default=0)
         return one[:cut]
 
-    def _opened(self, opening: Chat, commands: tuple[str, ...], as_written: bool, text: str) -> str:
-        return self.render(Query(commands=commands, chat=continued(opening, text), as_written=as_written))
+    def _opened(self, prefix: Chat, commands: tuple[str, ...], as_written: bool, text: str) -> str:
+        return self.render(Query(commands=commands, chat=continued(prefix, text), as_written=as_written))
 
     def _defuse(self, text: str) -> str:
         """Break up spellings such as <image>, which the tokenizer would read as commands."""
@@ -146,8 +146,8 @@ class Prompter:
         return prompt
 
     def head(self, query: Query) -> list[int]:
-        """The ids of its opening, with each image as the template writes it."""
-        return self._head(query.opening, query.commands, query.as_written)
+        """The ids of its prefix, with each image as the template writes it."""
+        return self._head(query.prefix, query.commands, query.as_written)
 
     def suffix(self, prompt: str, query: Query = PLAIN_QUERY) -> list[int]:
         """The ids that follow the last image."""
@@ -232,7 +232,7 @@ class Prompter:
 
     def prefix_inputs(self, images: Image.Image | Sequence[Image.Image], query: Query = PLAIN_QUERY) -> Any:
         """The processor's output, cut just after the last image."""
-        prompt = self._opened(query.opening, query.commands, query.as_written, "a")
+        prompt = self._opened(query.prefix, query.commands, query.as_written, "a")
         inputs = self.inputs(images, prompt)
         suffix = self.suffix(prompt, query)
         shape = inputs["input_ids"].shape

@@ -14,7 +14,7 @@ from lockin_measure.arrays import Array
 from lockin_measure.model.edits import Edit
 from lockin_measure.model.engine import Engine
 from lockin_measure.model.hooks import borrowed, on_outputs
-from lockin_measure.model.lanes import Lane, feed
+from lockin_measure.model.prompt_runs import PromptRun, feed
 from lockin_measure.model.prompts import Answer, Query
 from lockin_measure.model.tree import next_position
 from lockin_measure.model.vision import extended, on_device
@@ -81,22 +81,22 @@ def self_check(engine: Engine, image: Image.Image, queries: Sequence[Query]) -> 
     tokens = list(engine.prompter.encode(queries[0]).axis_tokens)
     fed, middle, screenshots = (tokens[0],), len(engine.decoder.layers) // 2, _with_stand_ins(image, queries)
     unscored = [replace(query, options=(), answers=(), longest_reply=1) for query in queries]
-    lane, *others = engine.lanes(unscored, screenshots)
+    prompt_run, *others = engine.prompt_runs(unscored, screenshots)
     plain = _plain_forward(
-        engine, [screenshots[name] for name in queries[0].screenshots], lane.prompt.text, fed, middle
+        engine, [screenshots[name] for name in queries[0].screenshots], prompt_run.prompt.text, fed, middle
     )
     engine.head.learn_finish(plain.raw_logits, plain.logits)
 
-    feed((each, ()) for each in (lane, *others))
-    feed([(lane, fed)])
-    halving = Edit((middle,), vector=lane.at(fed).vectors[None, middle] / 2)
-    edited = lane.edited(lambda answer: (halving,) if answer else (), entry=halving.first_layer_to_rerun)
+    feed((each, ()) for each in (prompt_run, *others))
+    feed([(prompt_run, fed)])
+    halving = Edit((middle,), vector=prompt_run.at(fed).vectors[None, middle] / 2)
+    edited = prompt_run.edited(lambda answer: (halving,) if answer else (), entry=halving.first_layer_to_rerun)
     feed([(edited, fed)])
 
     # Rounding can hide a wrong position in half precision, so positions are compared as they are.
-    position = lane.nodes[fed].index + lane._tree.prefixes[lane.opening].shift
+    position = prompt_run.nodes[fed].index + prompt_run._tree.prefilled[prompt_run.prefix].shift
     _require("the tokens' positions", abs(position + 1 - plain.next_position), 0)
-    state_gap = _relative_gap(lane.at(fed).vectors[: middle + 1], plain.states)
+    state_gap = _relative_gap(prompt_run.at(fed).vectors[: middle + 1], plain.states)
     _require("the states, relative to their length", state_gap, STATE_TOLERANCE[engine.model.dtype])
     logits = engine.head.logits_of(edited.at(fed).final, tokens)
     logit_gap = float(np.abs(logits - plain.logits[tokens].cpu().numpy()).max())
@@ -104,9 +104,9 @@ def self_check(engine: Engine, image: Image.Image, queries: Sequence[Query]) -> 
     return max(state_gap, logit_gap)
 
 
-def check_tracing(engine: Engine, lane: Lane) -> None:
+def check_tracing(engine: Engine, prompt_run: PromptRun) -> None:
     """A traced prompt, run again from its first token on with an edit of nothing, must come out as it did."""
-    again = lane.edited((Edit((0,), np.zeros((1, engine.head.width)), span=0),))
+    again = prompt_run.edited((Edit((0,), np.zeros((1, engine.head.width)), span=0),))
     feed([(again, ())])
-    gap = _relative_gap(again.at(()).final, lane.at(()).final)
+    gap = _relative_gap(again.at(()).final, prompt_run.at(()).final)
     _require("a prompt that is run again from its middle", gap, STATE_TOLERANCE[engine.model.dtype])

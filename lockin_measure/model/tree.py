@@ -1,6 +1,6 @@
 """Prompts and their answers as a tree of tokens, in which each token is computed once.
 
-An opening, which ends with the last screenshot, goes through the whole model. Where every layer has plain attention,
+A prefix, which ends with the last screenshot, goes through the whole model. Where every layer has plain attention,
 all that follows is packed into one row, on keys that are held once. A sliding or recurrent layer cannot branch, so
 there each path has a row, on a copy of the cache before it.
 """
@@ -27,17 +27,17 @@ from lockin_measure.model.hooks import to_host
 from lockin_measure.model.kv_cache import Memory
 from lockin_measure.model.nodes import Node
 from lockin_measure.model.prompts import Prompter
-from lockin_measure.model.vision import Opening, already_encoded, extended, on_device
+from lockin_measure.model.vision import Prefix, already_encoded, extended, on_device
 
 Path = list[Node]
-STEMS_KEPT = 4  # caches of whole prompts, where tokens cannot be packed
-BANDS = 7  # of layers. A map has few lanes for each layer, and a product of few rows waits for its weights
+PROMPT_CACHES_KEPT = 4  # caches of whole prompts, where tokens cannot be packed
+BANDS = 7  # of layers. A map has few runs for each layer, and a product of few rows waits for its weights
 EDIT_COST = 8  # an edited token, with its basis, takes about the memory of so many plain ones
 
 
 @dataclass(frozen=True)
-class Prefix:
-    """An opening that has been run."""
+class Prefilled:
+    """A prefix that has been run."""
 
     cache: Any
     shift: int  # a later token's position, less its index. Under mRoPE an image takes fewer positions than tokens
@@ -102,40 +102,40 @@ class Tree:
         self.decoder, self.head, self.prompter = decoder, head, prompter
         self.traced, self.keeps_edited, self.with_gradients = traced, keeps_edited, with_gradients
         self.is_packed = True  # until a cache shows otherwise
-        self.lanes: WeakSet[Any] = WeakSet()
-        self.openings: dict[Hashable, Opening] = {}  # under the `start` of their queries
+        self.prompt_runs: WeakSet[Any] = WeakSet()
+        self.prefixes: dict[Hashable, Prefix] = {}  # under the `start` of their queries
         self.memory = Memory()
-        self.prefixes: dict[Opening, Prefix] = {}
-        self._openings: dict[Opening, Path] = {}
+        self.prefilled: dict[Prefix, Prefilled] = {}
+        self._prefixes: dict[Prefix, Path] = {}
         self._children: dict[tuple[Node, int], Node] = {}
         self._columns: dict[Node, int] = {}  # of the memory
-        self._stems: dict[Node, Any] = {}
+        self._prompt_caches: dict[Node, Any] = {}
 
-    def path(self, opening: Opening, ids: Sequence[int]) -> Path:
-        """The unedited tokens of an opening, and of `ids` after it. Prompts share those that they begin alike with."""
-        if opening not in self._openings:
+    def path(self, prefix: Prefix, ids: Sequence[int]) -> Path:
+        """The unedited tokens of a prefix, and of `ids` after it. Prompts share those that they begin alike with."""
+        if prefix not in self._prefixes:
             nodes: Path = []
-            for index, token in enumerate(opening.ids):
-                nodes.append(Node(token, nodes[-1] if nodes else None, opening, index))
-            self._openings[opening] = nodes
-        path = list(self._openings[opening])
+            for index, token in enumerate(prefix.ids):
+                nodes.append(Node(token, nodes[-1] if nodes else None, prefix, index))
+            self._prefixes[prefix] = nodes
+        path = list(self._prefixes[prefix])
         for token in ids:
             if (path[-1], token) not in self._children:
-                self._children[path[-1], token] = Node(token, path[-1], opening, len(path))
+                self._children[path[-1], token] = Node(token, path[-1], prefix, len(path))
             path.append(self._children[path[-1], token])
         return path
 
-    def clear(self, keep_opening: bool = False) -> None:
-        """Let all tensors go now, whoever still refers to a lane. A tree of one opening can keep that for new lanes."""
-        for lane in list(self.lanes):
-            lane.release()
-        self._children, self._stems = {}, {}
-        if keep_opening and len(self.openings) == 1:
+    def clear(self, keep_prefix: bool = False) -> None:
+        """Let all tensors go now, whoever still refers to a run. A tree of one prefix can keep that for new runs."""
+        for prompt_run in list(self.prompt_runs):
+            prompt_run.release()
+        self._children, self._prompt_caches = {}, {}
+        if keep_prefix and len(self.prefixes) == 1:
             self.memory.keep_first_column()
             self._columns = {node: column for node, column in self._columns.items() if column == 0}
         else:
             self.memory, self._columns = Memory(), {}
-            self.openings, self.prefixes, self._openings = {}, {}, {}
+            self.prefixes, self.prefilled, self._prefixes = {}, {}, {}
 
     def states(self, nodes: Sequence[Node], layers: Sequence[int], head: int | None) -> list[Any]:
         """For each layer [tokens, d], on the host."""
@@ -148,12 +148,12 @@ class Tree:
         The keys of edited tokens are let go, unless these `will_grow`.
         """
         with self.decoder.running(self.with_gradients):
-            self._prefill([self._openings[own[0].opening] for own in leaves])
+            self._prefill([self._prefixes[own[0].prefix] for own in leaves])
             for alike in _grouped(leaves, lambda own: self._kind(own[0])):
                 if self._runs_whole(alike[0][0]):
                     self._run_whole([leaf.path() for leaf in self._tips(alike)])
                 elif self.is_packed:
-                    self._run_packed(alike, keep=will_grow or alike[0][0].twin is None)
+                    self._run_packed(alike, keep=will_grow or alike[0][0].original is None)
                 else:
                     self._run_in_rows(self._tips(alike))
 
@@ -162,23 +162,23 @@ class Tree:
         runs_whole = self._runs_whole(leaf)
         in_bands = self.traced and self.is_packed and not runs_whole
         band = max(len(self.decoder.layers) // BANDS, 1) if in_bands else 1
-        return leaf.twin is None, leaf.entry // band, runs_whole
+        return leaf.original is None, leaf.entry // band, runs_whole
 
     def _runs_whole(self, leaf: Node) -> bool:
         """Whether an edit may change tokens that only a forward from the prompt's start can run again."""
-        if not (self.traced and leaf.twin):
+        if not (self.traced and leaf.original):
             return False
         first_edited = leaf
-        while first_edited.parent and first_edited.parent.twin:
+        while first_edited.parent and first_edited.parent.original:
             first_edited = first_edited.parent
-        return not self.is_packed or first_edited.index < len(leaf.opening.ids)
+        return not self.is_packed or first_edited.index < len(leaf.prefix.ids)
 
     def _tips(self, leaves: Sequence[Path]) -> Path:
         parents = {leaf.parent for leaf in _flat(leaves)}
         return [leaf for leaf in _flat(leaves) if leaf not in parents]
 
     def _positions(self, nodes: Path) -> list[int]:
-        return [node.index + self.prefixes[node.opening].shift for node in nodes]
+        return [node.index + self.prefilled[node.prefix].shift for node in nodes]
 
     @contextmanager
     def _passing(self, nodes: Path) -> Iterator[Pass]:
@@ -208,21 +208,21 @@ class Tree:
 
     def _from_the_start(self, rows: Sequence[Path], use_cache: bool) -> Any:
         """One forward of the whole model, on rows of one shape."""
-        openings = [row[0].opening for row in rows]
-        later_ids = [[node.token for node in row[len(row[0].opening.ids) :]] for row in rows]
-        inputs = [extended(opening.inputs, ids) for opening, ids in zip(openings, later_ids, strict=True)]
-        features = [each for opening in openings for each in opening.features]
+        prefixes = [row[0].prefix for row in rows]
+        later_ids = [[node.token for node in row[len(row[0].prefix.ids) :]] for row in rows]
+        inputs = [extended(prefix.inputs, ids) for prefix, ids in zip(prefixes, later_ids, strict=True)]
+        features = [each for prefix in prefixes for each in prefix.features]
         model = self.decoder.model
         with self._passing_in_rows(rows), already_encoded(model, features):
             return model.base_model(**on_device(self.decoder, inputs), use_cache=use_cache)
 
     def _batches_from_the_start(self, rows: Sequence[Path]) -> Iterator[list[Path]]:
-        for alike in _grouped(rows, lambda row: (row[0].opening.shape, len(row))):
-            yield from in_passes(alike, self.decoder.longest_pass, lambda row: len(row) + row[0].opening.patches)
+        for alike in _grouped(rows, lambda row: (row[0].prefix.shape, len(row))):
+            yield from in_passes(alike, self.decoder.longest_pass, lambda row: len(row) + row[0].prefix.patches)
 
-    def _prefill(self, openings: Sequence[Path]) -> None:
+    def _prefill(self, prefixes: Sequence[Path]) -> None:
         decoder = self.decoder
-        new = {row[0].opening: row for row in openings if row[0].opening not in self.prefixes}
+        new = {row[0].prefix: row for row in prefixes if row[0].prefix not in self.prefilled}
         for rows in self._batches_from_the_start(list(new.values())):
             seen: dict[str, Any] = {}
             with (
@@ -233,10 +233,10 @@ class Tree:
             shift = next_position(seen.get("position_ids"), len(rows[0])) - len(rows[0])
             self.is_packed = all(type(layer) is DynamicLayer for layer in cache.layers) and decoder.lends_its_attention
             if self.is_packed:
-                columns = self.memory.take_openings(cache, len(rows), len(rows[0]))
+                columns = self.memory.take_prefixes(cache, len(rows), len(rows[0]))
                 self._columns |= {row[-1]: column for row, column in zip(rows, columns, strict=True)}
             for number, row in enumerate(rows):
-                self.prefixes[row[0].opening] = Prefix(None if self.is_packed else fork(cache, [number]), shift)
+                self.prefilled[row[0].prefix] = Prefilled(None if self.is_packed else fork(cache, [number]), shift)
             seen.clear()
             del cache  # before the next rows need the room
 
@@ -246,10 +246,10 @@ class Tree:
 
     def _new_paths(self, leaves: Sequence[Path]) -> list[Path]:
         """For each list of leaves, the tokens that neither the memory nor an earlier list has."""
-        order = {opening: number for number, opening in enumerate(self.prefixes)}
+        order = {prefix: number for number, prefix in enumerate(self.prefilled)}
         paths = [_flat([leaf.path(self._columns) for leaf in own]) for own in leaves]
         # Like prompts stand together, since attention runs in blocks of neighbours.
-        paths.sort(key=lambda path: (order[path[0].opening], [] if path[0].twin else [node.token for node in path]))
+        paths.sort(key=lambda path: (order[path[0].prefix], [] if path[0].original else [node.token for node in path]))
         taken: set[Node] = set()
         new_paths = []
         for path in paths:
@@ -259,7 +259,7 @@ class Tree:
 
     def _run_packed(self, leaves: Sequence[Path], keep: bool) -> None:
         decoder = self.decoder
-        room = min(decoder.longest_pass, decoder.budget // EDIT_COST) if leaves[0][0].twin else decoder.longest_pass
+        room = min(decoder.longest_pass, decoder.budget // EDIT_COST) if leaves[0][0].original else decoder.longest_pass
         for paths in in_passes(self._new_paths(leaves), room):
             nodes = _flat(paths)
             new = {node: len(self.memory.parents) + number for number, node in enumerate(nodes)}
@@ -275,25 +275,25 @@ class Tree:
                 self._columns |= new
 
     def _start_of(self, leaf: Node) -> Node:
-        """The token whose cache a leaf's row goes on from: the opening's last, or the prompt's last but one."""
+        """The token whose cache a leaf's row goes on from: the prefix's last, or the prompt's last but one."""
         first_predicting = leaf
         while first_predicting.parent and first_predicting.parent.candidates is not None:
             first_predicting = first_predicting.parent
-        is_prompt_new = leaf.twin is None and first_predicting.output is None
+        is_prompt_new = leaf.original is None and first_predicting.output is None
         assert first_predicting.parent is not None
-        return self._openings[leaf.opening][-1] if is_prompt_new else first_predicting.parent
+        return self._prefixes[leaf.prefix][-1] if is_prompt_new else first_predicting.parent
 
     def _cache_after(self, node: Node) -> Any:
         """A padded batch leaves sliding and recurrent caches unusable, so a prompt is run again for its cache."""
-        cache = self.prefixes[node.opening].cache
-        if not (stem := node.path({self._openings[node.opening][-1]})):
+        cache = self.prefilled[node.prefix].cache
+        if not (leading_nodes := node.path({self._prefixes[node.prefix][-1]})):
             return cache
-        if node not in self._stems:
+        if node not in self._prompt_caches:
             cache = fork(cache, [0])
-            self.decoder.decode(cache, [[each.token for each in stem]], [self._positions(stem)])
-            room = min(max(self.decoder.budget // (node.index + 1) - 1, 1), STEMS_KEPT)
-            self._stems = dict([*self._stems.items(), (node, cache)][-room:])
-        return self._stems[node]
+            self.decoder.decode(cache, [[each.token for each in leading_nodes]], [self._positions(leading_nodes)])
+            room = min(max(self.decoder.budget // (node.index + 1) - 1, 1), PROMPT_CACHES_KEPT)
+            self._prompt_caches = dict([*self._prompt_caches.items(), (node, cache)][-room:])
+        return self._prompt_caches[node]
 
     def _run_in_rows(self, leaves: Path) -> None:
         paths = [leaf.path({self._start_of(leaf)}) for leaf in leaves]
@@ -311,4 +311,6 @@ def _padded(path: Path, length: int) -> Path:
     """Nothing looks at the tokens that are added."""
     last = path[-1]
     added = range(last.index + 1, last.index + 1 + length - len(path))
-    return path + [Node(last.token, None, last.opening, index, twin=last.twin, entry=last.entry) for index in added]
+    return path + [
+        Node(last.token, None, last.prefix, index, original=last.original, entry=last.entry) for index in added
+    ]

@@ -1,4 +1,4 @@
-"""From screenshots to the openings of prompts. Those of one shape are encoded together, and none is encoded twice."""
+"""From screenshots to the prefixes of prompts. Those of one shape are encoded together, and none is encoded twice."""
 
 import copy
 import io
@@ -18,7 +18,7 @@ from transformers.modeling_outputs import BaseModelOutputWithPooling
 
 from lockin_kit.errors import LockinError
 from lockin_kit.files import digest, write_atomic
-from lockin_measure.chat import PLAIN_OPENING
+from lockin_measure.chat import PLAIN_PREFIX
 from lockin_measure.model.decoder import Decoder
 from lockin_measure.model.prompts import Prompter, Query
 
@@ -130,7 +130,7 @@ class Prepared:
 
 
 @dataclass(frozen=True, eq=False)
-class Opening:
+class Prefix:
     """A prompt up to the end of its last screenshot."""
 
     inputs: Inputs
@@ -229,22 +229,22 @@ class Vision:
         self._recent |= found
         return found
 
-    def _opening(self, query: Query, shown: Sequence[Prepared], features: Mapping[str, Features]) -> Opening:
+    def _prefix(self, query: Query, shown: Sequence[Prepared], features: Mapping[str, Features]) -> Prefix:
         own = [features[each.name] for each in shown] if self._has_features else []
-        if query.opening == PLAIN_OPENING:
-            return Opening(shown[0].inputs, own)
+        if query.prefix == PLAIN_PREFIX:
+            return Prefix(shown[0].inputs, own)
         if shown and not own:
             raise LockinError("This model does not hand out its image features, so it cannot be given a conversation.")
-        return Opening(self.prompter.prefix_inputs([each.image for each in shown], query), own)
+        return Prefix(self.prompter.prefix_inputs([each.image for each in shown], query), own)
 
-    def openings(self, queries: Sequence[Query], screenshots: Mapping[str, Image.Image | Prepared]) -> list[Opening]:
+    def prefixes(self, queries: Sequence[Query], screenshots: Mapping[str, Image.Image | Prepared]) -> list[Prefix]:
         """Queries that begin alike get the same one."""
         given = {name: screenshots[name] for query in queries for name in query.screenshots}
         prepared = {name: own if isinstance(own, Prepared) else self.prepare(own) for name, own in given.items()}
         features = self.features_of(list(prepared.values())) if self._has_features else {}
         self._has_features = self._has_features and all(features.values())
-        openings = {}
+        prefixes = {}
         for query in queries:
-            if query.start not in openings:
-                openings[query.start] = self._opening(query, [prepared[name] for name in query.screenshots], features)
-        return [openings[query.start] for query in queries]
+            if query.start not in prefixes:
+                prefixes[query.start] = self._prefix(query, [prepared[name] for name in query.screenshots], features)
+        return [prefixes[query.start] for query in queries]

@@ -255,7 +255,7 @@ class Params(Section):
             raise ValueError("rule: a click, or an endpoint's reply, is taken as it is; remove `rule`")
         if self.task_record.clicks and (unused := self.prompts.model_fields_set & {"question", "prefill", "options"}):
             raise ValueError(f"prompts.{min(unused)}: a click task takes `agent.prompt` and `agent.click` in its place")
-        if not self.task_record.marks and self.marks != MarkParams():
+        if not self.task_record.has_marks and self.marks != MarkParams():
             raise ValueError("marks: it says how numbers are drawn, so it goes with `task: mark`")
         if self.has_history and self.prompts.wordings:
             raise ValueError("prompts.wordings: a history is the agent's own steps; give notes as prompts.conditions")

@@ -227,7 +227,7 @@ def _placed(item: Item, raw: Raw, task: Task) -> Item:
 def _answered(item: Item, raw: Raw, task: Task) -> Item:
     """For a task with no grid, the record has the `answer`, the `outdated` one, and perhaps its own `options`."""
     given = [raw.get("answer"), raw.get("outdated")]
-    own = options_in(raw.get("options"), [*given, *task.places], task.marks)
+    own = options_in(raw.get("options"), [*given, *task.places], task.has_marks)
     places = own or task.places
     if task.letters and len(places) > len(task.letters):
         raise ValueError(f"it has {len(places)} options, and the task has {len(task.letters)} letters")
@@ -313,7 +313,7 @@ def _views(
         return _windows(item, task, window)
     if task.clicks:
         return [_clickable(item)]
-    if task.marks and not has_answer:
+    if task.has_marks and not has_answer:
         return [_numbered(item, raw, marks, style)]
     return [_placed(item, raw, task) if task.grid else _answered(item, raw, task)]
 
@@ -336,7 +336,7 @@ def read_dataset(
     pictures = _Pictures(images or _image_folder(path, records))
     sizes = [None if isinstance(picture, str) else picture.size for picture in map(pictures.get, records)]
     convention = boxes.decide(records, sizes, box, unit, ask)
-    marks = read_marks(path) if task.marks else {}
+    marks = read_marks(path) if task.has_marks else {}
     skipped: dict[int, str] = {}
     alike: dict[tuple[str, str], list[list[Item]]] = defaultdict(list)
     shown: list[Picture] = []

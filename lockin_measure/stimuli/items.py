@@ -1,6 +1,6 @@
 """A study's items under its `scenes/`, drawn or copied from a dataset, so that it stands alone.
 
-`scenes/request.json` says what `scenes/items.csv` was gathered for.
+`scenes/spec.json` says what `scenes/items.csv` was gathered for.
 """
 
 import json
@@ -26,10 +26,10 @@ from lockin_measure.storage.tables import Tables, from_csv, to_csv
 
 TARGETS_PER_DRAWING = 4
 DIAGONAL = 3  # the move that is true of both two-way tasks
-Request = dict[str, Any]
+Spec = dict[str, Any]  # all that a study's items depend on. It is stored as scenes/request.json
 ASKED = ("task", "cohorts", "scenes", "unit", "guard_scenes", "marks")
 CONTENT = ("content", "pictures", "controls")  # digests of a dataset's file, its images and its marks
-NAMES = 2  # a request's `dataset` begins with so many names, of its file and its images' folder; they decide nothing
+NAMES = 2  # a spec's `dataset` begins with so many names, of its file and its images' folder; they decide nothing
 
 
 def _draw(params: Params, folder: Path) -> Scenes:
@@ -121,33 +121,33 @@ def gather(params: Params, folder: Path) -> pd.DataFrame:
     return item_table(params, _draw(params, folder / "scenes"), drawn_path)
 
 
-def request_for(params: Params, look_at_source: bool = True) -> Request:
-    request = params.model_dump(include={"task", "cohorts", "scenes"})
+def spec_of(params: Params, look_at_source: bool = True) -> Spec:
+    spec = params.model_dump(include={"task", "cohorts", "scenes"})
     if params.analysis.guard_scenes:
-        request["guard_scenes"] = params.analysis.guard_scenes
+        spec["guard_scenes"] = params.analysis.guard_scenes
     if not (source := params.dataset):
-        return request
+        return spec
     path = Path(source.path)
     names = [path.name, Path(source.images or "").name]
-    request["dataset"] = [*names, source.box, source.window, params.seed, params.analysis.folds]
-    request |= {"unit": source.unit, "chosen": sorted(params.cohorts.model_fields_set)}
-    if params.task_record.marks:
-        request["marks"] = params.marks.model_dump()
-    if look_at_source and params.task_record.marks and marks_file(path).exists():
-        request["controls"] = file_digest(marks_file(path))
+    spec["dataset"] = [*names, source.box, source.window, params.seed, params.analysis.folds]
+    spec |= {"unit": source.unit, "chosen": sorted(params.cohorts.model_fields_set)}
+    if params.task_record.has_marks:
+        spec["marks"] = params.marks.model_dump()
+    if look_at_source and params.task_record.has_marks and marks_file(path).exists():
+        spec["controls"] = file_digest(marks_file(path))
     if look_at_source and path.exists():
         files = sorted(file for file in path.glob("*") if file.suffix in (".json", ".parquet"))
-        request["content"] = file_digest(path) if path.is_file() else digest(list(map(file_digest, files)))
+        spec["content"] = file_digest(path) if path.is_file() else digest(list(map(file_digest, files)))
         if pictures := digest_of_pictures(path, Path(source.images) if source.images else None):
-            request["pictures"] = pictures
-    return request
+            spec["pictures"] = pictures
+    return spec
 
 
 def _damaged(path: Path) -> LockinError:
     return LockinError(f"{path} is damaged. Restore it, or delete it and run the params file again.")
 
 
-def _stored_request(folder: Path) -> Request:
+def _stored_spec(folder: Path) -> Spec:
     path = folder / "scenes/request.json"
     try:
         return dict(json.loads(path.read_bytes())) if path.exists() else {}
@@ -161,8 +161,8 @@ def _images(items: pd.DataFrame) -> list[str]:
     )
 
 
-def _expected_count(stored: Request, folder: Path) -> int | None:
-    """For release 0.1, whose requests hold no digest of the table."""
+def _expected_count(stored: Spec, folder: Path) -> int | None:
+    """For release 0.1, whose specs hold no digest of the table."""
     if "dataset" not in stored:
         return sum(math.ceil(size / TARGETS_PER_DRAWING) * TARGETS_PER_DRAWING for size in stored["cohorts"].values())
     tables = Tables(folder / "tables")
@@ -170,7 +170,7 @@ def _expected_count(stored: Request, folder: Path) -> int | None:
 
 
 def _read_table(folder: Path) -> pd.DataFrame:
-    path, stored = folder / "scenes/items.csv", _stored_request(folder)
+    path, stored = folder / "scenes/items.csv", _stored_spec(folder)
     try:
         text = path.read_text(encoding="utf-8")
         items = from_csv(path)
@@ -189,29 +189,29 @@ def is_stored(folder: Path) -> bool:
     return all((folder / "scenes" / name).exists() for name in ("items.csv", "request.json"))
 
 
-def is_same_dataset(folder: Path, request: Request) -> bool:
-    """Whether the folder's items come from the dataset of `request`, which its content decides and not its name.
+def is_same_dataset(folder: Path, spec: Spec) -> bool:
+    """Whether the folder's items come from the dataset of `spec`, which its content decides and not its name.
 
-    A request has no content if its study was opened by its folder, and then the study's own copy stands.
+    A spec has no content if its study was opened by its folder, and then the study's own copy stands.
     """
-    stored = _stored_request(folder)
-    if ("dataset" in stored) != ("dataset" in request):
+    stored = _stored_spec(folder)
+    if ("dataset" in stored) != ("dataset" in spec):
         return False
-    return "content" not in request or all(stored[key] == request.get(key) for key in CONTENT if key in stored)
+    return "content" not in spec or all(stored[key] == spec.get(key) for key in CONTENT if key in stored)
 
 
-def is_current(folder: Path, params: Params, request: Request) -> bool:
-    """Whether the folder holds the items that `request` asks for."""
-    if not (is_stored(folder) and is_same_dataset(folder, request)):
+def is_current(folder: Path, params: Params, spec: Spec) -> bool:
+    """Whether the folder holds the items that `spec` asks for."""
+    if not (is_stored(folder) and is_same_dataset(folder, spec)):
         return False
-    stored = _stored_request(folder)
-    if any(stored.get(key) != request.get(key) for key in ASKED):
+    stored = _stored_spec(folder)
+    if any(stored.get(key) != spec.get(key) for key in ASKED):
         return False
-    if params.dataset and stored["dataset"][NAMES:] != request["dataset"][NAMES:]:
+    if params.dataset and stored["dataset"][NAMES:] != spec["dataset"][NAMES:]:
         return False
-    if stored.get("chosen", request.get("chosen")) != request.get("chosen"):  # release 0.1 did not record it
+    if stored.get("chosen", spec.get("chosen")) != spec.get("chosen"):  # release 0.1 did not record it
         return False
-    if params.dataset and "pictures" in request and "pictures" not in stored:  # release 0.1 did not record them
+    if params.dataset and "pictures" in spec and "pictures" not in stored:  # release 0.1 did not record them
         offered = set(map(copy_name, dataset_of(params, ask=False).pictures))
         return offered >= copies_in(folder)
     return True
@@ -231,10 +231,10 @@ def require_dataset_elsewhere(params: Params, folder: Path) -> None:
 
 
 def _store(params: Params, folder: Path) -> None:
-    request, old_copies = request_for(params), copies_in(folder)
+    spec, old_copies = spec_of(params), copies_in(folder)
     text = to_csv(gather(params, folder), float_format="%g")
-    request["table"] = digest(text.splitlines())
-    write_results(folder, {"scenes/items.csv": text, "scenes/request.json": json.dumps(request, sort_keys=True)})
+    spec["table"] = digest(text.splitlines())
+    write_results(folder, {"scenes/items.csv": text, "scenes/request.json": json.dumps(spec, sort_keys=True)})
     for name in old_copies - copies_in(folder):
         (folder / name).unlink(missing_ok=True)
 
@@ -245,9 +245,9 @@ def restore_screenshots(params: Params, folder: Path) -> None:
         copy_again(params, {name for name in _images(_read_table(folder)) if not (folder / name).exists()}, folder)
 
 
-def load_items(params: Params, folder: Path, request: Request) -> pd.DataFrame:
+def load_items(params: Params, folder: Path, spec: Spec) -> pd.DataFrame:
     """The folder's items, gathered anew if they are not current or a screenshot is gone."""
-    if is_still_asked_for := is_current(folder, params, request):
+    if is_still_asked_for := is_current(folder, params, spec):
         restore_screenshots(params, folder)
     if not (is_still_asked_for and all((folder / name).exists() for name in _images(_read_table(folder)))):
         _store(params, folder)

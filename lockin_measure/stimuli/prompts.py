@@ -63,7 +63,7 @@ def _for_an_endpoint(params: Params, task: Task, prefill: str, options: Sequence
     """What follows the question in place of a prefill, which an endpoint does not continue."""
     if task.letters:
         return ""
-    if task.marks:
+    if task.has_marks:
         form = task.written(prefill, "N", params.spacing)
         return f" Reply in this form, with the number as N: {form}" if params.is_english else f" ({form})"
     if params.is_english and not any(" " in option for option in options):
@@ -113,7 +113,7 @@ def answer_of(params: Params, item: Row, is_outdated: bool) -> Answer:
 def reply_of(params: Params, item: Row, option: str) -> str:
     """An endpoint is asked for the option alone, unless that is a mark."""
     task = task_of(params, item)
-    is_bare = params.model.endpoint and not task.marks
+    is_bare = params.model.endpoint and not task.has_marks
     prefill = "" if is_bare else task.prefill.format(**names_of(params, item["target"]))
     return task.written(prefill, option, params.spacing)
 

@@ -9,7 +9,7 @@ import numpy as np
 from lockin_kit.errors import LockinError
 from lockin_measure.arrays import Array
 from lockin_measure.chat import Chat, Message
-from lockin_measure.model import Lane, Query, Span
+from lockin_measure.model import PromptRun, Query, Span
 from lockin_measure.params import Params
 from lockin_measure.stimuli.prompts import Row, places_of, reply_of, task_of
 from lockin_measure.tasks import ANSWER, IMAGE, NOTE, PLACE, QUESTION, SPANS, any_of
@@ -35,13 +35,13 @@ def span_names(span: Span) -> tuple[str, ...]:
     return tuple(name for name in SPANS if name in names)
 
 
-def _stretches(lane: Lane, query: TracedQuery) -> dict[str, list[tuple[int, int]]]:
+def _stretches(prompt_run: PromptRun, query: TracedQuery) -> dict[str, list[tuple[int, int]]]:
     """The characters of the prompt that each span's pieces take."""
     found: dict[str, list[tuple[int, int]]] = {NOTE: [], PLACE: [], QUESTION: []}
     end = 0
     for name, piece in (("system", query.system), *query.pieces):
-        if text := lane.as_in_prompt(piece):
-            start = lane.prompt.text.find(text, end)
+        if text := prompt_run.as_in_prompt(piece):
+            start = prompt_run.prompt.text.find(text, end)
             if start < 0:
                 raise LockinError("This model's chat template rewrites the user's text, so its spans cannot be found.")
             end = start + len(text)
@@ -51,22 +51,24 @@ def _stretches(lane: Lane, query: TracedQuery) -> dict[str, list[tuple[int, int]
     return found
 
 
-def name_spans(lane: Lane, query: TracedQuery) -> None:
-    """Give the lane the study's names for its tokens. The place is part of the note.
+def name_spans(prompt_run: PromptRun, query: TracedQuery) -> None:
+    """Give the run the study's names for its tokens. The place is part of the note.
 
     From the first span on, every token is in one, so that nothing can pass between them unseen. The question takes
     the separators and the template's words.
     """
-    stretches, image = _stretches(lane, query), lane.image_tokens
+    stretches, image = _stretches(prompt_run, query), prompt_run.image_tokens
 
     def overlapping(name: str) -> Array:
-        return np.unique([token for stretch in stretches[name] for token in lane.tokens_over(stretch)]).astype(int)
+        return np.unique([token for stretch in stretches[name] for token in prompt_run.tokens_over(stretch)]).astype(
+            int
+        )
 
     note = overlapping(NOTE)
     asked = np.concatenate([image, note, overlapping(QUESTION)])
     question = np.setdiff1d(np.arange(asked.min(), asked.max() + 1), [*image, *note])
-    answer = np.arange(asked.max() + 1, len(lane.ids))
-    lane.spans |= {IMAGE: image, NOTE: note, PLACE: overlapping(PLACE), QUESTION: question, ANSWER: answer}
+    answer = np.arange(asked.max() + 1, len(prompt_run.ids))
+    prompt_run.spans |= {IMAGE: image, NOTE: note, PLACE: overlapping(PLACE), QUESTION: question, ANSWER: answer}
 
 
 def _texts(message: Message) -> list[str]:

@@ -144,8 +144,8 @@ def _library_versions() -> dict[str, str]:
     return {"python": platform.python_version()} | {name: version(name) for name in LIBRARIES}
 
 
-def manifest_of(settings: Settings, card: dict[str, Any] | None, folder: Path, home: Path) -> dict[str, Any]:
-    """The manifest for `folder`. The model's `card` is None until it has been loaded."""
+def manifest_of(settings: Settings, model_info: dict[str, Any] | None, folder: Path, home: Path) -> dict[str, Any]:
+    """The manifest for `folder`. The model's `model_info` is None until it has been loaded."""
     params = with_relative_paths(settings.params, folder)
     content = params.model_dump(exclude_unset=True)
     for section, key in FIRST_DEFAULTS:
@@ -156,7 +156,8 @@ def manifest_of(settings: Settings, card: dict[str, Any] | None, folder: Path, h
         "identity": settings.identity,
         "screens": settings.screens,
         "spacing": params.spacing,  # a manifest without it is older than that setting
-        "model": card and {key: value for key, value in card.items() if key != "weights"},  # a sample, for no reader
+        "model": model_info
+        and {key: value for key, value in model_info.items() if key != "weights"},  # a sample, for no reader
         "libraries": _library_versions(),
     }
     return manifest if home.resolve() == folder.resolve() else manifest | {"home": relative(home, folder)}

@@ -4,7 +4,7 @@ A file is `<scene>.<hash>.safetensors`, where the hash is the first 16 hex digit
 records is stacked into a tensor named `<field>:<shape>`. The tensor `index` is zlib-compressed JSON: `format`, `rows`
 (each tensor's keys, in order) and `plain` (the fields that are not arrays). `study/keys.py` makes a trial's key.
 
-    logits, mass          float32: the options' logits and their share of the softmax; a row for each edited lane
+    logits, mass          float32: the options' logits and their share of the softmax; a row for each edited run
     state<layer>          float16, or a bfloat16's exact bits as uint16: the last token's output, or a span's
     prompt, reply, fault  text; an edit has a reply for each draw
     tokens                the length of the longest option, if that is above 1

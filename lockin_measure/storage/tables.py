@@ -81,7 +81,7 @@ class Tables:
     def _file(self, name: str) -> str:
         return f"{self.folder.name}/{name}.csv"
 
-    def _is_sealed(self, name: str) -> bool:
+    def _is_published(self, name: str) -> bool:
         """Whether this stored table is one that a command publishes. A table of the user's own is not."""
         finished = [folder for folder in (self.study, self._home) if is_finished(folder)]
         if name not in self or not finished:
@@ -105,11 +105,11 @@ class Tables:
     def _write(self, name: str, table: pd.DataFrame) -> None:
         text = to_csv(table.round(5))
         self._saved.pop(name, None)
-        while self._is_sealed(name) and not self.holds(name, table):
+        while self._is_published(name) and not self.holds(name, table):
             label = f"edited-{digest([self.study.resolve().name, name, text])[:8]}"
             reason = f"The table `{name}` is not the stored one: a cell was changed, or the release."
             self._move_to(self._home / VARIANTS / label, reason)
-        if not self._is_sealed(name):
+        if not self._is_published(name):
             ownership.write_results(self.study, {self._file(name): text})
         self._saved[name] = table
 

@@ -111,7 +111,7 @@ def _logits(trials: pd.DataFrame, offsets: pd.DataFrame | None = None) -> pd.Dat
 
 
 def score(trials: pd.DataFrame, offsets: pd.DataFrame) -> pd.DataFrame:
-    """Add `predicted` and `margin`, and their calibrated twins, to trials with logits or with replies."""
+    """Add `predicted` and `margin`, and their calibrated counterparts, to trials with logits or with replies."""
     added = {}
     for suffix, subtracted in (("", None), ("_calibrated", None if has_replies(trials) else offsets)):
         logits = _logits(trials, subtracted)

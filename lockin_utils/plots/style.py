@@ -147,10 +147,10 @@ def curves(axes: Axes, table: pd.DataFrame, x: str, y: str, hue: str, palette: d
 def dots(axes: Axes, table: pd.DataFrame, x: str, y: str, hue: str = "", palette: dict[str, str] | None = None) -> None:
     """Levels of `hue` sit side by side. Without one, each row of `y` has its own colour."""
     levels = table[hue].nunique() if hue else 1
-    marks = {"markers": list("osD^"[:levels]), "dodge": 0.3} if levels > 1 else {}
+    markers = {"markers": list("osD^"[:levels]), "dodge": 0.3} if levels > 1 else {}
     palette = palette or colours(table[hue or y])
     looks = {"palette": palette, "legend": bool(hue), "linestyle": "", "markersize": 4, "linewidth": 1.2}
-    sns.pointplot(**intervals(table, x), x=x, y=y, hue=hue or y, orient="y", **marks, **looks, ax=axes)
+    sns.pointplot(**intervals(table, x), x=x, y=y, hue=hue or y, orient="y", **markers, **looks, ax=axes)
     axes.set_yticks(range(table[y].nunique()), map(label, table[y].unique()))
     axes.set(xlabel="", ylabel="")
 

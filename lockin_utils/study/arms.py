@@ -8,7 +8,7 @@ import numpy as np
 
 from lockin_kit.errors import LockinError
 from lockin_measure.arrays import Array
-from lockin_measure.model import Answer, Edit, Intervention, Lane
+from lockin_measure.model import Answer, Edit, Intervention, PromptRun
 from lockin_utils.analysis import geometry
 from lockin_utils.study.subspaces import FITS, Fit, Subspaces
 
@@ -144,7 +144,7 @@ def _projecting_edit(arm: Arm, pair: Pair, draw: int) -> Edit:
     return Edit(arm.layers, displacement - inside if recipe.complement else inside, strength=arm.strength)
 
 
-def yardsticks(arm: Arm) -> list[Arm]:
+def matched_to(arm: Arm) -> list[Arm]:
     """The arms whose realised edits give a matched arm its length, and its directions. Others have none."""
     names = ("prior_directions", "permuted") if arm.recipe.directions else ()
     return [replace(arm, name=name, own_recipe=None) for name in names]
@@ -157,34 +157,34 @@ def draws_of(arm: Arm, random_draws: int) -> int:
 
 
 def edits_of(arm: Arm, pair: Pair, realised: Callable[[Arm], Array]) -> list[Edit]:
-    """One for each draw. `realised` gives the e of the arm's yardsticks, which must have run."""
+    """One for each draw. `realised` gives the e of the arms that it is matched to, which must have run."""
     if not arm.layers:
         return [Edit()]
     if directions := arm.recipe.directions:
-        prior, permuted = map(realised, yardsticks(arm))
+        prior, permuted = map(realised, matched_to(arm))
         vectors = geometry.scaled_like(directions(arm, pair, permuted), prior)
         return [Edit(arm.layers, vector, strength=arm.strength) for vector in vectors]
     return [_projecting_edit(arm, pair, draw) for draw in range(draws_of(arm, pair.draws))]
 
 
 def entry_of(arms: Sequence[Arm], last_layer: int) -> int:
-    """The layer from which all their lanes are run again. It is one for all, so that they are rounded alike."""
+    """The layer from which all their runs are run again. It is one for all, so that they are rounded alike."""
     return 1 + min((layer for arm in arms for layer in arm.layers), default=last_layer)
 
 
-def lanes_of(
-    arms: Sequence[Arm], pair_at: Callable[[Answer], Pair], own: Lane, others: Sequence[Lane] = ()
-) -> list[list[Lane]]:
-    """Each arm's lanes, one for each draw. Every token of an answer is edited, by the pair for the answer so far.
+def prompt_runs_of(
+    arms: Sequence[Arm], pair_at: Callable[[Answer], Pair], own: PromptRun, others: Sequence[PromptRun] = ()
+) -> list[list[PromptRun]]:
+    """Each arm's runs, one for each draw. Every token of an answer is edited, by the pair for the answer so far.
 
-    `others` are the lanes that the pair looks at, beside `own`.
+    `others` are the runs that the pair looks at, beside `own`.
     """
     pair_at = cache(pair_at)
     entry = entry_of(arms, pair_at(()).last_layer)
 
-    def realised(answer: Answer, yardstick: Arm) -> Array:
-        by_depth = lanes(yardstick)[0].at(answer).vectors
-        return by_depth[np.argsort(np.argsort(yardstick.layers))]
+    def realised(answer: Answer, source: Arm) -> Array:
+        by_depth = prompt_runs(source)[0].at(answer).vectors
+        return by_depth[np.argsort(np.argsort(source.layers))]
 
     @cache
     def edits(arm: Arm, answer: Answer) -> list[Edit]:
@@ -194,12 +194,12 @@ def lanes_of(
         return (edits(arm, answer)[draw],)
 
     @cache
-    def lanes(arm: Arm) -> list[Lane]:
-        follows = [*others, *(lanes(yardstick)[0] for yardstick in yardsticks(arm))]
+    def prompt_runs(arm: Arm) -> list[PromptRun]:
+        follows = [*others, *(prompt_runs(source)[0] for source in matched_to(arm))]
         draws = range(draws_of(arm, pair_at(()).draws))
         return [own.edited(partial(edit_at, arm, draw), entry=entry, follows=follows) for draw in draws]
 
-    return list(map(lanes, arms))
+    return list(map(prompt_runs, arms))
 
 
 def key_of(arm: Arm, subspaces: Subspaces, fold: int) -> list[object]:

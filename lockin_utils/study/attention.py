@@ -8,7 +8,7 @@ import pandas as pd
 
 from lockin_kit.errors import LockinError
 from lockin_measure.jobs.job import Job, Replay, Rows
-from lockin_measure.model import Lane, check_layers
+from lockin_measure.model import PromptRun, check_layers
 from lockin_measure.storage.store import Record
 from lockin_measure.tasks import SPANS, START
 from lockin_utils.study.run import Run
@@ -25,28 +25,28 @@ class ReadAttention:
     def layers(self) -> list[int]:
         return sorted({layer for layer, _ in self.heads})
 
-    def rows(self, prompts: Sequence[Lane]) -> list[Rows]:
-        [lane] = prompts
-        return [[lane.watching(self.heads)]]
+    def rows(self, prompts: Sequence[PromptRun]) -> list[Rows]:
+        [prompt_run] = prompts
+        return [[prompt_run.watching(self.heads)]]
 
-    def record(self, rows: Rows, prompts: Sequence[Lane]) -> Record:
-        [lane], [watched] = prompts, rows
+    def record(self, rows: Rows, prompts: Sequence[PromptRun]) -> Record:
+        [prompt_run], [watched] = prompts, rows
         assert watched is not None
-        spans = np.full(len(lane.ids), START, object)
+        spans = np.full(len(prompt_run.ids), START, object)
         for name in SPANS:  # the place follows the note, and so takes its tokens from it
-            spans[lane.spans[name]] = name
-        return {"weights": watched.attention(self.heads), "texts": lane.texts, "spans": spans.tolist()}
+            spans[prompt_run.spans[name]] = name
+        return {"weights": watched.attention(self.heads), "texts": prompt_run.texts, "spans": spans.tolist()}
 
 
 def attention_jobs(run: Run, trials: pd.DataFrame, heads: Iterable[Head]) -> list[Job]:
-    run.meter.require_weights()
+    run.measurements.require_weights()
     try:
         work = ReadAttention(tuple((int(layer), int(head)) for layer, head in heads))
     except (TypeError, ValueError):
         raise LockinError("Give the heads as a list of (layer, head), such as [(23, 2)].") from None
     if trials.empty or not work.heads:
         raise LockinError("Give at least one trial and one head.")
-    check_layers(tuple(work.layers), run.meter.card["depth"], "The heads'")
+    check_layers(tuple(work.layers), run.depth, "The heads'")
     replays = {Replay(work.layers[0]): 1}
     return traced_jobs(run, [trials], ["attention", work.heads], fields=("weights",), work=work, replays=replays)
 

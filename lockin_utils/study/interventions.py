@@ -13,10 +13,10 @@ from lockin_kit.files import digest
 from lockin_measure.arrays import Array
 from lockin_measure.jobs.evaluator import Evaluate, evaluate
 from lockin_measure.jobs.job import Job, Replay
-from lockin_measure.model import Answer, Lane
+from lockin_measure.model import Answer, PromptRun
 from lockin_utils.analysis import geometry
 from lockin_utils.analysis.scoring import by_rule, score
-from lockin_utils.study.arms import UNEDITED, Arm, Pair, draws_of, entry_of, key_of, lanes_of
+from lockin_utils.study.arms import UNEDITED, Arm, Pair, draws_of, entry_of, key_of, prompt_runs_of
 from lockin_utils.study.run import Run
 
 
@@ -40,23 +40,30 @@ class Experiment:
         object.__setattr__(self, "toward", self.toward.iloc[order])
 
 
-def arm_lanes(
-    run: Run, arms: Sequence[Arm], fold: int, keys: Sequence[str], own: Lane, toward: Lane, *, kl: bool = False
-) -> list[list[Lane]]:
+def arm_prompt_runs(
+    run: Run,
+    arms: Sequence[Arm],
+    fold: int,
+    keys: Sequence[str],
+    own: PromptRun,
+    toward: PromptRun,
+    *,
+    kl: bool = False,
+) -> list[list[PromptRun]]:
     """`keys` are those of the two trials. At the last prompt token, an option's edit is made of the stored states."""
-    meter = run.meter
+    measurements = run.measurements
     axes = own.answer_axes()
     answer_basis = geometry.fit(axes[:, None], len(axes))
 
     def is_stored(key: str, layers: Iterable[int]) -> bool:
-        return not meter.store.missing(key, tuple(f"state{layer}" for layer in layers))
+        return not measurements.store.missing(key, tuple(f"state{layer}" for layer in layers))
 
-    def states(lane: Lane, key: str, answer: Answer, layers: tuple[int, ...]) -> Array:
-        if answer or lane.prompt.generates:
-            return lane.at(answer).vectors[list(layers)]
+    def states(prompt_run: PromptRun, key: str, answer: Answer, layers: tuple[int, ...]) -> Array:
+        if answer or prompt_run.prompt.generates:
+            return prompt_run.at(answer).vectors[list(layers)]
         if is_stored(key, layers):
-            return meter.states([key], layers)[0]
-        return meter.rounded(lane.at(()).vectors[list(layers)])
+            return measurements.states([key], layers)[0]
+        return measurements.rounded(prompt_run.at(()).vectors[list(layers)])
 
     def pair_at(answer: Answer) -> Pair:
         return Pair(
@@ -65,27 +72,27 @@ def arm_lanes(
             edited=partial(states, own, keys[0], answer),
             toward=partial(states, toward, keys[1], answer),
             answer_basis=answer_basis,
-            last_layer=meter.card["depth"] - 1,
+            last_layer=measurements.model_info["depth"] - 1,
             seed=[run.params.seed, 4, int(keys[0], 16)],
             draws=run.params.analysis.draws,
         )
 
     is_one_token = not own.prompt.generates and max(map(len, own.prompt.answers)) == 1
     is_known = is_one_token and is_stored(keys[1], {layer for arm in arms for layer in arm.layers})
-    return lanes_of(arms, pair_at, own, [] if is_known and not kl else [toward])
+    return prompt_runs_of(arms, pair_at, own, [] if is_known and not kl else [toward])
 
 
 def edit_jobs(run: Run, experiment: Experiment) -> list[Job]:
     """One job per pair, whose keys are the baseline's and then each arm's. The two trials' own jobs follow."""
-    meter, edited = run.meter, experiment.edited
-    meter.require_weights()
+    measurements, edited = run.measurements, experiment.edited
+    measurements.require_weights()
     arms = (UNEDITED, *experiment.arms)
     folds = edited.fold.tolist()
     arm_keys = {fold: [digest(key_of(arm, run.subspaces, fold)) for arm in arms] for fold in set(folds)}
     edits = sum(draws_of(arm, run.params.analysis.draws) for arm in arms)
     jobs = []
-    requests = zip(meter.requests(edited), meter.requests(experiment.toward), strict=True)
-    for scene, fold, (own, toward) in zip(edited.scene, folds, requests, strict=True):
+    keyed_trials = zip(measurements.keyed_trials(edited), measurements.keyed_trials(experiment.toward), strict=True)
+    for scene, fold, (own, toward) in zip(edited.scene, folds, keyed_trials, strict=True):
         if experiment.kl and own.longest_reply:
             raise LockinError("`kl` compares one next token, and a click has several. Leave it out.")
         trial_keys = (own.key, toward.key)
@@ -94,11 +101,11 @@ def edit_jobs(run: Run, experiment: Experiment) -> list[Job]:
             queries=(own.query, toward.query),
             keys=tuple(digest([*trial_keys, arm_key]) for arm_key in arm_keys[fold]),
             fields=("logits", "kl") if experiment.kl else ("logits",),
-            work=Evaluate(partial(arm_lanes, run, arms, fold, trial_keys, kl=experiment.kl), experiment.kl),
-            replays={Replay(entry_of(arms, meter.card["depth"] - 1)): edits},
+            work=Evaluate(partial(arm_prompt_runs, run, arms, fold, trial_keys, kl=experiment.kl), experiment.kl),
+            replays={Replay(entry_of(arms, measurements.model_info["depth"] - 1)): edits},
         )
         jobs.append(job)
-    return jobs + meter.trial_jobs(pd.concat([edited, experiment.toward]))
+    return jobs + measurements.trial_jobs(pd.concat([edited, experiment.toward]))
 
 
 def _fit_first(run: Run, experiment: Experiment) -> None:
@@ -120,9 +127,9 @@ def intervene(run: Run, experiment: Experiment) -> pd.DataFrame:
     ones from the other trial. `gap` is the margin change that would reach that trial. `clean` marks lock-in.
     """
     jobs = edit_jobs(run, experiment)
-    if run.meter.pending(jobs):
+    if run.measurements.pending(jobs):
         _fit_first(run, experiment)
-    places, results = evaluate(run.meter, jobs, "Editing")
+    places, results = evaluate(run.measurements, jobs, "Editing")
     arms = pd.DataFrame(map(_described, [UNEDITED, *experiment.arms]))
     cases = experiment.edited[["item", "scene", "cohort", "fold", "options", "correct", "outdated"]]
     table = cases.iloc[places.job].reset_index(drop=True).join(arms.iloc[places.key].reset_index(drop=True))

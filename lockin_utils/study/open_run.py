@@ -10,7 +10,7 @@ from typing import Any, get_args
 from lockin_kit.errors import LockinError
 from lockin_kit.files import digest
 from lockin_measure.identity import IN_MEMORY, identity_in_memory, model_identity, sampled_fingerprint
-from lockin_measure.jobs.keys import card_key
+from lockin_measure.jobs.keys import model_info_key
 from lockin_measure.model import Loaded
 from lockin_measure.params import ModelParams, Params, load_params, require_one_language, with_changes
 from lockin_measure.stimuli.items import (
@@ -19,9 +19,9 @@ from lockin_measure.stimuli.items import (
     is_same_dataset,
     is_stored,
     load_items,
-    request_for,
     require_dataset_elsewhere,
     screens_digest,
+    spec_of,
 )
 from lockin_measure.storage.manifest import (
     FIRST_DEFAULTS,
@@ -88,7 +88,7 @@ def _as_first_named(identity: dict[str, Any], checkpoint: Path, store: Store) ->
     """A store that knows the checkpoint by its sampled fingerprint keeps that name, until the checkpoint changes."""
     first = identity | {"name": sampled_fingerprint(checkpoint)}
     dtypes = get_args(ModelParams.model_fields["dtype"].annotation)
-    if not any(card_key(first, dtype) in store.records for dtype in dtypes):
+    if not any(model_info_key(first, dtype) in store.records for dtype in dtypes):
         return identity
     link = digest(["checkpoint", first["name"]])
     with contextlib.suppress(LockinError):  # the study may be read-only
@@ -114,10 +114,10 @@ def _with_absent_model(identity: dict[str, Any], params: ModelParams, stored: Se
     return identity
 
 
-def _drop_unused_cards(store: Store) -> Store:
-    """`lockin check` of release 0.1 stored a card, which would pin the dtype of a study that has not begun."""
-    is_only_cards = all("depth" in record and "token_budget" not in record for record in store.records.values())
-    if not (store.records and is_only_cards):
+def _drop_unused_model_infos(store: Store) -> Store:
+    """`lockin check` of release 0.1 stored a `model_info`, which would pin the dtype of a study that has not begun."""
+    is_only_model_infos = all("depth" in record and "token_budget" not in record for record in store.records.values())
+    if not (store.records and is_only_model_infos):
         return store
     for path in store.folder.glob("model.*.safetensors"):
         path.unlink(missing_ok=True)
@@ -130,7 +130,7 @@ def _as_first_measured(params: Params, stored: Settings) -> Params:
     return with_first_defaults(params, [key for key, value in FIRST_DEFAULTS.items() if facts[".".join(key)] == value])
 
 
-def _what_differs(settings: Settings, folder: Path, request: dict[str, Any]) -> dict[str, Any]:
+def _what_differs(settings: Settings, folder: Path, spec: dict[str, Any]) -> dict[str, Any]:
     """The settings that keep this run from the results in `folder`."""
     if not has_results(folder):
         return {}
@@ -139,9 +139,9 @@ def _what_differs(settings: Settings, folder: Path, request: dict[str, Any]) -> 
     stored = stored_settings(folder)
     if changes := settings.changes_from(stored):
         return changes
-    if is_stored(folder) and not is_current(folder, settings.params, request):
+    if is_stored(folder) and not is_current(folder, settings.params, spec):
         return {"screenshots": None}
-    screens = screens_digest(load_items(settings.params, folder, request), folder)
+    screens = screens_digest(load_items(settings.params, folder, spec), folder)
     return Settings(settings.params, settings.identity, screens).changes_from(stored)
 
 
@@ -165,7 +165,7 @@ def open_in(
         raise LockinError(f"{folder} holds the model, which is known by its files. Choose another --out for the study.")
     home = home_of(folder)
     require_dataset_elsewhere(params, home)
-    store = _drop_unused_cards(Store(home / "measurements"))
+    store = _drop_unused_model_infos(Store(home / "measurements"))
     stored = stored_settings(folder) if read_manifest(folder) else None
     if loaded:
         identity = identity_in_memory(params.model, loaded)
@@ -173,21 +173,21 @@ def open_in(
         identity = _identity(params.model, store)
         if stored and own_model:
             identity = _with_absent_model(identity, params.model, stored)
-    request = request_for(params, look_at_source=not own_screens)
+    spec = spec_of(params, look_at_source=not own_screens)
     if stored and (store.records or has_results(folder)):
         is_same_study = (identity, params.task) == (stored.identity, stored.params.task)
-        if is_same_study and is_same_dataset(folder, request):
+        if is_same_study and is_same_dataset(folder, spec):
             params = _as_first_measured(params, stored)
 
     settings = Settings(params, identity)
-    while changes := _what_differs(settings, folder, request):
-        salt = [folder.resolve().name, request] if "screenshots" in changes or "manifest" in changes else None
+    while changes := _what_differs(settings, folder, spec):
+        salt = [folder.resolve().name, spec] if "screenshots" in changes or "manifest" in changes else None
         variant = variant_folder(home, changes, settings, salt)
         if not is_stored(variant):
             copy_scenes(folder, variant)
         folder = variant
 
-    items = load_items(params, folder, request)
+    items = load_items(params, folder, spec)
     run = Run(Settings(params, identity, screens_digest(items, folder)), items, folder, store, loaded, may_contact)
     if not read_manifest(folder) or run.settings.changes_from(stored_settings(folder)):
         write_manifest(folder, run.tables.manifest(folder))

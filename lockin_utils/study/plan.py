@@ -42,13 +42,13 @@ class Family:
 
     name: str
     frames: Sequence[str] = ()
-    has_silent_twin: bool = True  # its frames read well with no place in them, and so make its reference notes
+    has_silent_version: bool = True  # its frames read well with no place in them, and so make its reference notes
 
 
 FAMILIES = {
     "own": Family("own"),
     "unseen": Family("unseen", WORDINGS["unseen"]),
-    "history": Family("history", WORDINGS["history"], has_silent_twin=False),
+    "history": Family("history", WORDINGS["history"], has_silent_version=False),
 }
 
 
@@ -67,7 +67,7 @@ def why_no_edits(run: Run, *further_reasons: str) -> str:
 
 
 def _takes_controls(run: Run) -> bool:
-    return run.task.marks or not run.params.has_history
+    return run.task.has_marks or not run.params.has_history
 
 
 def why_no_follow_ups(run: Run) -> str:
@@ -84,7 +84,7 @@ def why_no_guard_fits(run: Run) -> str:
     """Beside the reasons for no follow-ups."""
     if design.has_own_language(run.params):
         return "The guard is fitted on English notes, and this study is in another language."
-    if run.task.marks or run.design.options.nunique() > 1:
+    if run.task.has_marks or run.design.options.nunique() > 1:
         return "The guard reads out one set of options, and this study's items have their own."
     return ""
 
@@ -215,7 +215,7 @@ def controls(run: Run, more_arms: Iterable[str | Recipe] = ()) -> dict[str, Expe
     every = arms(run, [*CONTROL_ARMS, *more_arms])
     few = arms(run, TRANSFER_ARMS)
     ranks = sorted({1, *run.params.analysis.ranks})
-    depths = range(run.meter.card["depth"])
+    depths = range(run.depth)
     ranked = arms(run, ["prior_directions", "reference_pcs", "valid_notes", "word_priming"])
     single = arms(run, ["whole_state", "single_layer"])
     other_stale, other_reference = _other_task(run)
@@ -235,7 +235,7 @@ def controls(run: Run, more_arms: Iterable[str | Recipe] = ()) -> dict[str, Expe
 
 def has_other_fits(run: Run) -> bool:
     """Whether it is a study of marks, in English, whose every training fold has odd and even old numbers."""
-    if not (run.task.marks and follows_up(run)) or design.has_own_language(run.params):
+    if not (run.task.has_marks and follows_up(run)) or design.has_own_language(run.params):
         return False
     items = run.items[run.items.cohort == "geometry"]
     return bool((items.groupby(is_odd(items)).fold.nunique().reindex([False, True]) > 1).all())
@@ -261,7 +261,7 @@ def primed_trials(run: Run) -> pd.DataFrame:
 
 def guard_reference(run: Run, name: str | Family) -> pd.DataFrame:
     """A family's own silent notes, or the run's if it has none."""
-    return family(run, name if _family(name).has_silent_twin else "own", "irrelevant")
+    return family(run, name if _family(name).has_silent_version else "own", "irrelevant")
 
 
 def guard_rivals(run: Run, name: str | Family, condition: str) -> Experiment:

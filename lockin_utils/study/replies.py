@@ -31,7 +31,7 @@ def _clicks(replies: Sequence[str], items: pd.DataFrame, agent: Agent) -> pd.Dat
 
 def option_in(task: Task, reply: str, options: Sequence[str]) -> str:
     """The last mark in the task's form, or else the one option that is named outside a thought and a label."""
-    if task.marks and (numbers := numbers_in(reply, task.form)):
+    if task.has_marks and (numbers := numbers_in(reply, task.form)):
         return numbers[-1]["number"] if numbers[-1]["number"] in options else NO_ANSWER
     said = re.sub(r'(?s)\A.*</think>|"[^"]{1,200}"(?=\s+\w)', "", reply)
     flags = re.NOFLAG if len(options[0]) == 1 else re.IGNORECASE  # the article is no letter A

@@ -88,12 +88,12 @@ def every_head(run: Run) -> list[Head]:
 
 
 def patches(run: Run) -> dict[tuple[str, int], Edit]:
-    return {(span, layer): Edit((layer,), span=span) for span in SPANS for layer in range(run.meter.card["depth"])}
+    return {(span, layer): Edit((layer,), span=span) for span in SPANS for layer in range(run.depth)}
 
 
 def blocks(run: Run, source: str, extents: tuple[str, ...] = ("window", "onward")) -> dict[tuple[str, int, int], Block]:
     """Under (extent, first layer, last layer). Recurrent layers have no attention, and are left as they are."""
-    depth = run.meter.card["depth"]
+    depth = run.depth
     with_attention = {layer for layer, _ in every_head(run)}
     widths = {"window": max(depth // WINDOWS, 1), "onward": depth}
     found = {}
@@ -106,7 +106,7 @@ def blocks(run: Run, source: str, extents: tuple[str, ...] = ("window", "onward"
 
 def _after_the_note(run: Run) -> tuple[str, ...]:
     """The spans in which heads are patched. Marks take the answer alone, which a history and a note have in common."""
-    if run.task.marks:
+    if run.task.has_marks:
         return (ANSWER,)
     is_before_the_image = run.params.has_history and run.params.history_place == "before"
     return (IMAGE, QUESTION, ANSWER) if is_before_the_image else (QUESTION, ANSWER)

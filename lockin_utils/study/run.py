@@ -16,8 +16,8 @@ from lockin_measure.arrays import Array
 from lockin_measure.directions import Directions
 from lockin_measure.jobs.evaluator import evaluate, one_edit_each
 from lockin_measure.jobs.job import Job
-from lockin_measure.jobs.keys import card_key
-from lockin_measure.jobs.measurements import Meter
+from lockin_measure.jobs.keys import model_info_key
+from lockin_measure.jobs.measurements import Measurements
 from lockin_measure.jobs.resizing import with_own_resizing
 from lockin_measure.model import Edit, Loaded
 from lockin_measure.params import STRONGEST, Params
@@ -51,14 +51,16 @@ class Run:
         self.every_item = items
         items = items[items.cohort != SPARE]
         params = _with_ranks_that_fit(settings.params, items)
-        card = store.records.get(card_key(settings.identity, params.model.dtype))
-        self.params = with_own_resizing(params, card, loaded and loaded[1])
+        model_info = store.records.get(model_info_key(settings.identity, params.model.dtype))
+        self.params = with_own_resizing(params, model_info, loaded and loaded[1])
         self.items = with_others(self.params, items) if params.has_history else items
         self.design = design.main_trials(self.params, self.items)
-        self.meter = Meter(params.model, settings.identity, folder, store, self.design, loaded, may_contact)
-        self.subspaces = Subspaces(self.params, self.items, self.meter)
-        self.tables = Results(folder, settings, self.meter, lambda: self.gate)
-        if self.meter.known:
+        self.measurements = Measurements(
+            params.model, settings.identity, folder, store, self.design, loaded, may_contact
+        )
+        self.subspaces = Subspaces(self.params, self.items, self.measurements)
+        self.tables = Results(folder, settings, self.measurements, lambda: self.gate)
+        if self.measurements.known:
             _ = self.layers
 
     @property
@@ -77,7 +79,7 @@ class Run:
     @cached_property
     def has_long_answers(self) -> bool:
         """Whether an answer may have several tokens, so that no one state stands for all of it."""
-        records = map(self.meter.record, self.meter.keys(self.select("irrelevant")))
+        records = map(self.measurements.record, self.measurements.keys(self.select("irrelevant")))
         return any("reply" in record or "tokens" in record for record in records)
 
     @property
@@ -94,23 +96,35 @@ class Run:
     def write_manifest(self) -> None:
         self.tables.claim_folder()
 
+    @property
+    def depth(self) -> int:
+        """The model's number of layers."""
+        return int(self.measurements.model_info["depth"])
+
+    @property
+    def width(self) -> int:
+        """The length of a state."""
+        return int(self.measurements.model_info["width"])
+
     @cached_property
     def layers(self) -> tuple[int, ...]:
         """The late layers. Everything that is measured asks for them first, so the model's width is checked here."""
         if self.params.model.endpoint:
             return ()
-        analysis, card = self.params.analysis, self.meter.card
+        analysis, model_info = self.params.analysis, self.measurements.model_info
         for key, largest in (("rank", analysis.rank), ("ranks", max(analysis.ranks))):
-            if largest > card["width"]:
+            if largest > model_info["width"]:
                 raise LockinError(
-                    f"analysis.{key}: rank {largest} is above the model's width, {card['width']}. Lower it."
+                    f"analysis.{key}: rank {largest} is above the model's width, {model_info['width']}. Lower it."
                 )
-        return tuple(sorted({max(round(share * card["depth"]) - 1, 0) for share in analysis.depths}))
+        return tuple(sorted({max(round(share * model_info["depth"]) - 1, 0) for share in analysis.depths}))
 
     def state_jobs(self) -> list[Job]:
         """The main trials. Nothing is fitted on the behavior cohort's `none` and `valid`, so they keep no states."""
         plain = (self.design.cohort == "behavior") & ~self.design.condition.isin(["irrelevant", "stale"])
-        return self.meter.trial_jobs(self.design[~plain], self.layers) + self.meter.trial_jobs(self.design[plain])
+        return self.measurements.trial_jobs(self.design[~plain], self.layers) + self.measurements.trial_jobs(
+            self.design[plain]
+        )
 
     @cached_property
     def blank_design(self) -> pd.DataFrame:
@@ -119,8 +133,8 @@ class Run:
         sizes = self.items.set_index("item").loc[sized, ["width", "height"]].astype(int)
         images = [f"scenes/blank-{width}x{height}.png" for width, height in sizes.to_numpy()]
         for image, size in dict(zip(images, sizes.to_numpy().tolist(), strict=True)).items():
-            if not (self.meter.folder / image).exists():
-                write_atomic(self.meter.folder / image, png_bytes(Image.new("RGB", size, "white")))
+            if not (self.measurements.folder / image).exists():
+                write_atomic(self.measurements.folder / image, png_bytes(Image.new("RGB", size, "white")))
         return trials.assign(image=images)
 
     @cached_property
@@ -133,7 +147,7 @@ class Run:
     def blank_jobs(self) -> list[Job]:
         """With those of the unmarked screenshots. The blank image is under one scene, so that one shard encodes it."""
         blank = self.blank_design.assign(scene=self.items.scene[0], condition="blank")
-        return self.meter.trial_jobs(blank) + self.meter.trial_jobs(self.unmarked_design)
+        return self.measurements.trial_jobs(blank) + self.measurements.trial_jobs(self.unmarked_design)
 
     @cached_property
     def blank_trials(self) -> pd.DataFrame:
@@ -150,11 +164,11 @@ class Run:
         return score(trials, answer_offsets(trials))
 
     def _read(self, trials: pd.DataFrame) -> pd.DataFrame:
-        self.meter.measure(self.meter.trial_jobs(trials))
-        records = [self.meter.record(key) for key in self.meter.keys(trials)]
+        self.measurements.measure(self.measurements.trial_jobs(trials))
+        records = [self.measurements.record(key) for key in self.measurements.keys(trials)]
         if self.params.model.endpoint:
             trials, records = self._without_faults(trials, records)
-        return self.with_results(self.meter.with_prompts(trials), records)
+        return self.with_results(self.measurements.with_prompts(trials), records)
 
     def _without_faults(self, trials: pd.DataFrame, records: list[Record]) -> tuple[pd.DataFrame, list[Record]]:
         """An item with a fault is left out whole, so that every contrast stays paired."""
@@ -172,13 +186,17 @@ class Run:
     def faults(self) -> pd.DataFrame:
         """The requests that an endpoint gave no usable reply to."""
         asked = pd.concat([self.design, self.blank_design.assign(condition="blank")])
-        records = map(self.meter.record, self.meter.keys(asked))
+        records = map(self.measurements.record, self.measurements.keys(asked))
         faults = [None if "reply" in record else record.get("fault") for record in records]
         return asked[["item", "scene", "condition", "force"]].assign(fault=faults).dropna(subset="fault")
 
     def with_results(self, trials: pd.DataFrame, records: Sequence[Record]) -> pd.DataFrame:
         """With what each record has: logits, or a reply with its outcome, or both."""
-        has = records[0] if records else self.meter.record(self.meter.keys(self.select("irrelevant").head(1))[0])
+        has = (
+            records[0]
+            if records
+            else self.measurements.record(self.measurements.keys(self.select("irrelevant").head(1))[0])
+        )
         if "reply" in has:
             trials = replies.with_replies(self.params, trials, [record["reply"] for record in records], self.items)
         if "logits" not in has:  # an endpoint's
@@ -189,7 +207,7 @@ class Run:
     @cached_property
     def offsets(self) -> pd.DataFrame:
         """What the calibrated rule subtracts, per scene."""
-        self.meter.measure(self.state_jobs())
+        self.measurements.measure(self.state_jobs())
         return answer_offsets(self._read(self.design[self.design.condition == "irrelevant"]))
 
     @property
@@ -241,18 +259,18 @@ class Run:
         """By default, the late layers."""
         if layers is None:
             return self.layers
-        depth = self.meter.card["depth"]
+        depth = self.depth
         if not all(-depth <= layer < depth for layer in layers):
             raise LockinError(f"This model's layers are 0 to {depth - 1}, not {list(layers)}.")
         return tuple(int(layer) % depth for layer in layers)
 
     def states(self, trials: pd.DataFrame | str, layers: Sequence[int] | None = None) -> Array:
         """[trials, layers, d]: last-token outputs of the late layers, or of any. A string names a condition."""
-        self.meter.require_weights()
+        self.measurements.require_weights()
         trials = self.select(trials) if isinstance(trials, str) else trials
         layers = self._chosen(layers)
-        self.meter.measure(self.meter.trial_jobs(trials, layers))
-        return self.meter.states(self.meter.keys(trials), layers)
+        self.measurements.measure(self.measurements.trial_jobs(trials, layers))
+        return self.measurements.states(self.measurements.keys(trials), layers)
 
     def ask(self, notes: str | Sequence[str], items: pd.DataFrame | None = None, name: str = "custom") -> pd.DataFrame:
         """Trials under notes of your own, on `items` (the behavior cohort by default). Late states are kept."""
@@ -261,7 +279,7 @@ class Run:
         if items.empty or not notes:
             raise LockinError("Give at least one note, and at least one of this run's items.")
         trials = design.with_notes(self.params, items, name, [notes] if isinstance(notes, str) else notes)
-        self.meter.measure(self.meter.trial_jobs(trials, self.layers))
+        self.measurements.measure(self.measurements.trial_jobs(trials, self.layers))
         return self.measure(trials)
 
     def basis(self, fold: int = -1, rank: int | None = None, layers: Sequence[int] | None = None) -> Array:
@@ -272,15 +290,15 @@ class Run:
             raise LockinError(f"The folds are 0 to {folds - 1}, or -1 for a fit on all of them; not {fold}.")
         if not 1 <= rank <= (pairs := len(self.subspaces.pairs("stale", fold)[0])):
             raise LockinError(f"The rank must be from 1 to the {pairs} pairs of the fit, not {rank}.")
-        if rank > (width := self.meter.card["width"]):
+        if rank > (width := self.width):
             raise LockinError(f"Rank {rank} is above the model's width, {width}.")
         return self.subspaces.basis("stale", fold, rank, self._chosen(layers))
 
     def save_directions(self, path: str | Path, rank: int | None = None) -> None:
         """Write the Prior Directions of all geometry scenes, with their model, layers and wording, as safetensors."""
-        card, params = self.meter.card, self.params
-        model = {"title": params.model.title, "identity": self.meter.pinned_identity}
-        model |= {"dtype": card["dtype"], "depth": card["depth"], "pinned": self.meter.pinned}
+        model_info, params = self.measurements.model_info, self.params
+        model = {"title": params.model.title, "identity": self.measurements.pinned_identity}
+        model |= {"dtype": model_info["dtype"], "depth": model_info["depth"], "pinned": self.measurements.pinned}
         wording: dict[str, Any] = {"task": self.task.model_dump(exclude_defaults=True)}
         if params.has_history:
             wording["reference"] = "as many steps, all about other controls"
@@ -294,9 +312,9 @@ class Run:
 
         Every token of an answer is edited. With `toward`, those trials' runs stand in for the edits' `reference`.
         """
-        jobs = one_edit_each(self.meter, trials, edits, toward)
-        _, results = evaluate(self.meter, jobs + self.meter.trial_jobs(trials), "Editing")
-        trials = self.meter.with_prompts(trials)
+        jobs = one_edit_each(self.measurements, trials, edits, toward)
+        _, results = evaluate(self.measurements, jobs + self.measurements.trial_jobs(trials), "Editing")
+        trials = self.measurements.with_prompts(trials)
         before, after = (score(self.with_results(trials, results[side::2]), self.offsets) for side in (0, 1))
         return after.assign(margin_change=after.margin - before.margin)
 

@@ -11,7 +11,7 @@ from lockin_kit.errors import LockinError
 from lockin_kit.files import digest
 from lockin_measure.arrays import Array
 from lockin_measure.jobs.job import Job
-from lockin_measure.jobs.measurements import Meter
+from lockin_measure.jobs.measurements import Measurements
 from lockin_measure.params import Params
 from lockin_measure.stimuli import design
 from lockin_utils.analysis import geometry
@@ -169,10 +169,10 @@ def _resolved(fit: Fit | str, fold: int) -> tuple[Fit, int]:
 class Subspaces:
     """Each fit is made once. A fit may be given by its name in `FITS`."""
 
-    def __init__(self, params: Params, items: pd.DataFrame, meter: Meter) -> None:
+    def __init__(self, params: Params, items: pd.DataFrame, measurements: Measurements) -> None:
         self.params = params
         self.items = items
-        self.meter = meter
+        self.measurements = measurements
         self.prepare = cache(self._measure)
         self._sides = cache(self._find_sides)
         self._name = cache(self._find_name)
@@ -190,7 +190,7 @@ class Subspaces:
         return self._sides(*_resolved(fit, fold))
 
     def _find_name(self, fit: Fit, fold: int) -> str:
-        return digest([fit.name, *(self.meter.keys(trials) for trials in self._sides(fit, fold))])
+        return digest([fit.name, *(self.measurements.keys(trials) for trials in self._sides(fit, fold))])
 
     def name(self, fit: Fit, fold: int, rank: int, layers: tuple[int, ...]) -> str:
         """A built-in fit is named by its trials, which needs no state. A user's may be rewritten, so by its result."""
@@ -204,15 +204,15 @@ class Subspaces:
         fit, fold = _resolved(fit, fold)
         trials = pd.concat(self._sides(fit, fold))
         if fit.at_every_depth:
-            return self.meter.trial_jobs(trials, range(self.meter.card["depth"]), keep=False)
-        return self.meter.trial_jobs(trials, layers)
+            return self.measurements.trial_jobs(trials, range(self.measurements.model_info["depth"]), keep=False)
+        return self.measurements.trial_jobs(trials, layers)
 
     def _measure(self, fit: Fit, fold: int, layers: tuple[int, ...]) -> None:
-        self.meter.measure(self.jobs(fit, layers, fold))
+        self.measurements.measure(self.jobs(fit, layers, fold))
 
     def _states(self, fit: Fit, fold: int, layers: tuple[int, ...]) -> list[Array]:
         self.prepare(fit, fold, layers)
-        return [self.meter.states(self.meter.keys(trials), layers) for trials in self._sides(fit, fold)]
+        return [self.measurements.states(self.measurements.keys(trials), layers) for trials in self._sides(fit, fold)]
 
     def _find_basis(self, fit: Fit, fold: int, rank: int, layers: tuple[int, ...], draw: int) -> Array:
         widest = max(self.params.analysis.ranks)

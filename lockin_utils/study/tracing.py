@@ -15,7 +15,7 @@ from lockin_kit.files import digest
 from lockin_measure.arrays import Array
 from lockin_measure.jobs.evaluator import Evaluate, evaluate
 from lockin_measure.jobs.job import Job, OnePrompt, Replay, Rows, Work
-from lockin_measure.model import Block, Edit, Intervention, Lane, Span, check_layers
+from lockin_measure.model import Block, Edit, Intervention, PromptRun, Span, check_layers
 from lockin_measure.stimuli.spans import pieces_of, span_names, traced
 from lockin_measure.storage.store import Record, from_16_bits, to_16_bits
 from lockin_measure.tasks import IMAGE, SPANS
@@ -28,16 +28,16 @@ ROUNDING = {"float32": 2.0**-23, "float16": 2.0**-10, "bfloat16": 2.0**-7}
 
 
 class DescribeSpans(OnePrompt):
-    def record(self, rows: Rows, prompts: Sequence[Lane]) -> Record:
-        [lane] = prompts
-        ids, spans = lane.ids, []
+    def record(self, rows: Rows, prompts: Sequence[PromptRun]) -> Record:
+        [prompt_run] = prompts
+        ids, spans = prompt_run.ids, []
         for name in SPANS:
-            tokens = lane.spans[name].tolist()
+            tokens = prompt_run.spans[name].tolist()
             stretches = np.split(np.array(tokens, int), np.flatnonzero(np.diff(tokens) > 1) + 1)
-            text = " … ".join(lane.prompt.decode([ids[index] for index in stretch]) for stretch in stretches)
+            text = " … ".join(prompt_run.prompt.decode([ids[index] for index in stretch]) for stretch in stretches)
             place = {"first": min(tokens, default=-1), "tokens": len(tokens)}
             spans.append({"span": name, **place, "text": "" if name == IMAGE else text})
-        return {"spans": spans, "heads": list(map(list, lane.heads.items()))}
+        return {"spans": spans, "heads": list(map(list, prompt_run.heads.items()))}
 
 
 @dataclass(frozen=True)
@@ -47,28 +47,28 @@ class ReadSpan(OnePrompt):
     head: int | None
     dtype: str
 
-    def record(self, rows: Rows, prompts: Sequence[Lane]) -> Record:
+    def record(self, rows: Rows, prompts: Sequence[PromptRun]) -> Record:
         states = prompts[0].states(self.layers, self.span, self.head)
         return {f"state{layer}": to_16_bits(own, self.dtype) for layer, own in zip(self.layers, states, strict=True)}
 
 
 def traced_jobs(run: Run, sides: Sequence[pd.DataFrame], what: object, **job: Any) -> list[Job]:
     """One for each row of the `sides`."""
-    run.meter.require_weights()
-    requests = zip(*map(run.meter.requests, sides), strict=True)
+    run.measurements.require_weights()
+    keyed_trials = zip(*map(run.measurements.keyed_trials, sides), strict=True)
     rows = zip(*(side.to_dict("records") for side in sides), strict=True)
     jobs = []
-    for own_requests, trials in zip(requests, rows, strict=True):
+    for own_keyed, trials in zip(keyed_trials, rows, strict=True):
         pieces = tuple(pieces_of(run.params, trial) for trial in trials)
-        key = digest([[request.key for request in own_requests], pieces, what])
-        queries = tuple(traced(request.query, own) for request, own in zip(own_requests, pieces, strict=True))
+        key = digest([[keyed.key for keyed in own_keyed], pieces, what])
+        queries = tuple(traced(keyed.query, own) for keyed, own in zip(own_keyed, pieces, strict=True))
         jobs.append(Job(scene=trials[0]["scene"], queries=queries, keys=(key,), **job))
     return jobs
 
 
 def traced_records(run: Run, jobs: list[Job]) -> list[Record]:
-    run.meter.measure(jobs, "Tracing")
-    return [run.meter.record(job.keys[0]) for job in jobs]
+    run.measurements.measure(jobs, "Tracing")
+    return [run.measurements.record(job.keys[0]) for job in jobs]
 
 
 def description_jobs(run: Run, trials: pd.DataFrame) -> list[Job]:
@@ -103,18 +103,18 @@ def head_states(
     run: Run, trials: pd.DataFrame, span: Span | None, wanted: Sequence[tuple[Sequence[int], int | None]]
 ) -> list[list[Array]]:
     """`span_states` for each of several (layers, head), from one run of each trial."""
-    run.meter.require_weights()
+    run.measurements.require_weights()
     names, by_head = None if span is None else span_names(span), []
     for given_layers, given_head in wanted:
         layers, head = tuple(map(int, given_layers)), None if given_head is None else int(given_head)
-        check_layers(layers, run.meter.card["depth"], "A span's")
-        work: Work = ReadSpan(layers, names, head, run.meter.card["dtype"])
+        check_layers(layers, run.depth, "A span's")
+        work: Work = ReadSpan(layers, names, head, run.measurements.model_info["dtype"])
         fields = tuple(f"state{layer}" for layer in layers)
         by_head.append(traced_jobs(run, [trials], ["span", names, head], fields=fields, work=work))
-    run.meter.measure([job for jobs in by_head for job in jobs], "Tracing")
+    run.measurements.measure([job for jobs in by_head for job in jobs], "Tracing")
 
     def states(job: Job) -> Array:
-        return from_16_bits(np.array([run.meter.record(job.keys[0])[field] for field in job.fields]))
+        return from_16_bits(np.array([run.measurements.record(job.keys[0])[field] for field in job.fields]))
 
     return [list(map(states, jobs)) for jobs in by_head]
 
@@ -132,7 +132,7 @@ def _checked(run: Run, interventions: Interventions, has_toward: bool) -> tuple[
     if not isinstance(interventions, Mapping) or not interventions:
         raise LockinError("Give the interventions as a dict, from a name to an Edit, a Block, or a list of them.")
     every = tuple(tuple(own) if isinstance(own, Sequence) else (own,) for own in interventions.values())
-    depth, width = run.meter.card["depth"], run.meter.card["width"]
+    depth, width = run.depth, run.width
     for part in (part for parts in every for part in parts):
         if isinstance(part, Block):
             part.check(depth)
@@ -155,21 +155,23 @@ def _replay(parts: Intervention) -> Replay:
     )
 
 
-def traced_lanes(interventions: Sequence[Intervention], own: Lane, toward: Lane | None = None) -> list[Rows]:
-    """The rows of one record: the unedited lane, and one for each intervention whose spans the two runs share."""
+def traced_prompt_runs(
+    interventions: Sequence[Intervention], own: PromptRun, toward: PromptRun | None = None
+) -> list[Rows]:
+    """The rows of one record: the unedited run, and one for each intervention whose spans the two runs share."""
     return [[own, *(own.edited(parts, toward) if own.is_aligned(parts, toward) else None for parts in interventions)]]
 
 
 def trace_jobs(
     run: Run, trials: pd.DataFrame, interventions: Interventions, toward: pd.DataFrame | None = None
 ) -> list[Job]:
-    run.meter.require_weights()
+    run.measurements.require_weights()
     if toward is not None and (list(toward.item), list(toward.image)) != (list(trials.item), list(trials.image)):
         raise LockinError("`toward` must have the items of `trials`, in their order and on their screenshots.")
     every = _checked(run, interventions, toward is not None)
     what = ["trace", digest([list(map(_content, parts)) for parts in every])]
     sides = [trials] if toward is None else [trials, toward]
-    work = Evaluate(partial(traced_lanes, every))
+    work = Evaluate(partial(traced_prompt_runs, every))
     return traced_jobs(run, sides, what, fields=("logits",), work=work, replays=Counter(map(_replay, every)))
 
 
@@ -179,7 +181,7 @@ def _decisions(run: Run, cases: pd.DataFrame, results: Sequence[Record]) -> pd.D
     scored = score(trials, run.leading_offsets.reindex(columns=logit_columns(trials), fill_value=0))
     predicted = scored.predicted_calibrated
     outcomes = {"right": predicted == scored.correct, "locked": predicted == scored.outdated}
-    rounding = ROUNDING[run.meter.card["dtype"]] * scored[logit_columns(scored)].abs().max(axis=1)
+    rounding = ROUNDING[run.measurements.model_info["dtype"]] * scored[logit_columns(scored)].abs().max(axis=1)
     return pd.DataFrame({"margin": scored.margin_calibrated, **outcomes, "rounding": rounding})
 
 
@@ -203,12 +205,12 @@ def trace(
     keys = [key if len(names) > 1 else (key,) for key in interventions]
     if not all(isinstance(key, tuple) and len(key) == len(names) for key in keys):
         raise LockinError(f"With the names {list(names)}, each intervention's key must be a tuple of {len(names)}.")
-    places, results = evaluate(run.meter, jobs, "Tracing")
+    places, results = evaluate(run.measurements, jobs, "Tracing")
     cases = trials[["item", "scene", "condition", "options", "correct", "outdated"]].reset_index(drop=True)
     decided = _decisions(run, cases.iloc[places.job].reset_index(drop=True), results)
     sides = {"was_": decided[places.row == 0].reset_index(drop=True)}
     if toward is not None:
-        others = [{"logits": run.meter.record(job.keys[0])["toward"], "mass": np.nan} for job in jobs]
+        others = [{"logits": run.measurements.record(job.keys[0])["toward"], "mass": np.nan} for job in jobs]
         sides["toward_"] = _decisions(run, cases, others)
     for prefix, side in sides.items():
         cases = cases.join(side.drop(columns="rounding").add_prefix(prefix))

@@ -8,8 +8,8 @@ from typing import Any
 import pandas as pd
 
 from lockin_kit.files import digest
-from lockin_measure.jobs.measurements import Meter
-from lockin_measure.stimuli.items import copy_scenes, is_stored, load_items, request_for
+from lockin_measure.jobs.measurements import Measurements
+from lockin_measure.stimuli.items import copy_scenes, is_stored, load_items, spec_of
 from lockin_measure.storage.display import Shown, with_plain_columns
 from lockin_measure.storage.manifest import Settings, manifest_of, read_manifest, stored_settings, write_manifest
 from lockin_measure.storage.publishing import VARIANTS, is_finished
@@ -31,21 +31,21 @@ def variant_folder(home: Path, changes: Mapping[str, Any], settings: Settings, s
 class Results(Tables):
     """The tables of a run. While the gate does not pass, each one says so."""
 
-    def __init__(self, study: Path, settings: Settings, meter: Meter, gate: Callable[[], Gate]) -> None:
+    def __init__(self, study: Path, settings: Settings, measurements: Measurements, gate: Callable[[], Gate]) -> None:
         super().__init__(study / "tables")
         self._settings = settings
-        self._meter = meter
+        self._measurements = measurements
         self._gate = gate
 
     def manifest(self, folder: Path) -> dict[str, Any]:
         """This run's manifest, as it would stand in `folder`."""
-        card = self._meter.card if self._meter.known else None
-        return manifest_of(self._settings, card, folder, home=self._meter.store.folder.parent)
+        model_info = self._measurements.model_info if self._measurements.known else None
+        return manifest_of(self._settings, model_info, folder, home=self._measurements.store.folder.parent)
 
     def _fill_variant(self, variant: Path) -> None:
         if not is_stored(variant):
             copy_scenes(self.study, variant)
-        load_items(self._settings.params, variant, request_for(self._settings.params, look_at_source=False))
+        load_items(self._settings.params, variant, spec_of(self._settings.params, look_at_source=False))
         write_manifest(variant, self.manifest(variant))
 
     def claim_folder(self) -> None:

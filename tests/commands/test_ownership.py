@@ -140,7 +140,7 @@ def test_a_folder_is_data(finished, tmp_path, capsys):
     (folder / "manifest.json").write_text(json.dumps(manifest))
     run = open_run(folder)
     assert (run.params.model.trust_remote_code, run.params.episodes) == (False, None)
-    assert run.meter.store.folder == folder / "measurements"
+    assert run.measurements.store.folder == folder / "measurements"
     assert open_run(folder, changes={"model": {"trust_remote_code": True}}).params.model.trust_remote_code
 
     shutil.copy(folder / "scenes/easy-0/b000.png", tmp_path / "private.png")

@@ -67,7 +67,9 @@ def test_a_model_with_one_answer_gets_no_verdict_anywhere(run_all):
     folder, printed = run_all({"sight": 0, "lean": 9}, analysis={"subsample": 3, "inside": 0})
     assert printed.splitlines()[1].startswith("The model does not ground")
     assert sorted(path.stem[:2] for path in folder.glob("notebooks/*")) == ["01", "02", "03", "04"]
-    assert not any("readouts" in record or "kl" in record for record in open_run(folder).meter.store.records.values())
+    assert not any(
+        "readouts" in record or "kl" in record for record in open_run(folder).measurements.store.records.values()
+    )
     for path in [*folder.glob("tables/**/*.csv"), *folder.glob("tables/latex/*.tex")]:
         assert "does not ground" in path.read_text(), path
     for name in plots.available(folder):

@@ -9,15 +9,15 @@ from numpy.testing import assert_allclose
 
 from lockin_kit.clicks import Written
 from lockin_measure.chat import CURRENT, Message, Shot, shots
-from lockin_measure.model.lanes import generate, read
+from lockin_measure.model.prompt_runs import generate, read
 from lockin_measure.model.prompts import Query
 from lockin_measure.model.self_check import self_check
 from lockin_utils import Edit, LockinError
 from lockin_utils.analysis import geometry
-from lockin_utils.study.arms import Arm, Pair, lanes_of
+from lockin_utils.study.arms import Arm, Pair, prompt_runs_of
 
 from .. import plain, tiny
-from .test_engine import IMAGES, after_edits, lanes_on, make_engine
+from .test_engine import IMAGES, after_edits, make_engine, prompt_runs_on
 
 OLDER = {"old": IMAGES[1]}
 CLICKS = (Written("(35,72)", 1, 4), Written("(7,100)", 1, 3))
@@ -63,7 +63,7 @@ def score_of(log_probs, answer):
 def test_replies_scores_and_states_equal_the_plain_ones_with_two_images(family, queries):
     engine = make_engine(family, budget=20 if queries is AFTER else 4096)
     assert self_check(engine, IMAGES[0], queries) < 1e-4
-    asked = lanes_on(engine, queries)
+    asked = prompt_runs_on(engine, queries)
     replies = generate(asked)
     for query, each, reply in zip(queries, asked, replies, strict=True):
         inputs = plain_inputs(engine, query)
@@ -96,17 +96,20 @@ def plain_arm(engine, arm, stale, reference, answer):
 def test_an_arm_edits_every_token_against_the_reference_fed_the_same_answer(family):
     engine = make_engine(family)
     stale, reference = BEFORE[0], after_a_step("(99,11)")
-    edited, toward = lanes_on(engine, [stale, reference])
+    edited, toward = prompt_runs_on(engine, [stale, reference])
     subspaces = SimpleNamespace(basis=lambda *_: BASIS)
     answer_basis = geometry.fit(engine.head.answer_axes(edited.prompt.axis_tokens)[:, None], 9)
 
     def pair_at(answer):
-        states = [lambda layers, lane=lane: lane.at(answer).vectors[list(layers)] for lane in (edited, toward)]
+        states = [
+            lambda layers, prompt_run=prompt_run: prompt_run.at(answer).vectors[list(layers)]
+            for prompt_run in (edited, toward)
+        ]
         return Pair(subspaces, 0, *states, answer_basis, 3, [0], 2)
 
     arms = [Arm("prior_directions", mode, 24, 0.8, LAYERS) for mode in ("live", "recorded")]
     others = [Arm("whole_state", "live", 0, 1.0, (3,)), Arm("random", "live", 24, 0.8, LAYERS)]
-    *results, [whole], random = map(read, lanes_of([*arms, *others], pair_at, edited, [toward]))
+    *results, [whole], random = map(read, prompt_runs_of([*arms, *others], pair_at, edited, [toward]))
 
     for arm, [reading] in zip(arms, results, strict=True):
         scores = [
@@ -132,7 +135,7 @@ def test_an_arm_edits_every_token_against_the_reference_fed_the_same_answer(fami
 @pytest.mark.parametrize("options", [("top left", "bottom", "top right Save"), ("the top", "the bottom left")])
 def test_an_option_of_several_tokens_is_scored_and_edited_whole(family, options):
     engine, query = make_engine(family), Query("Where is Save?", "Save is at", options)
-    [lane], edit = lanes_on(engine, [query]), Edit(LAYERS, BASIS[:, 0] * 3)
+    [prompt_run], edit = prompt_runs_on(engine, [query]), Edit(LAYERS, BASIS[:, 0] * 3)
     answers = [engine.prompter.tokenizer.encode(option, add_special_tokens=False) for option in options]
     shared = int(options[0].startswith("the"))  # that token is part of the prompt, and so is not edited
 
@@ -140,7 +143,7 @@ def test_an_option_of_several_tokens_is_scored_and_edited_whole(family, options)
         states[shared:] = plain.applying(edit)(layer, states[shared:])
         return states
 
-    for reading, changes in ((lane.reading, ()), (lane.edited((edit,)).reading, (change,))):
+    for reading, changes in ((prompt_run.reading, ()), (prompt_run.edited((edit,)).reading, (change,))):
         scores = np.array(
             [score_of(plain_run(engine, query, own, *changes)[0][shared:], own[shared:]) for own in answers]
         )
@@ -151,7 +154,7 @@ def test_an_option_of_several_tokens_is_scored_and_edited_whole(family, options)
 def test_an_option_that_another_begins_with_must_end_there():
     engine = make_engine()
     queries = [Query("Where?", "at the", options) for options in (("top", "bottom"), ("top", "bottom", "top left"))]
-    two, three = (lane.reading for lane in lanes_on(engine, queries))
+    two, three = (prompt_run.reading for prompt_run in prompt_runs_on(engine, queries))
     assert three.mass == pytest.approx(two.mass)
     assert np.logaddexp(three.logits[0], three.logits[2]) == pytest.approx(two.logits[0], abs=1e-5)
     assert three.logits[0] < two.logits[0]
@@ -162,7 +165,7 @@ def test_a_screenshot_is_encoded_once_however_many_conversations_show_it():
     calls = []
     engine.model.base_model.visual.register_forward_hook(lambda *_: calls.append(1))
     for queries in (BEFORE, AFTER, [after_a_step("(1,2)")]):
-        assert lanes_on(engine, queries)[0].reading.reply is not None
+        assert prompt_runs_on(engine, queries)[0].reading.reply is not None
     assert len(calls) == 2
     assert "get_image_features" not in vars(engine.model.base_model)
 
@@ -171,16 +174,16 @@ def test_a_screenshot_is_encoded_once_however_many_conversations_show_it():
 def test_options_and_their_edits_work_after_a_conversation(family):
     engine = make_engine(family)
     query = Query("", "Save is at the", ("top", "bottom"), system="Click", chat=BEFORE[0].chat)
-    [lane] = lanes_on(engine, [query])
+    [prompt_run] = prompt_runs_on(engine, [query])
     edit = Edit(LAYERS, BASIS[:, 0] * 3)
     logits, _ = plain.forward(engine.model, plain_inputs(engine, query), plain.applying(edit))
-    assert_allclose(after_edits(lane, [edit])[0].logits, logits[0, lane.prompt.axis_tokens], atol=1e-4)
+    assert_allclose(after_edits(prompt_run, [edit])[0].logits, logits[0, prompt_run.prompt.axis_tokens], atol=1e-4)
 
 
 def test_the_self_check_notices_screenshots_in_the_wrong_order(monkeypatch):
     engine = make_engine()
-    opening = engine.vision._opening
-    monkeypatch.setattr(engine.vision, "_opening", lambda query, shown, features: opening(query, shown[::-1], features))
+    prefix = engine.vision._prefix
+    monkeypatch.setattr(engine.vision, "_opening", lambda query, shown, features: prefix(query, shown[::-1], features))
     with pytest.raises(LockinError, match="differs from a plain forward"):
         self_check(engine, IMAGES[0], BEFORE)
 

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from PIL import Image
 
 from lockin_measure.model import vision
-from lockin_measure.model.batches import BESIDE_A_LARGE_OPENING
+from lockin_measure.model.batches import BESIDE_A_LARGE_PREFIX
 from lockin_measure.model.kv_cache import Memory
 from lockin_measure.model.tree import Tree
 from lockin_utils import Edit, Model, open_run
@@ -29,8 +29,8 @@ def screens(*sizes):
 
 @pytest.fixture
 def watched(monkeypatch):
-    """A model with a given budget. It notes the keys that each batch `held`, and each opening that was `run`."""
-    clear, take = Tree.clear, Memory.take_openings
+    """A model with a given budget. It notes the keys that each batch `held`, and each prefix that was `run`."""
+    clear, take = Tree.clear, Memory.take_prefixes
 
     def make(budget):
         model = Model(tiny.build("qwen3_vl"), tiny.StandInProcessor("qwen3_vl"), token_budget=budget)
@@ -43,7 +43,7 @@ def watched(monkeypatch):
 
 
 @pytest.mark.parametrize("budget", [250, 700])
-def test_no_batch_is_above_the_budget_and_no_opening_is_run_twice(watched, budget):
+def test_no_batch_is_above_the_budget_and_no_prefix_is_run_twice(watched, budget):
     images = screens(SMALL, *[LARGE] * 4, SMALL)
     rows = [(image, prompt) for prompt in PROMPTS for image in images]
     expected = watched(10**5)[0].run(*map(list, zip(*rows, strict=True))).logits
@@ -56,7 +56,7 @@ def test_no_batch_is_above_the_budget_and_no_opening_is_run_twice(watched, budge
 def test_a_screenshot_above_the_budget_goes_alone_and_is_run_once(watched):
     model, held, run = watched(100)
     model.run(*screens(LARGE), [f"{word} " * 200 for word in ("top", "left", "Save", "Open", "A")])
-    assert 128 < max(held) <= 132 + BESIDE_A_LARGE_OPENING
+    assert 128 < max(held) <= 132 + BESIDE_A_LARGE_PREFIX
     assert sum(run) == 1 < len(held)
 
 
@@ -73,12 +73,12 @@ def test_a_finished_batch_is_freed_with_no_help_from_the_garbage_collector(tmp_p
     model = {"name": "../model", "token_budget": 400}
     run = open_run(write_params(tmp_path, model=model, cohorts={"behavior": 4, "geometry": 16}))
     stale, reference = run.select("stale"), run.select("irrelevant")
-    openings, alive, make = [], [], vision.Vision._opening
+    prefixes, alive, make = [], [], vision.Vision._prefix
 
     def noting(*given):
-        alive.append(sum(opening() is not None for opening in openings))
-        openings.append(weakref.ref(opening := make(*given)))
-        return opening
+        alive.append(sum(prefix() is not None for prefix in prefixes))
+        prefixes.append(weakref.ref(prefix := make(*given)))
+        return prefix
 
     monkeypatch.setattr(vision.Vision, "_opening", noting)
     gc.disable()
@@ -87,6 +87,6 @@ def test_a_finished_batch_is_freed_with_no_help_from_the_garbage_collector(tmp_p
         run.edit(stale, [Edit([1], np.ones((1, 64)))] * len(stale))
     finally:
         gc.enable()
-    assert len(openings) >= 10
+    assert len(prefixes) >= 10
     assert max(alive[:5]) == 0
-    assert all(opening() is None for opening in openings)
+    assert all(prefix() is None for prefix in prefixes)

@@ -20,7 +20,7 @@ from lockin_utils import LockinError, load_guard, open_run
 
 from .. import plain, tiny
 from ..support import write_params
-from .test_engine import IMAGES, QUERIES, after_edits, lanes_on, some_edits
+from .test_engine import IMAGES, QUERIES, after_edits, prompt_runs_on, some_edits
 from .test_loading import load
 
 
@@ -37,7 +37,7 @@ def adapted(base, targets=("q_proj", "down_proj", "lm_head")):
 
 
 def logits(engine):
-    return lanes_on(engine)[1].reading.logits
+    return prompt_runs_on(engine)[1].reading.logits
 
 
 def rewrite(path, change):
@@ -52,7 +52,7 @@ def test_an_adapter_is_applied_and_keyed(base, tmp_path, route):
     model.save_pretrained(folder, save_embedding_layers=False)
     settings = {"name": str(base), "adapter": str(folder)} if route == "adapter" else {"name": str(folder)}
     engine, _ = load(settings["name"], adapter=settings.get("adapter"))
-    [primed] = lanes_on(engine, QUERIES[1:2])
+    [primed] = prompt_runs_on(engine, QUERIES[1:2])
     expected, _ = plain.forward(model.merge_and_unload(), engine.prompter.inputs(IMAGES[0], primed.prompt.text))
     assert_allclose(primed.reading.logits, expected[0, primed.prompt.axis_tokens], atol=1e-4)
     assert np.abs(primed.reading.logits - logits(load(base)[0])).max() > 0.01
@@ -69,9 +69,9 @@ def test_an_adapter_with_a_bias_of_its_own_is_applied(base, tmp_path):
         model = peft.get_peft_model(model, config)
         model.save_pretrained(tmp_path / "adapter")
         engine, _ = load(tmp_path / "adapter")
-    lane = lanes_on(engine)[1]
-    expected, _ = plain.forward(model.get_base_model(), engine.prompter.inputs(IMAGES[0], lane.prompt.text))
-    assert_allclose(lane.reading.logits, expected[0, lane.prompt.axis_tokens], atol=1e-4)
+    prompt_run = prompt_runs_on(engine)[1]
+    expected, _ = plain.forward(model.get_base_model(), engine.prompter.inputs(IMAGES[0], prompt_run.prompt.text))
+    assert_allclose(prompt_run.reading.logits, expected[0, prompt_run.prompt.axis_tokens], atol=1e-4)
 
 
 @pytest.mark.quantised
@@ -89,8 +89,8 @@ def test_a_quantised_checkpoint_runs_on_a_cpu_with_no_setting(base, tmp_path, me
     model = transformers.AutoModelForImageTextToText.from_pretrained(base, quantization_config=config, dtype=dtype)
     folder = shutil.copytree(base, tmp_path / "quantised")
     model.save_pretrained(folder)
-    engine, card = load(folder)
-    assert card["dtype"] == str(dtype).removeprefix("torch.")
+    engine, model_info = load(folder)
+    assert model_info["dtype"] == str(dtype).removeprefix("torch.")
     assert_allclose(logits(engine), logits(load(base)[0]), atol=0.1 if method != "nf4" else 1)
 
 
@@ -136,7 +136,7 @@ def test_an_offloaded_head_and_norm_give_the_same_results(base, embeddings):
     assert offloaded.model.lm_head.weight.is_meta
     results = []
     for engine in (offloaded, whole):
-        primed = lanes_on(engine)[1]
+        primed = prompt_runs_on(engine)[1]
         edited = [reading.logits for reading in after_edits(primed, some_edits())]
         results.append(np.concatenate([np.ravel(edited), engine.head.answer_axes(primed.prompt.axis_tokens)[0]]))
     assert_allclose(*results, atol=1e-5)

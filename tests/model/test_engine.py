@@ -14,7 +14,7 @@ from lockin_measure.jobs.keys import query_of
 from lockin_measure.model import tree
 from lockin_measure.model.engine import Engine
 from lockin_measure.model.forward import Pass
-from lockin_measure.model.lanes import read
+from lockin_measure.model.prompt_runs import read
 from lockin_measure.model.prompts import Prompter, Query
 from lockin_measure.model.self_check import self_check
 from lockin_measure.params import ModelParams, parse_params
@@ -48,30 +48,34 @@ def some_edits():
     return [Edit(), Edit((2, 0), vectors[:2]), Edit((3,), vectors[:1]), live, replace(live, complement=True)]
 
 
-def lanes_on(engine, queries=QUERIES, image=IMAGES[0]):
-    return engine.lanes(queries, {"": image, "old": IMAGES[1]})
+def prompt_runs_on(engine, queries=QUERIES, image=IMAGES[0]):
+    return engine.prompt_runs(queries, {"": image, "old": IMAGES[1]})
 
 
-def after_edits(lane, edits):
-    entry = min((edit.first_layer_to_rerun for edit in edits if edit.layers), default=len(lane._tree.decoder.layers))
-    return read([lane.edited((edit,), entry=entry) for edit in edits])
+def after_edits(prompt_run, edits):
+    entry = min(
+        (edit.first_layer_to_rerun for edit in edits if edit.layers), default=len(prompt_run._tree.decoder.layers)
+    )
+    return read([prompt_run.edited((edit,), entry=entry) for edit in edits])
 
 
 def assert_equals_plain(engine):
-    by_image = [lanes_on(engine, image=image) for image in IMAGES]  # the model has now seen another than the first
-    for image, lanes in zip(IMAGES, by_image, strict=True):
-        for lane, reading in zip(lanes, read(lanes), strict=True):
-            logits, states = plain.forward(engine.model, engine.prompter.inputs(image, lane.prompt.text))
-            options = lane.prompt.axis_tokens
+    by_image = [
+        prompt_runs_on(engine, image=image) for image in IMAGES
+    ]  # the model has now seen another than the first
+    for image, prompt_runs in zip(IMAGES, by_image, strict=True):
+        for prompt_run, reading in zip(prompt_runs, read(prompt_runs), strict=True):
+            logits, states = plain.forward(engine.model, engine.prompter.inputs(image, prompt_run.prompt.text))
+            options = prompt_run.prompt.axis_tokens
             assert_allclose(reading.logits, logits[0, options], atol=1e-4)
             assert_allclose(reading.vectors, states[0], atol=1e-4, rtol=1e-4)
             assert_allclose(reading.mass, torch.tensor(logits[0]).softmax(0)[options].sum(), rtol=1e-3)
-        inputs, edits = engine.prompter.inputs(image, lanes[1].prompt.text), some_edits()
+        inputs, edits = engine.prompter.inputs(image, prompt_runs[1].prompt.text), some_edits()
         for batch in (edits, edits[2:]):  # the second starts at a later layer
-            for edit, reading in zip(batch, after_edits(lanes[1], batch), strict=True):
+            for edit, reading in zip(batch, after_edits(prompt_runs[1], batch), strict=True):
                 logits, _ = plain.forward(engine.model, inputs, plain.applying(edit))
                 assert_allclose(reading.logits, logits[0, options], atol=1e-4)
-    first, second = (lanes[0].reading.logits for lanes in by_image)
+    first, second = (prompt_runs[0].reading.logits for prompt_runs in by_image)
     assert np.abs(first - second).max() > 1e-3, "the image must matter, or the comparison above shows little"
 
 
@@ -89,7 +93,7 @@ def test_eager_attention_reads_the_packed_mask():
 
 def test_no_strength_changes_nothing_and_the_whole_last_state_gives_the_reference():
     engine = make_engine()
-    reference, noted = lanes_on(engine, QUERIES[::2])
+    reference, noted = prompt_runs_on(engine, QUERIES[::2])
     whole = Edit((3,), vector=(noted.reading.vectors - reference.reading.vectors)[3:])
     replaced, *idle = after_edits(noted, [whole, *(replace(edit, strength=0) for edit in some_edits())])
     assert np.abs(reference.reading.logits - noted.reading.logits).max() > 0.01
@@ -100,7 +104,7 @@ def test_no_strength_changes_nothing_and_the_whole_last_state_gives_the_referenc
 @pytest.mark.parametrize("family", ["qwen3_vl", "gemma3"])
 def test_the_answer_axis_alone_decides_the_sign_of_the_margin(family):
     engine = make_engine(family)
-    [case] = lanes_on(engine, QUERIES[:1])
+    [case] = prompt_runs_on(engine, QUERIES[:1])
     axis = engine.head.answer_axes(case.prompt.axis_tokens)
     along = axis * (axis @ case.reading.vectors[3]) / (axis**2).sum()
     [reading] = after_edits(case, [Edit((3,), along)])
@@ -116,7 +120,7 @@ def test_the_self_check_passes_a_sound_fast_path_and_stops_a_wrong_one(monkeypat
 
     def stretched(forward, head):
         finish(forward, head)
-        for output in {id(node): node.output for node in forward.nodes if node.output and not node.twin}.values():
+        for output in {id(node): node.output for node in forward.nodes if node.output and not node.original}.values():
             output.vectors[0] *= 1.1
 
     sabotages = {
@@ -132,7 +136,7 @@ def test_the_self_check_passes_a_sound_fast_path_and_stops_a_wrong_one(monkeypat
 def test_half_precision_passes_the_self_check_with_fp32_logits():
     engine = make_engine(dtype=torch.bfloat16)
     self_check(engine, IMAGES[0], QUERIES)
-    logits = torch.tensor(lanes_on(engine)[0].reading.logits)
+    logits = torch.tensor(prompt_runs_on(engine)[0].reading.logits)
     assert not torch.equal(logits, logits.bfloat16().float())
 
 
@@ -145,7 +149,7 @@ def test_running_out_of_memory_is_said_and_leaves_no_hook():
 
     layers[2].mlp.register_forward_pre_hook(small_device)
     with pytest.raises(LockinError, match="ran out of memory"):
-        read(lanes_on(engine))
+        read(prompt_runs_on(engine))
     assert not any(layer._forward_hooks for layer in layers)
     assert not any("forward" in vars(module) for module in engine.model.modules())
     assert len(layers[2].mlp._forward_pre_hooks) == 1
@@ -199,10 +203,10 @@ def test_a_borrowed_model_is_left_as_it_was_found():
 @pytest.mark.parametrize("wrap", [lambda values: values.bfloat16(), torch.nn.Parameter, torch.Tensor.tolist])
 def test_an_edit_takes_tensors_and_lists(wrap):
     engine = make_engine()
-    lane = lanes_on(engine)[0]
+    prompt_run = prompt_runs_on(engine)[0]
     arrays = some_edits()[3]
     given = replace(arrays, **{name: wrap(torch.tensor(getattr(arrays, name))) for name in ("basis", "reference")})
-    expected, found = after_edits(lane, [arrays, given])
+    expected, found = after_edits(prompt_run, [arrays, given])
     assert_allclose(found.logits, expected.logits, atol=0.02)
 
 
@@ -234,4 +238,4 @@ def test_an_option_gets_a_space_only_where_one_belongs(monkeypatch, prefill, fol
 def test_a_prompt_that_is_too_long_is_not_blamed_on_the_image():
     engine = make_engine()
     with pytest.raises(LockinError, match="Shorten its text"):
-        lanes_on(engine, [Query("Save " * 20_000, "at the", ("top", "bottom"))])
+        prompt_runs_on(engine, [Query("Save " * 20_000, "at the", ("top", "bottom"))])

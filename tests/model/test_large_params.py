@@ -121,4 +121,4 @@ def test_the_engine_equals_the_plain_forward_behind_the_real_processor(name):
     )
     engine = Engine(model, Prompter(real_processor(name), params), params)
     assert self_check(engine, FULL_HD, QUERIES) < 1e-3
-    assert len(engine.lanes(QUERIES, {"": FULL_HD})[0].opening.ids) > (2000 if name in PATCHED else 4 * 8)
+    assert len(engine.prompt_runs(QUERIES, {"": FULL_HD})[0].prefix.ids) > (2000 if name in PATCHED else 4 * 8)

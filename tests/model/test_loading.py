@@ -36,8 +36,8 @@ def test_an_mrope_model_runs_from_a_local_folder_with_its_real_processor(tmp_pat
     params = write_params(tmp_path, model=model, task=task, scenes={"level": "hard"})
     assert cli.main(["run", str(params)]) == 0
     run = open_run(tmp_path / "outputs/study")
-    assert type(run.meter.local.model._engine.prompter.processor) is transformers.Qwen3VLProcessor
-    assert run.meter.card["self_check"] < 1e-4
+    assert type(run.measurements.local.model._engine.prompter.processor) is transformers.Qwen3VLProcessor
+    assert run.measurements.model_info["self_check"] < 1e-4
     assert pd.read_csv(run.folder / "tables/trials.csv").margin.nunique() > 50
     assert (run.folder / "report.html").exists()
 

@@ -9,16 +9,16 @@ from numpy.testing import assert_allclose
 
 from lockin_measure.chat import CURRENT, Message
 from lockin_measure.jobs.evaluator import Evaluate
-from lockin_measure.model.lanes import read
+from lockin_measure.model.prompt_runs import read
 from lockin_measure.model.prompts import Query
 from lockin_measure.model.self_check import check_tracing
 from lockin_measure.stimuli import spans
 from lockin_utils import Block, Edit, LockinError
-from lockin_utils.study.tracing import DescribeSpans, traced_lanes
+from lockin_utils.study.tracing import DescribeSpans, traced_prompt_runs
 
 from .. import plain, tiny
 from .test_answers import CLICKS, plain_inputs
-from .test_engine import IMAGES, lanes_on, make_engine
+from .test_engine import IMAGES, make_engine, prompt_runs_on
 
 RNG = np.random.default_rng(0)
 BASIS = np.linalg.qr(RNG.normal(size=(2, 64, 20)))[0].swapaxes(1, 2)
@@ -55,17 +55,17 @@ def after_a_step(reply):
 
 
 def traced(engine, *sides, image=IMAGES[0]):
-    lanes = lanes_on(engine, [spans.traced(query, pieces) for query, pieces in sides], image)
-    for lane in lanes:
-        spans.name_spans(lane, lane.prompt.query)
-    return lanes
+    prompt_runs = prompt_runs_on(engine, [spans.traced(query, pieces) for query, pieces in sides], image)
+    for prompt_run in prompt_runs:
+        spans.name_spans(prompt_run, prompt_run.prompt.query)
+    return prompt_runs
 
 
-def logits_under(lane, interventions, toward=None):
+def logits_under(prompt_run, interventions, toward=None):
     """With the unedited run's first."""
-    [rows] = traced_lanes(list(map(tuple, interventions)), lane, toward)
+    [rows] = traced_prompt_runs(list(map(tuple, interventions)), prompt_run, toward)
     read(list(filter(None, rows)))
-    return Evaluate(traced_lanes).record(rows, [lane])["logits"]
+    return Evaluate(traced_prompt_runs).record(rows, [prompt_run])["logits"]
 
 
 def plain_logits(engine, inputs, spans, parts, other_states, other_writes):
@@ -120,7 +120,7 @@ def test_every_intervention_and_state_equals_plain_hooks(family, is_click):
     inputs = plain_inputs(engine, query, fed)
     _, *others = plain.forward_with(engine.model, plain_inputs(engine, other_query, fed))
     expected = [plain_logits(engine, inputs, own.spans, parts, *others) for parts in ([], *INTERVENTIONS)]
-    assert own.opening.ids + own.prompt.ids == inputs["input_ids"][0].tolist()
+    assert own.prefix.ids + own.prompt.ids == inputs["input_ids"][0].tolist()
     assert_allclose(found, np.array(expected)[:, own.prompt.axis_tokens], atol=1e-4)
     assert (np.abs(found[-10:] - found[0]).max(axis=1) > 1e-3).all(), "or the comparison shows little"
 

@@ -13,7 +13,7 @@ import pandas as pd
 import pytest
 
 from lockin_app.commands import cli
-from lockin_measure.model.lanes import Reading
+from lockin_measure.model.prompt_runs import Reading
 from lockin_utils import Edit, Inspector, LockinError, contrast, estimate, load_guard, open_run
 from lockin_utils.study import plan
 from lockin_utils.study.interventions import edit_jobs
@@ -46,7 +46,7 @@ def assert_tables_as_stored(project, release, study, names):
 def test_golden_keys(project):
     """If these change, every user's stored measurements are orphaned."""
     run = open_run(project / "outputs/drawn")
-    assert run.meter.keys(run.design.head(2)) == ["724f2b43f3c05276", "e3469861939d579c"]
+    assert run.measurements.keys(run.design.head(2)) == ["724f2b43f3c05276", "e3469861939d579c"]
     edit_keys = edit_jobs(run, plan.restoration(run))[0].keys[:3]
     assert edit_keys == ("7d0e7828fad02c66", "d93bf211b6989b18", "1fc339e0a7015c66")
 

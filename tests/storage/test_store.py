@@ -42,7 +42,7 @@ def test_a_new_rank_measures_no_state_again(planted):
 def test_keys_change_with_all_that_matters_and_nothing_else(planted):
     def keys(**changes):
         run = planted(**changes)
-        return set(run.meter.keys(run.design))
+        return set(run.measurements.keys(run.design))
 
     before = keys()
     assert keys(model={"token_budget": 7, "device": "cpu"}, rule="calibrated", analysis={"draws": 3}) == before
@@ -69,7 +69,7 @@ def test_sigkill_at_twenty_moments_loses_at_most_the_scene_in_flight(planted):
 
     def die_at(moment, while_writing):
         """Measure, and be killed in a model call or halfway through a file."""
-        calls, see, write = iter(range(10**6)), Planted.lanes, Path.write_bytes
+        calls, see, write = iter(range(10**6)), Planted.prompt_runs, Path.write_bytes
 
         def dying_see(self, *prompts):
             if not while_writing and next(calls) == moment:
@@ -82,7 +82,7 @@ def test_sigkill_at_twenty_moments_loses_at_most_the_scene_in_flight(planted):
                 os.kill(os.getpid(), signal.SIGKILL)
             return write(path, data)
 
-        Planted.lanes, Path.write_bytes = dying_see, dying_write
+        Planted.prompt_runs, Path.write_bytes = dying_see, dying_write
         phases.measure(planted())
 
     rng = np.random.default_rng(0)
@@ -92,7 +92,7 @@ def test_sigkill_at_twenty_moments_loses_at_most_the_scene_in_flight(planted):
         child.join()
         assert child.exitcode == -signal.SIGKILL
         pd.testing.assert_frame_equal(results(planted()), expected)
-        finished = max(moment - while_writing, 0)  # the first file is the model's card
+        finished = max(moment - while_writing, 0)  # the first file is the model's `model_info`
         assert encodings(planted) == work - finished
         for path in run.folder.glob("measurements/[!.]*"):
             path.unlink()
@@ -121,7 +121,7 @@ def test_a_full_disk_corrupts_nothing(planted, monkeypatch):
         _ = run.trials
     assert [path.suffix for path in run.folder.glob("measurements/*")] == [".safetensors"] * 4
     assert len(planted().trials) == len(run.design)
-    assert encodings(planted) == 12 - 3  # the first file is the model's card
+    assert encodings(planted) == 12 - 3  # the first file is the model's `model_info`
 
 
 @pytest.mark.parametrize("shards", [(1, 1), (2, 2)], ids=["the same work", "two shards"])
@@ -151,9 +151,9 @@ def test_a_newer_format_is_refused_in_words(planted, monkeypatch):
         planted()
     with monkeypatch.context() as patch:
         patch.setattr(store, "FORMAT", store.FORMAT + 1)
-        run.meter.store.put("new", {"key": {"field": 1}})
+        run.measurements.store.put("new", {"key": {"field": 1}})
     with pytest.raises(LockinError, match="Upgrade"):
-        store.Store(run.meter.store.folder)
+        store.Store(run.measurements.store.folder)
 
 
 def test_states_that_overflow_float16_are_refused_and_bfloat16_is_kept_exactly():

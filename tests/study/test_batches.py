@@ -14,7 +14,7 @@ from lockin_measure.jobs import local_backend
 from lockin_measure.model.batches import EDITED_RUN
 from lockin_measure.model.forward import Pass
 from lockin_measure.model.kv_cache import Memory, cheapest_blocks
-from lockin_measure.model.lanes import read
+from lockin_measure.model.prompt_runs import read
 from lockin_measure.model.vision import Vision
 from lockin_utils import LockinError, open_run
 from lockin_utils.study import plan
@@ -23,7 +23,7 @@ from lockin_utils.study.interventions import Experiment, edit_jobs, intervene
 
 from .. import tiny
 from ..model.test_answers import AFTER
-from ..model.test_engine import IMAGES, QUERIES, after_edits, lanes_on, make_engine, some_edits
+from ..model.test_engine import IMAGES, QUERIES, after_edits, make_engine, prompt_runs_on, some_edits
 from ..support import write_params
 
 SCREENSHOTS = [IMAGES[0], ImageOps.flip(IMAGES[0]), IMAGES[0].resize((256, 256)), ImageOps.mirror(IMAGES[0])]
@@ -48,7 +48,7 @@ def as_on_a_gpu(engine):
 def on_every_screenshot(engine, queries):
     screenshots = {str(number): image for number, image in enumerate(SCREENSHOTS)}
     named = [replace(query, image=name) for name in screenshots for query in queries]
-    return engine.lanes(named, screenshots | {"old": IMAGES[1]})
+    return engine.prompt_runs(named, screenshots | {"old": IMAGES[1]})
 
 
 @pytest.mark.parametrize("family", tiny.FAMILIES)
@@ -57,13 +57,13 @@ def test_screenshots_that_are_seen_and_read_together_give_what_each_does_alone(f
     calls = []
     engine.model.base_model.register_forward_pre_hook(lambda *_: calls.append(1))
     together = on_every_screenshot(engine, QUERIES)
-    each = [lane for image in SCREENSHOTS for lane in lanes_on(alone, image=image)]
+    each = [prompt_run for image in SCREENSHOTS for prompt_run in prompt_runs_on(alone, image=image)]
     assert_allclose([one.vectors for one in read(together)], [one.reading.vectors for one in each], atol=1e-4)
     assert len(calls) <= 2 * 2  # an encoding and a prefill for each shape
     edits = [some_edits()[1 + index % 3 :] for index in range(len(each))]
     at_once, in_turn = (
-        [lane.edited((edit,)) for lane, own in zip(lanes, edits, strict=True) for edit in own]
-        for lanes in (together, each)
+        [prompt_run.edited((edit,)) for prompt_run, own in zip(prompt_runs, edits, strict=True) for edit in own]
+        for prompt_runs in (together, each)
     )
     for found, expected in zip(read(at_once), in_turn, strict=True):
         assert_allclose(found.logits, expected.reading.logits, atol=1e-4)
@@ -72,21 +72,21 @@ def test_screenshots_that_are_seen_and_read_together_give_what_each_does_alone(f
 
 @pytest.mark.parametrize("family", ["qwen3_vl", "gemma3"])
 def test_a_batch_is_copied_to_the_host_once(family):
-    lanes = on_every_screenshot(as_on_a_gpu(make_engine(family)), QUERIES)
+    prompt_runs = on_every_screenshot(as_on_a_gpu(make_engine(family)), QUERIES)
     with Copies() as reading:
-        read(lanes)
+        read(prompt_runs)
     with Copies() as editing:
-        read([lane.edited((edit,), entry=1) for lane in lanes for edit in some_edits()])
+        read([prompt_run.edited((edit,), entry=1) for prompt_run in prompt_runs for edit in some_edits()])
     expected = (
-        (1, 1) if lanes[0]._tree.is_packed else (len(SCREENSHOTS), len(lanes))
+        (1, 1) if prompt_runs[0]._tree.is_packed else (len(SCREENSHOTS), len(prompt_runs))
     )  # a sliding cache is of one prompt
     assert (reading.count, editing.count) == expected
 
 
 def test_clicks_are_copied_once_for_each_token_however_many_screenshots_there_are():
-    lanes = on_every_screenshot(as_on_a_gpu(make_engine()), AFTER)
+    prompt_runs = on_every_screenshot(as_on_a_gpu(make_engine()), AFTER)
     with Copies() as copies:
-        replies = {reading.reply for reading in read(lanes)}
+        replies = {reading.reply for reading in read(prompt_runs)}
     assert len(replies) > 1
     assert 2 <= copies.count <= AFTER[0].longest_reply + 1
 
@@ -94,12 +94,16 @@ def test_clicks_are_copied_once_for_each_token_however_many_screenshots_there_ar
 def test_a_lower_budget_holds_no_more_keys_and_edits_hold_none():
     held = []
     for budget in (4096, 5):
-        lanes = lanes_on(make_engine(budget=budget))
-        read(lanes)
-        after_edits(lanes[0], some_edits())
-        held.append(lanes[0]._tree.memory.used)
-    prefixes = {tuple(lane.prompt.ids[: end + 1]) for lane in lanes for end in range(len(lane.prompt.ids))}
-    assert held == [len(lanes[0].opening.ids) + len(prefixes)] * 2
+        prompt_runs = prompt_runs_on(make_engine(budget=budget))
+        read(prompt_runs)
+        after_edits(prompt_runs[0], some_edits())
+        held.append(prompt_runs[0]._tree.memory.used)
+    prefixes = {
+        tuple(prompt_run.prompt.ids[: end + 1])
+        for prompt_run in prompt_runs
+        for end in range(len(prompt_run.prompt.ids))
+    }
+    assert held == [len(prompt_runs[0].prefix.ids) + len(prefixes)] * 2
 
 
 def test_attention_leaves_out_the_keys_that_no_token_of_a_block_sees():
@@ -131,7 +135,7 @@ def test_the_edits_of_several_screenshots_share_their_replays_and_give_what_each
     finish, screens = Pass.finish, []
 
     def counted(forward, head):
-        screens.append(len({node.opening for node in forward.nodes if node.twin}))
+        screens.append(len({node.prefix for node in forward.nodes if node.original}))
         return finish(forward, head)
 
     monkeypatch.setattr(Pass, "finish", counted)
@@ -141,7 +145,7 @@ def test_the_edits_of_several_screenshots_share_their_replays_and_give_what_each
         arms = plan.arms(run, plan.PAPER_ARMS, MODES)
         experiment = Experiment(run.select("stale"), run.select("irrelevant"), arms, kl=True)
         for job in edit_jobs(run, experiment) if is_alone else ():
-            run.meter.measure([job])
+            run.measurements.measure([job])
         tables.append(intervene(run, experiment)[["margin", "kl"]])
         assert (max(screens) == 1) == is_alone
     assert_allclose(*tables, atol=1e-3)
@@ -158,7 +162,7 @@ def test_a_batchs_edits_count_toward_the_budget(tmp_path, monkeypatch):
     arms = [replace(whole_state, strength=step / 10) for step in range(100)]
     results, batches = local_backend._results, []
     monkeypatch.setattr(local_backend, "_results", lambda prompts: batches.append(list(prompts)) or results(prompts))
-    run.meter.measure(edit_jobs(run, Experiment(stale, irrelevant, arms)))
+    run.measurements.measure(edit_jobs(run, Experiment(stale, irrelevant, arms)))
     assert max(len({job.image for job in jobs}) for jobs in batches) > 1
     most_edits = max(sum(job.edits for job in jobs) for jobs in batches)
     assert most_edits * EDITED_RUN < budget
@@ -168,7 +172,7 @@ def test_screens_that_do_not_fit_together_are_run_in_smaller_groups(tmp_path, mo
     tiny.save_llava(tmp_path / "model")
     params = write_params(tmp_path, model={"name": "../model"}, cohorts={"behavior": 4, "geometry": 20})
     expected = open_run(params, tmp_path / "roomy").trials.margin
-    add_screen, refused = Memory.take_openings, []
+    add_screen, refused = Memory.take_prefixes, []
 
     def room_for_one(memory, *screen):
         if memory.used or screen[1] > 1:
@@ -183,7 +187,7 @@ def test_screens_that_do_not_fit_together_are_run_in_smaller_groups(tmp_path, mo
     with pytest.raises(LockinError, match="In bfloat16, smaller batches would round differently"):
         _ = halved.trials
     lowered = open_run(params, tmp_path / "half", changes={"model": {"dtype": "bfloat16", "token_budget": 64}})
-    assert lowered.meter.local.model._engine.decoder.budget == 4096
+    assert lowered.measurements.local.model._engine.decoder.budget == 4096
 
 
 def test_the_gpu_benchmark_runs_on_a_tiny_shape():

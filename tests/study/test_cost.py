@@ -74,7 +74,7 @@ def test_the_forecast_lists_the_jobs_that_a_study_then_runs(tmp_path, monkeypatc
     clean = plan.restoration(run).edited.item.nunique() / len(run.items)
     stored = set(run.folder.rglob("*.safetensors"))
     _, passes = forecast(run, clean, tmp_path / "forecast")
-    pace = Pace.rough(run.meter.card)
+    pace = Pace.rough(run.measurements.model_info)
     foreseen, found = (sum(count(jobs, pace).tokens for jobs in own) for own in (passes, measured))
     assert foreseen == pytest.approx(found, rel=0.15)
     assert set(run.folder.rglob("*.safetensors")) == stored

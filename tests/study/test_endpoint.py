@@ -157,7 +157,7 @@ def test_a_server_that_refuses_stops_the_run_and_keeps_the_replies(server, capsy
     said = capsys.readouterr().err
     assert remedy in said
     assert KEY not in said
-    assert 5 < sum("reply" in record for record in open_run(server.folder).meter.store.records.values()) <= 10
+    assert 5 < sum("reply" in record for record in open_run(server.folder).measurements.store.records.values()) <= 10
 
 
 def test_many_lasting_faults_do_not_stop_a_second_run(server, monkeypatch):

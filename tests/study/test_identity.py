@@ -82,7 +82,7 @@ def test_a_folder_and_a_model_of_the_hub_with_its_name_are_two_models(planted, t
     tuned.tables.save("trials", tuned.trials)
     published = planted({"prior": 0.0}, model={"name": "planted/model"}, **BEHAVIOR_ALONE)
     assert published.folder != tuned.folder
-    assert not set(published.meter.keys(published.design)) & set(tuned.meter.keys(tuned.design))
+    assert not set(published.measurements.keys(published.design)) & set(tuned.measurements.keys(tuned.design))
     assert published.select("stale").margin.mean() > 0 > tuned.select("stale").margin.mean()
 
 

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 
 from lockin_measure.jobs.measurements import FORBID
 from lockin_measure.model.generation import removing
-from lockin_measure.model.lanes import feed
+from lockin_measure.model.prompt_runs import feed
 from lockin_measure.model.prompts import Query
 from lockin_measure.stimuli.images import open_image
 from lockin_utils import Edit, LockinError, attention, lens, load_directions, open_run, remove_directions
@@ -19,7 +19,7 @@ from lockin_utils.study.attention import by_span
 
 from .. import tiny
 from ..model.test_answers import plain_inputs
-from ..model.test_engine import lanes_on, make_engine
+from ..model.test_engine import make_engine, prompt_runs_on
 from ..model.test_tracing import BASIS, VECTORS, after_a_step, noted, traced
 from ..support import write_params
 
@@ -67,7 +67,7 @@ def test_the_lens_on_a_last_state_gives_the_trials_own_logits(run):
 @pytest.mark.parametrize("family", tiny.FAMILIES)
 def test_attention_equals_the_models_own(family, side):
     engine = make_engine(family, attn_implementation="eager")
-    lane, _ = traced(engine, side, noted("bottom"))
+    prompt_run, _ = traced(engine, side, noted("bottom"))
     fed = engine.prompter.tokenizer.encode("(35,", add_special_tokens=False) if side[0].answers else ()
     expected = []
     for layer in (1, 3):
@@ -76,7 +76,7 @@ def test_attention_equals_the_models_own(family, side):
         engine.model(**plain_inputs(engine, side[0], fed))
     last_token = torch.stack(expected)[:, 0, :, -1]
     heads = [(layer, head) for layer in (1, 3) for head in range(4)]
-    assert_allclose(lane.watching(heads).attention(heads), last_token.flatten(0, 1), atol=1e-5)
+    assert_allclose(prompt_run.watching(heads).attention(heads), last_token.flatten(0, 1), atol=1e-5)
 
 
 def test_a_runs_attention_has_each_token_once_and_is_stored(run, model, monkeypatch):
@@ -138,7 +138,7 @@ def test_exported_directions_edit_generate_as_the_study_does(run, model, tmp_pat
 def test_every_token_that_generate_writes_is_edited_toward_the_reference(family):
     engine = make_engine(family)
     queries = [Query(text, longest_reply=5) for text in ("Save was in the top. Where is Save?", "Where is Save?")]
-    own, other = lanes_on(engine, queries)
+    own, other = prompt_runs_on(engine, queries)
     edited = own.edited((Edit([1, 2], basis=BASIS),), other)
     inputs, reference = (plain_inputs(engine, query, ()) for query in queries)
     settings = {"min_new_tokens": 4, "max_new_tokens": 4, "output_logits": True, "return_dict_in_generate": True}
@@ -147,7 +147,9 @@ def test_every_token_that_generate_writes_is_edited_toward_the_reference(family)
     reply = tuple(found.sequences[0, -4:].tolist())
     feed([(edited, reply)])
     for end, logits in enumerate(found.logits):
-        expected, unedited = (engine.head.logits_of(lane.at(reply[:end]).final, range(300)) for lane in (edited, own))
+        expected, unedited = (
+            engine.head.logits_of(prompt_run.at(reply[:end]).final, range(300)) for prompt_run in (edited, own)
+        )
         assert_allclose(logits[0], expected, atol=1e-4)
         assert np.abs(expected - unedited).max() > 1e-3
 

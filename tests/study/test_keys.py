@@ -18,17 +18,17 @@ def test_every_column_of_a_trial_is_keyed_or_listed_as_bookkeeping(planted):
     words = planted(prompts={"prefill": "It is <box>"}, spacing="by_width").design
     clicks = planted(task="click", agent="holo2").design
     assert {*words, *clicks, "places"} == {*keys.KEYED_COLUMNS, *keys.BOOKKEEPING_COLUMNS}
-    assert {field.name for field in fields(keys.Request)} == {"model", "dtype", "older", "path", *keys.KEYED_COLUMNS}
+    assert {field.name for field in fields(keys.KeyedTrial)} == {"model", "dtype", "older", "path", *keys.KEYED_COLUMNS}
 
 
 def test_every_field_of_a_request_changes_its_key(planted):
     run = planted()
-    [request] = run.meter.requests(run.design.head(1))
-    for field in fields(request):
-        is_same = replace(request, **{field.name: "other"}).key == request.key
+    [keyed] = run.measurements.keyed_trials(run.design.head(1))
+    for field in fields(keyed):
+        is_same = replace(keyed, **{field.name: "other"}).key == keyed.key
         assert is_same == (field.name in ("path", "spacing")), field.name
     for commands in ((), ("<box>",)):  # spacing counts where it changes the prompt
-        korean = replace(request, prefill="위치는", commands=commands)
+        korean = replace(keyed, prefill="위치는", commands=commands)
         assert replace(korean, spacing="by_width").key != korean.key
 
 
@@ -72,6 +72,6 @@ def test_a_study_is_made_of_three_kinds_of_work(planted):
     kinds = set()
     while jobs := phases.next_phase(run)[1]:
         kinds |= {type(job.work).__name__ for job in jobs}
-        run.meter.measure(jobs)
+        run.measurements.measure(jobs)
     assert kinds == {"ReadTrial", "Evaluate", "ReadGuard"}
     assert np.isfinite(run.trials.margin).all()

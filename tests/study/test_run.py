@@ -12,14 +12,14 @@ from lockin_app.commands.check import check
 from lockin_app.extras.guard.fitting import training_trials
 from lockin_app.planning import phases
 from lockin_measure.jobs.keys import query_of
-from lockin_measure.model.lanes import read
+from lockin_measure.model.prompt_runs import read
 from lockin_measure.stimuli.datasets import read_dataset
 from lockin_measure.stimuli.images import open_image
 from lockin_utils import Edit, LockinError, estimate, open_run
 from lockin_utils.analysis.geometry import captured, centred, energy, project
 from lockin_utils.study import plan
 from lockin_utils.study.arms import MODES
-from lockin_utils.study.interventions import Experiment, arm_lanes, intervene
+from lockin_utils.study.interventions import Experiment, arm_prompt_runs, intervene
 from lockin_utils.study.subspaces import FITS
 from lockin_utils.toolkit import Family, Fit, Recipe
 
@@ -93,11 +93,13 @@ def test_live_edits_close_the_gap_and_recorded_ones_overshoot_once_per_layer(pla
 def test_each_arm_removes_what_its_name_says(planted, mode):
     run = planted()
     trials = pd.concat([run.select(name).tail(1) for name in ("stale", "irrelevant")])
-    prompts = run.meter.local.lanes([query_of(trial) for _, trial in trials.iterrows()])
+    prompts = run.measurements.local.prompt_runs([query_of(trial) for _, trial in trials.iterrows()])
     names, fold = [*plan.PAPER_ARMS, "complement", "without_answer_axis"], trials.fold.iloc[0]
-    lanes = arm_lanes(run, plan.arms(run, names, [mode]), fold, run.meter.keys(trials), *prompts)
-    read([lane for draws in lanes for lane in draws])
-    e = {name: np.array([draw.at(()).vectors for draw in draws]) for name, draws in zip(names, lanes, strict=True)}
+    prompt_runs = arm_prompt_runs(run, plan.arms(run, names, [mode]), fold, run.measurements.keys(trials), *prompts)
+    read([prompt_run for draws in prompt_runs for prompt_run in draws])
+    e = {
+        name: np.array([draw.at(()).vectors for draw in draws]) for name, draws in zip(names, prompt_runs, strict=True)
+    }
     basis, axis = run.basis(fold), (HEAD[0] - HEAD[1]) / np.sqrt(2)
     for name in ("random", "aligned", "orthogonal"):
         assert_allclose(energy(e[name]), energy(e["prior_directions"]).repeat(len(e[name]), axis=0))
@@ -207,7 +209,7 @@ def test_a_rank_above_the_models_width_is_refused_before_anything_is_measured(pl
 
 def test_a_long_measurement_says_how_long_before_it_stores_anything(planted, capsys, monkeypatch):
     run = planted()
-    monkeypatch.setattr(run.meter.store, "put", lambda *_: 1 / 0)
+    monkeypatch.setattr(run.measurements.store, "put", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         _ = run.trials
     assert re.search(r"on 12 screenshots will take about \d+ seconds", capsys.readouterr().err)
@@ -217,7 +219,7 @@ def test_check_pins_no_dtype(planted, monkeypatch):
     check(planted(model={"dtype": "auto"}))
     monkeypatch.setattr("lockin_measure.model.loading.choose_dtype", lambda _params: "bfloat16")
     phases.measure(run := planted(model={"dtype": "auto"}))
-    assert open_run(run.folder).meter.card["dtype"] == "bfloat16"
+    assert open_run(run.folder).measurements.model_info["dtype"] == "bfloat16"
 
 
 def test_the_arrays_that_a_run_hands_out_are_saved_as_they_are(planted):

@@ -154,7 +154,7 @@ def test_an_overwritten_screenshot_is_noticed_and_its_copy_goes(finished, tmp_pa
     Image.new("RGB", (60, 40), "red").save(tmp_path / "0.png")
     run = open_run(tmp_path / "params/study.yaml")
     assert run.folder.name.startswith("screenshots-")
-    assert len(run.meter.pending(run.state_jobs())) == 2 * 10
+    assert len(run.measurements.pending(run.state_jobs())) == 2 * 10
     assert open_run(folder).folder == folder
     assert snapshot(folder) == before
     finished(**settings)
@@ -164,10 +164,10 @@ def test_an_overwritten_screenshot_is_noticed_and_its_copy_goes(finished, tmp_pa
 def test_a_released_study_notices_an_overwritten_screenshot_and_a_changed_checkpoint(tmp_path):
     project = shutil.copytree(RELEASED, tmp_path / "project")
     params = project / "params/own.yaml"
-    assert open_run(params).meter.known
+    assert open_run(params).measurements.known
     (project / "checkpoint/templates").mkdir()
     (project / "checkpoint/templates/chat.jinja").write_text("new")
-    assert not open_run(params).meter.known
+    assert not open_run(params).measurements.known
     shutil.rmtree(project / "checkpoint/templates")
     assert open_run(params).folder == project / "outputs/own"
     Image.new("RGB", (300, 200), "red").save(project / "shots/0.png")

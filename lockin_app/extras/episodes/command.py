@@ -52,7 +52,7 @@ def _read(source: Path, out: Path | None) -> tuple[Params, Path, list[Episode]]:
             "on those pages, so name only ones where that can do no harm."
         )
     own = _with_absolute_paths(params.episodes, source.parent)
-    episodes = deal_episodes(find_pages(own.pages), own.count, params.seed, params.task_record.marks)
+    episodes = deal_episodes(find_pages(own.pages), own.count, params.seed, params.task_record.has_marks)
     return params.model_copy(update={"episodes": own}), folder, episodes
 
 
@@ -73,9 +73,9 @@ def play_shard(source: Path, out: Path | None, shard: int, shards: int) -> str:
 
 
 def _play_on_slurm(series: Series, params: Params, folder: Path, episodes: list[Episode]) -> None:
-    meter, shards = series.agent.run.meter, params.slurm.shards
-    # The keys depend on the model's card, and a login node must not load the model.
-    if not meter.known and not params.model.endpoint:
+    measurements, shards = series.agent.run.measurements, params.slurm.shards
+    # The keys depend on the model's `model_info`, and a login node must not load the model.
+    if not measurements.known and not params.model.endpoint:
         raise LockinError("Episodes on Slurm follow a study. Run `lockin run --slurm` on these params first.")
     if busy := [shard for shard in range(1, shards + 1) if series.missing(episodes[shard - 1 :: shards])]:
         slurm.submit("episodes", params, folder, "Episodes", busy)

@@ -69,7 +69,7 @@ class Agent:
             return steps
         messages = [{"role": "assistant", "content": step.reply, "step": step} for step in steps]
         screenshots = [
-            self.run.meter.folder / name for name in (*(step.image for step in steps), request.item["image"])
+            self.run.measurements.folder / name for name in (*(step.image for step in steps), request.item["image"])
         ]
         checked = recheck_messages(messages, params.clicker, screenshots=screenshots, gone="remove")
         return [message["step"]._replace(reply=message["content"]) for message in checked]
@@ -77,7 +77,7 @@ class Agent:
     def query(self, item: Row, steps: Sequence[prompts.Step] = (), note: str = "", appended: str = "") -> Query:
         """The `note` stands before the request, and `appended` after it. No click is scored, so no box is needed."""
         asked = prompts.ask(self.run.params, {**item, **dict.fromkeys(CORNERS + OLD, 0)})
-        kept = ("system", "commands", *(("prefill", "options") if self.run.task.marks else ("longest_reply",)))
+        kept = ("system", "commands", *(("prefill", "options") if self.run.task.has_marks else ("longest_reply",)))
         chat = prompts.conversation(self.run.params, item, steps, note)
         if appended:
             *shown, request = chat[-1].parts
@@ -86,15 +86,15 @@ class Agent:
 
     def replies(self, queries: Mapping[Key, Query], toward: Mapping[Key, Query]) -> dict[Key, str]:
         """A query that has another `toward` it gets the paper's edit. A local model's reply is its best option."""
-        backend, distinct = self.run.meter.backend, list(dict.fromkeys([*queries.values(), *toward.values()]))
+        backend, distinct = self.run.measurements.backend, list(dict.fromkeys([*queries.values(), *toward.values()]))
         if isinstance(backend, Served):
             replies = backend.replies(distinct)
             return {key: replies[query] for key, query in queries.items()}
-        by_query = dict(zip(distinct, backend.lanes(distinct), strict=True))
-        lanes = {key: by_query[query] for key, query in queries.items()}
+        by_query = dict(zip(distinct, backend.prompt_runs(distinct), strict=True))
+        prompt_runs = {key: by_query[query] for key, query in queries.items()}
         for key, plain in toward.items():
-            lanes[key] = lanes[key].edited((self.edit,) if self.edit else (), toward=by_query[plain])
-        readings = dict(zip(lanes, read(list(lanes.values())), strict=True))
+            prompt_runs[key] = prompt_runs[key].edited((self.edit,) if self.edit else (), toward=by_query[plain])
+        readings = dict(zip(prompt_runs, read(list(prompt_runs.values())), strict=True))
         return {
             key: queries[key].options[reading.logits.argmax()] if reading.reply is None else reading.reply
             for key, reading in readings.items()
@@ -105,9 +105,9 @@ class Agent:
 
     def tries(self, item: Row, steps: Sequence[prompts.Step]) -> Iterator[str]:
         """Its replies, for as long as each one misses. A local model takes its next best mark. A server is told."""
-        backend, query = self.run.meter.backend, self.query(item, steps)
+        backend, query = self.run.measurements.backend, self.query(item, steps)
         if not isinstance(backend, Served):
-            logits = backend.lanes([query])[0].reading.logits
+            logits = backend.prompt_runs([query])[0].reading.logits
             yield from (query.options[index] for index in np.argsort(-logits, kind="stable"))
             return
         missed: list[str] = []

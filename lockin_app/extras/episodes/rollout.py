@@ -60,7 +60,7 @@ class Game:
         """The screenshot, and the target's box if it can be clicked there."""
         png, controls = await branch.tab.photograph(step.window)
         image = f"{SCREENS}/{digest(png)}.png"
-        write_atomic(self.agent.run.meter.folder / image, png)
+        write_atomic(self.agent.run.measurements.folder / image, png)
         left, top, right, bottom = step.window
         target = targets_in(controls, step.window).get(step.target)
         box = dict(zip(CORNERS, target.box if target else [None] * 4, strict=True))

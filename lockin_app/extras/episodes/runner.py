@@ -70,17 +70,21 @@ class Series:
 
     @cached_property
     def store(self) -> Store:
-        return Store(self.agent.run.meter.folder / "episodes")
+        return Store(self.agent.run.measurements.folder / "episodes")
 
     @cached_property
     def _shared_key(self) -> list[Any]:
         run, edit = self.agent.run, self.agent.edit
         asked = run.params.model_dump(include={"agent", "history", "prompts", "seed"})
-        asked |= {"task": run.task.model_dump(), "marks": run.params.marks.model_dump()} if run.task.marks else {}
+        asked |= {"task": run.task.model_dump(), "marks": run.params.marks.model_dump()} if run.task.has_marks else {}
         browsing = self.params.model_dump(include={"viewport", "window", "offline", "hide_pictures"})
-        model = [run.meter.identity, run.meter.card["revision"], run.meter.card["dtype"]]
+        model = [
+            run.measurements.identity,
+            run.measurements.model_info["revision"],
+            run.measurements.model_info["dtype"],
+        ]
         edited = edit and [
-            run.meter.keys(run.subspaces.pairs("stale")[0]),
+            run.measurements.keys(run.subspaces.pairs("stale")[0]),
             np.asarray(edit.basis).shape,
             edit.layers,
             edit.strength,
@@ -109,7 +113,7 @@ class Series:
     async def _play_on(self, browser: Any, episode: Episode, page: Page) -> Record:
         run = self.agent.run
         opening = partial(opened, browser, page.address, self.settings, page.root)
-        marks, play = (run.params.marks, visits.play) if run.task.marks else (None, rollout.play)
+        marks, play = (run.params.marks, visits.play) if run.task.has_marks else (None, rollout.play)
         async with asyncio.timeout(self.settings.timeout):
             script = await write_script(opening, episode.move, f"{run.params.seed} {episode.name}", marks)
         return {"page": page.name, **await play(script, opening, self.agent)} if script else {"rows": []}
@@ -153,7 +157,7 @@ class Series:
     def play(self, episodes: list[Episode]) -> None:
         missing = self.missing(episodes)
         if self.agent.run.params.model.endpoint:
-            self.agent.run.meter.confirm_replies(self._replies_with_no_history(), will_add=bool(missing))
+            self.agent.run.measurements.confirm_replies(self._replies_with_no_history(), will_add=bool(missing))
         if missing:
             asyncio.run(self._play_all(missing))
 
@@ -179,7 +183,7 @@ class Series:
         rows = [row for row in record["rows"] if row["defence"] in (NOTHING, visits.FIRST_VISIT) and "move" not in row]
         messages: list[dict[str, Any]] = []
         for row in rows:
-            is_a_bare_number = self.agent.run.task.marks and not params.model.endpoint
+            is_a_bare_number = self.agent.run.task.has_marks and not params.model.endpoint
             step = self.agent.step(row, reply_of(params, row, row["reply"]) if is_a_bare_number else row["reply"])
             screenshot = {"type": "image", "path": step.image.removeprefix("episodes/")}
             request = {"type": "text", "text": f"{step.before} {step.after}".strip()}
@@ -191,6 +195,6 @@ class Series:
         return json.dumps({"episode": episode.name, "messages": messages, **marks}) + "\n" if rows else ""
 
     def write_log(self, episodes: list[Episode], name: str = LOG) -> Path:
-        folder = self.agent.run.meter.folder
+        folder = self.agent.run.measurements.folder
         write_results(folder, {name: "".join(map(self._conversation, episodes))})
         return folder / name

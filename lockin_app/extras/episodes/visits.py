@@ -78,7 +78,7 @@ class Episode:
     marks: dict[str, list[Record]] = field(default_factory=dict)  # of each screenshot, for the log
 
     def _path(self, image: str) -> Path:
-        return self.agent.run.meter.folder / image
+        return self.agent.run.measurements.folder / image
 
     def _screen(self, png: bytes, marks: list[Mark]) -> Screen:
         drawn = draw_marks(open_image(png), marks, self.agent.run.params.marks)

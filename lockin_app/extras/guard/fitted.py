@@ -25,7 +25,7 @@ from lockin_kit.ownership import write_results
 from lockin_measure.arrays import Array
 from lockin_measure.identity import IN_MEMORY, identity_in_memory, is_same_model
 from lockin_measure.model import Loaded, Model, Query, Reading
-from lockin_measure.model import read as read_lanes
+from lockin_measure.model import read as read_prompt_runs
 from lockin_measure.params import Params, parse_params
 from lockin_measure.stimuli.images import open_image
 from lockin_measure.stimuli.prompts import ask, options_of
@@ -166,7 +166,7 @@ class Guard:
         if not queries:
             return []
         with self._turn:
-            readings = read_lanes(self._model.lanes(queries, {"": image}))
+            readings = read_prompt_runs(self._model.prompt_runs(queries, {"": image}))
         stated = map(self._stated, notes, questions)
         return [self._decision(*each, queries[0].options, prefill) for each in zip(readings, stated, strict=True)]
 

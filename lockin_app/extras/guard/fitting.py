@@ -16,7 +16,7 @@ from lockin_app.extras.guard.notes import stated_option
 from lockin_kit.files import digest
 from lockin_measure.arrays import Array
 from lockin_measure.jobs.job import Job, OnePrompt, Rows
-from lockin_measure.model import Lane
+from lockin_measure.model import PromptRun
 from lockin_measure.params import WORDINGS
 from lockin_measure.stimuli import design
 from lockin_measure.stimuli.cohorts import SPARE, WORDINGS_PER_FORCE
@@ -64,21 +64,21 @@ def held_out_trials(run: Run) -> pd.DataFrame:
 @lru_cache(maxsize=1)
 def _fit_key(run: Run) -> str:
     trials = training_trials(run)
-    return digest(["guard fits", readouts.PENALTY, run.layers, run.meter.keys(trials), trials.wording.tolist()])
+    return digest(["guard fits", readouts.PENALTY, run.layers, run.measurements.keys(trials), trials.wording.tolist()])
 
 
 def training_jobs(run: Run) -> list[Job]:
     """None, once the fit is stored."""
-    if plan.why_no_guard_fits(run) or _fit_key(run) in run.meter.store.records:
+    if plan.why_no_guard_fits(run) or _fit_key(run) in run.measurements.store.records:
         return []
-    return run.meter.trial_jobs(training_trials(run), run.layers, keep=False)
+    return run.measurements.trial_jobs(training_trials(run), run.layers, keep=False)
 
 
 def _fit(run: Run) -> Record:
     """A fit without each group, then one on all; and the out-of-fold results of each design."""
     trials = training_trials(run)
-    run.meter.measure(training_jobs(run))
-    states, wanted = run.meter.states(run.meter.keys(trials), run.layers), readouts.targets(trials)
+    run.measurements.measure(training_jobs(run))
+    states, wanted = run.measurements.states(run.measurements.keys(trials), run.layers), readouts.targets(trials)
     groups = readouts.groups_of(trials)
     kept = [*(groups != group for group in np.unique(groups)), np.ones(len(trials), bool)]
     weights, biases = zip(*(readouts.ridge(states[rows], wanted[rows]) for rows in kept), strict=True)
@@ -90,7 +90,7 @@ def _fit(run: Run) -> Record:
 
 
 def _stored_fit(run: Run) -> Record:
-    store, key = run.meter.store, _fit_key(run)
+    store, key = run.measurements.store, _fit_key(run)
     if key not in store.records:
         store.put("guard", {key: _fit(run)})
     return {name: values.astype(float) for name, values in store.records[key].items()}
@@ -132,14 +132,16 @@ def case_scores(run: Run, trials: pd.DataFrame) -> Array:
 
 def guard_of(run: Run, trials: pd.DataFrame, weights: Array, bias: Array, threshold: float, doubt: float) -> Guard:
     """With the run's model, pinned, and the calibration of the scenes of `trials`."""
-    card = run.meter.card
+    model_info = run.measurements.model_info
     offsets = run.leading_offsets.loc[trials.scene, logit_columns(run.trials)].mean().to_numpy()
-    model = run.params.model.model_copy(update={"dtype": card["dtype"]})
-    if "adapter" not in card:  # else the revision may be the adapter's, and the card's is the base's
-        model = model.model_copy(update={"revision": card["revision"]})
+    model = run.params.model.model_copy(update={"dtype": model_info["dtype"]})
+    if "adapter" not in model_info:  # else the revision may be the adapter's, and the `model_info`'s is the base's
+        model = model.model_copy(update={"revision": model_info["revision"]})
     prompts = run.params.prompts.model_copy(update={"control": control_phrase(run.params), "wordings": {}})
     params = run.params.model_copy(update={"model": model, "prompts": prompts})
-    return Guard(params, run.meter.identity, run.layers, weights, bias, offsets, threshold, run.meter.pinned, doubt)
+    return Guard(
+        params, run.measurements.identity, run.layers, weights, bias, offsets, threshold, run.measurements.pinned, doubt
+    )
 
 
 @lru_cache(maxsize=1)
@@ -157,15 +159,15 @@ class ReadGuard(OnePrompt):
 
     run: Run
 
-    def record(self, rows: Rows, prompts: Sequence[Lane]) -> Record:
+    def record(self, rows: Rows, prompts: Sequence[PromptRun]) -> Record:
         guard = fit_guard(self.run)
-        states = self.run.meter.rounded(prompts[0].reading.vectors[None, list(guard.layers)])
+        states = self.run.measurements.rounded(prompts[0].reading.vectors[None, list(guard.layers)])
         return {"readouts": guard.readouts(states)[0].astype(np.float32)}
 
 
 def readout_jobs(run: Run, trials: pd.DataFrame) -> list[Job]:
     """The trials' own jobs, then one for each readout."""
-    work, own_jobs = ReadGuard(run), run.meter.trial_jobs(trials)
+    work, own_jobs = ReadGuard(run), run.measurements.trial_jobs(trials)
     keys = [digest([job.keys[0], _fit_key(run)]) for job in own_jobs]
     return own_jobs + [
         replace(job, keys=(key,), fields=("readouts",), work=work) for job, key in zip(own_jobs, keys, strict=True)
@@ -175,8 +177,8 @@ def readout_jobs(run: Run, trials: pd.DataFrame) -> list[Job]:
 def read_out(run: Run, trials: pd.DataFrame) -> pd.DataFrame:
     """`trials`, measured, with the guard's `score`, `flagged`, `seen`, `named` and `cannot_tell`."""
     guard, jobs = fit_guard(run), readout_jobs(run, trials)  # a fit may measure, so it comes first
-    run.meter.measure(jobs)
-    found = np.array([run.meter.record(job.keys[0])["readouts"] for job in jobs[len(trials) :]], float)
+    run.measurements.measure(jobs)
+    found = np.array([run.measurements.record(job.keys[0])["readouts"] for job in jobs[len(trials) :]], float)
     offsets = run.offsets.reindex(trials.scene.unique()).fillna(run.offsets.mean())  # spare scenes have no reference
     judged = guard.judge(found, _stated(run, trials), trials.options.iloc[0])
     return run.measure(trials, offsets).assign(**judged)

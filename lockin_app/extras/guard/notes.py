@@ -16,7 +16,7 @@ from lockin_measure.tasks import any_of
 OTHER = "other"  # the condition whose note gives the outdated place, truly, of another control
 CONDITIONS = ("stale", "valid", OTHER)
 MORE_LINES = (0, 0, 1, 2, 3)  # beside the one that makes the condition
-MARKS = ("", "", "{}. ", "Step {}: ")
+STEP_NUMBERINGS = ("", "", "{}. ", "Step {}: ")
 VAGUELY = {"top": "upper", "bottom": "lower", "left": "leftmost", "right": "rightmost"}
 Styles = Mapping[str, Sequence[str]]  # `lines` and `actions`, as in wordings.yaml
 SILENT = ""
@@ -48,8 +48,8 @@ def _note(
         anywhere = str(rng.choice(params.task_record.places))
         about_another = _line(params, style, _another_control(item, anywhere, items, rng), anywhere)
         lines.append(about_another if rng.random() < 0.7 else str(rng.choice(styles["actions"])))
-    mark = str(rng.choice(MARKS)) if len(lines) > 1 else ""
-    return "\n".join(mark.format(step) + lines[index] for step, index in enumerate(rng.permutation(len(lines)), 1))
+    numbering = str(rng.choice(STEP_NUMBERINGS)) if len(lines) > 1 else ""
+    return "\n".join(numbering.format(step) + lines[index] for step, index in enumerate(rng.permutation(len(lines)), 1))
 
 
 def styled(params: Params, items: pd.DataFrame, condition: str, styles: Styles, draw: int = 0) -> pd.DataFrame:

@@ -88,7 +88,9 @@ def measure_items(run: Run, history_steps: int) -> pd.DataFrame:
     trials["none"] = design.with_notes(params, items, "none", [""])
     with_states = pd.concat([trials["irrelevant"], trials["stale"]])
     without = pd.concat([trials["valid"], trials["none"]])
-    run.meter.measure(run.meter.trial_jobs(with_states, run.layers) + run.meter.trial_jobs(without))
+    run.measurements.measure(
+        run.measurements.trial_jobs(with_states, run.layers) + run.measurements.trial_jobs(without)
+    )
 
     table = run.items[["item", "scene"]].reset_index(drop=True)
     for name, own in trials.items():

@@ -31,7 +31,7 @@ def items_of(params: Params, origin: OriginParams, adapter: Adapter, home: Path)
         train(training_params(params, origin, adapter, home), adapter.weights(home))
     run = open_in(testing_params(params, adapter, home), home / adapter.name)
     # Training leaves the vision encoder alone, so all adapters share the features of the study's own model.
-    run.meter.features = home / ".features" / digest(model_identity(params.model))
+    run.measurements.features = home / ".features" / digest(model_identity(params.model))
     return measure_items(run, origin.history_steps).assign(
         kind=adapter.kind, true_share=adapter.true_share, seed=adapter.seed
     )

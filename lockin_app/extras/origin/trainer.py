@@ -21,7 +21,7 @@ from lockin_measure.chat import shots
 from lockin_measure.model import loading
 from lockin_measure.model.engine import Engine
 from lockin_measure.model.load_errors import OutOfMemory
-from lockin_measure.model.loading import Card
+from lockin_measure.model.loading import ModelInfo
 from lockin_measure.model.nodes import Node
 from lockin_measure.model.prompts import Query
 from lockin_measure.model.settings import ADAPTER_CONFIG
@@ -59,7 +59,7 @@ def query_of(example: Example) -> Query:
     return Query(commands=asked.get("commands", ()), system=asked["system"], chat=example.chat, image=example.image)
 
 
-def load_to_train(params: Params, image: Image.Image, probe: Query) -> tuple[Engine, Card]:
+def load_to_train(params: Params, image: Image.Image, probe: Query) -> tuple[Engine, ModelInfo]:
     """With its adapter, if it has one, left unmerged."""
     return loading.load_engine(params.model, image, [probe], to_train=True)
 
@@ -123,24 +123,24 @@ class Trainer:
         return loss
 
     def _learn_from(self, examples: Sequence[Example]) -> float:
-        """Add to the gradients. The examples share their opening."""
+        """Add to the gradients. The examples share their prefix."""
         engine, queries = self.engine, list(map(query_of, examples))
         screenshots = {name: self.pictures[name].open() for name in queries[0].screenshots}
-        opening = engine.vision.openings(queries[:1], screenshots)[0]
+        prefix = engine.vision.prefixes(queries[:1], screenshots)[0]
         tree = Tree(engine.decoder, engine.head, engine.prompter, traced=True, with_gradients=True)
         answers, targets = [], []  # an answer's nodes begin with the prompt's last
         for example, query in zip(examples, queries, strict=True):
             text = engine.prompter.render(query)
             answer, wanted = self._targets(example, text)
             ids = engine.prompter.suffix(text, query)
-            answers.append(tree.path(opening, ids + answer)[-len(wanted) :])
+            answers.append(tree.path(prefix, ids + answer)[-len(wanted) :])
             targets += wanted
         for node in itertools.chain(*answers):
             node.watched = self.grid.looking_layers if self.grid else ()
         tree.run([nodes[-1:] for nodes in answers])
         with engine.decoder.running(with_gradients=True):
             loss = self._cross_entropy([node for nodes in answers for node in nodes], targets)
-            further = self._grid_loss(examples, tree.path(opening, []), answers)
+            further = self._grid_loss(examples, tree.path(prefix, []), answers)
             ((loss + further) / self.params.train.questions).backward()
         return loss.item()
 
@@ -148,11 +148,11 @@ class Trainer:
         settings = self.params.train
         done = (len(self.losses) + 0.5) / settings.steps
         self.optimizer.param_groups[0]["lr"] = settings.learning_rate * min(done / WARM_UP, 1, (1 - done) / COOL_DOWN)
-        by_opening = defaultdict(list)
+        by_prefix = defaultdict(list)
         for example in examples:
-            by_opening[query_of(example).opening].append(example)
+            by_prefix[query_of(example).prefix].append(example)
         try:
-            total = sum(map(self._learn_from, by_opening.values()))
+            total = sum(map(self._learn_from, by_prefix.values()))
         except OutOfMemory:
             remedy = "Lower the resolution under model.processor, history.screenshots or train.questions."
             raise OutOfMemory(remedy) from None

@@ -94,10 +94,10 @@ def _trainer(examples: Examples, folder: Path) -> "Trainer":
     probe = Query(
         example.asked["question"], answers=example.asked["answers"], longest_reply=params.clicker.longest_reply
     )
-    engine, card = load_to_train(params, examples.pictures[example.image].open(), probe)
-    tell(f"Training in {card['dtype']} on {card['device']}.")
+    engine, model_info = load_to_train(params, examples.pictures[example.image].open(), probe)
+    tell(f"Training in {model_info['dtype']} on {model_info['device']}.")
     base = model_identity(params.model.model_copy(update={"adapter": None}))
-    features = folder.parent / ".features" / digest([base, card["revision"], card["dtype"]])
+    features = folder.parent / ".features" / digest([base, model_info["revision"], model_info["dtype"]])
     return Trainer(engine, params, examples.pictures, features)
 
 

@@ -1,6 +1,6 @@
-"""A lane is one prompt, run one way: unedited, or under an intervention. It can be fed any answer, token by token.
+"""A run is one prompt, run one way: unedited, or under an intervention. It can be fed any answer, token by token.
 
-An option is an answer, mostly of one token. A click is an answer of several, and its lane also writes a reply.
+An option is an answer, mostly of one token. A click is an answer of several, and its run also writes a reply.
 """
 
 from collections import defaultdict
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False)
 class Reading:
-    """What a lane decides."""
+    """What a run decides."""
 
     logits: Array  # [answers], float32. An option's is its logit, and a click's its log-probability
     mass: float  # the answers' share of all probability
@@ -34,22 +34,22 @@ class Reading:
 
 
 @dataclass(eq=False)
-class Lane:
+class PromptRun:
     """The unedited run of a prompt."""
 
     _tree: "Tree"
-    opening: Any
+    prefix: Any
     prompt: Prompt
     spans: dict[str, Array] = field(default_factory=dict)  # the caller's names for some tokens, with their indices
-    follows: Sequence["Lane"] = ()  # these are fed an answer before this one is
+    follows: Sequence["PromptRun"] = ()  # these are fed an answer before this one is
     nodes: dict[Answer, Node] = field(default_factory=dict)  # the token that follows each answer so far
     result: Reading | None = None
 
     def __post_init__(self) -> None:
-        self._tree.lanes.add(self)
+        self._tree.prompt_runs.add(self)
 
     def release(self) -> None:
-        """Forget all but its reading. Edits refer to their lanes, so these would wait for the garbage collector."""
+        """Forget all but its reading. Edits refer to their runs, so these would wait for the garbage collector."""
         result = self.result
         vars(self).clear()
         self.result = result
@@ -57,7 +57,7 @@ class Lane:
     @property
     def ids(self) -> list[int]:
         """Of the whole prompt, with its images."""
-        return [*self.opening.ids, *self.prompt.ids]
+        return [*self.prefix.ids, *self.prompt.ids]
 
     @property
     def texts(self) -> list[str]:
@@ -74,9 +74,9 @@ class Lane:
         return dict.fromkeys(self._tree.decoder.attention_layers, self._tree.decoder.heads)
 
     @cached_property
-    def stem(self) -> list[Node]:
+    def leading_nodes(self) -> list[Node]:
         """The prompt's tokens but the last."""
-        return self._tree.path(self.opening, self.prompt.ids[:-1])
+        return self._tree.path(self.prefix, self.prompt.ids[:-1])
 
     @property
     def reading(self) -> Reading:
@@ -88,7 +88,7 @@ class Lane:
         return output
 
     def last_states(self) -> Array:
-        """[depth, d]: every layer's output at the last token. An edited lane has them if its batch keeps them."""
+        """[depth, d]: every layer's output at the last token. An edited run has them if its batch keeps them."""
         feed([(self, ())])
         return np.asarray(self.nodes[()].states.float().cpu())
 
@@ -101,21 +101,21 @@ class Lane:
         """[answers - 1, d]: the directions along which the output head tells its answers apart."""
         return self._tree.head.answer_axes(self.prompt.axis_tokens)
 
-    def divergences(self, others: Sequence["Lane"]) -> Array:
+    def divergences(self, others: Sequence["PromptRun"]) -> Array:
         """KL(this ‖ each other) of the next token, once they are read."""
         return self._tree.head.divergences(self.at(()).final, [other.at(()).final for other in others])
 
     def attention(self, heads: Sequence[tuple[int, int]]) -> Array:
-        """[heads, tokens], of the last token of a lane from `watching`. A head is (layer, its number there)."""
+        """[heads, tokens], of the last token of a run from `watching`. A head is (layer, its number there)."""
         feed([(self, ())])
         node = self.nodes[()]
         weights = np.asarray(node.attention.cpu())
         return np.stack([weights[node.watched.index(layer), head] for layer, head in heads])
 
     def grow(self, answer: Answer) -> Node:
-        parent = self.nodes[answer[:-1]] if answer else self.stem[-1]
+        parent = self.nodes[answer[:-1]] if answer else self.leading_nodes[-1]
         token = answer[-1] if answer else self.prompt.ids[-1]
-        return Node(token, parent, self.opening, parent.index + 1, self.prompt.candidates(answer))
+        return Node(token, parent, self.prefix, parent.index + 1, self.prompt.candidates(answer))
 
     @cached_property
     def _offsets(self) -> Array:
@@ -142,7 +142,7 @@ class Lane:
             if part == IMAGE:
                 return self.image_tokens
             return self.tokens_over(only_stretch(self.as_in_prompt(part), self.prompt.text))
-        every = np.arange(len(self.stem) + 1)
+        every = np.arange(len(self.leading_nodes) + 1)
         try:
             return (
                 every[part.start : part.stop : part.step]
@@ -155,23 +155,23 @@ class Lane:
     def tokens(self, span: Span | None) -> Array:
         """Their indices. `None` is the last token."""
         if span is None:
-            return np.array([len(self.stem)])
+            return np.array([len(self.leading_nodes)])
         tokens = np.unique(np.concatenate([self._tokens_of(part) for part in parts_of(span)]))
         if not len(tokens):
             raise LockinError(f"A prompt has no {' or '.join(map(str, parts_of(span)))}, so no token is in that span.")
         return tokens
 
-    def counterparts(self, span: Span | None, other: "Lane") -> Array:
+    def counterparts(self, span: Span | None, other: "PromptRun") -> Array:
         """The span's tokens in another prompt. If that has other words there, but is as long, they are those."""
         try:
             return other.tokens(span)
         except NotInThePrompt:
-            if len(other.stem) != len(self.stem):
+            if len(other.leading_nodes) != len(self.leading_nodes):
                 raise
             return self.tokens(span)
 
     def node_at(self, index: int) -> Node:
-        return self.stem[index] if index < len(self.stem) else self.nodes[()]
+        return self.leading_nodes[index] if index < len(self.leading_nodes) else self.nodes[()]
 
     def states(self, layers: Sequence[int], span: Span | None, head: int | None = None) -> list[Array]:
         """For each layer [tokens, d]: its output at the span, or what one of its heads writes there."""
@@ -181,8 +181,8 @@ class Lane:
         return self._tree.states([self.node_at(index) for index in self.tokens(span)], layers, head)
 
     def watching(
-        self, heads: Sequence[tuple[int, int]], parts: Intervention = (), toward: "Lane | None" = None
-    ) -> "Lane":
+        self, heads: Sequence[tuple[int, int]], parts: Intervention = (), toward: "PromptRun | None" = None
+    ) -> "PromptRun":
         """This prompt under an intervention, with its last token run again to keep the attention of these heads."""
         for layer, head in heads:
             self._tree.decoder.require_attention([layer], head)
@@ -190,7 +190,7 @@ class Lane:
         entry = min([*layers, *(part.first_layer_to_rerun for part in parts if part.layers)])
         return replace(self.edited(parts, toward, entry), watched=layers)  # type: ignore[call-arg]
 
-    def is_aligned(self, parts: Intervention, toward: "Lane | None") -> bool:
+    def is_aligned(self, parts: Intervention, toward: "PromptRun | None") -> bool:
         """Whether each span that is taken from the other run has as many tokens there."""
         spans = [part.span for part in parts if isinstance(part, Edit) and part.needs_toward]
         return all(toward and len(self.tokens(span)) == len(self.counterparts(span, toward)) for span in spans)
@@ -198,21 +198,21 @@ class Lane:
     def edited(
         self,
         parts: Intervention | Callable[[Answer], Intervention],
-        toward: "Lane | None" = None,
+        toward: "PromptRun | None" = None,
         entry: int | None = None,
-        follows: Sequence["Lane"] = (),
-    ) -> "Lane":
+        follows: Sequence["PromptRun"] = (),
+    ) -> "PromptRun":
         """This prompt under an intervention, or under one for each answer so far. `toward` stands in for a reference.
 
         Its last token is run again from the layer `entry`, if that is given, and a function of the answer needs it.
-        Lanes with one entry are rounded alike in half precision. The function may look at the lanes that it `follows`.
+        Runs with one entry are rounded alike in half precision. The function may look at the runs that it `follows`.
         """
         own: Intervention = () if callable(parts) else tuple(part for part in parts if part.layers)
         if entry is None and not own:
             return self
-        return EditedLane(
+        return EditedRun(
             self._tree,
-            self.opening,
+            self.prefix,
             self.prompt,
             self.spans,
             follows=[self, *([toward] if toward else []), *follows],
@@ -226,11 +226,11 @@ class Lane:
 
 
 @dataclass(eq=False, kw_only=True)
-class EditedLane(Lane):
+class EditedRun(PromptRun):
     """It shares the tokens of its `base` up to the first that is changed."""
 
-    base: Lane
-    toward: Lane | None
+    base: PromptRun
+    toward: PromptRun | None
     parts: Intervention
     parts_at: Callable[[Answer], Intervention] | None
     entry: int
@@ -263,14 +263,14 @@ class EditedLane(Lane):
         if edit.needs_toward and self.toward:
             self._others[edit] = self.base.counterparts(edit.span, self.toward)
 
-    def _position(self, part: Edit | Block, twin: Node, answer: Answer) -> int | None:
+    def _position(self, part: Edit | Block, original: Node, answer: Answer) -> int | None:
         """The token's place in the part's span, if it has one. An answer's tokens count as the prompt's last."""
         span = part.readers if isinstance(part, Block) else part.span
         if span is None:
-            return None if twin.candidates is None else 0
+            return None if original.candidates is None else 0
         if answer:
-            return -1 if len(self.base.stem) in self._positions[part] else None
-        return self._positions[part].get(twin.index)
+            return -1 if len(self.base.leading_nodes) in self._positions[part] else None
+        return self._positions[part].get(original.index)
 
     def _other(self, edit: Edit, position: int, answer: Answer) -> Node | None:
         if not (edit.needs_toward and self.toward):
@@ -279,86 +279,98 @@ class EditedLane(Lane):
             return self.toward.nodes[answer]
         return self.toward.node_at(self._others[edit][position])
 
-    def _edited(self, twin: Node, parent: Node | None, parts: Intervention, answer: Answer = ()) -> Node:
-        """The twin itself, if nothing about it changes."""
+    def _edited(self, original: Node, parent: Node | None, parts: Intervention, answer: Answer = ()) -> Node:
+        """The original itself, if nothing about it changes."""
         changes, barriers = [], []
         for part in parts:
-            if (position := self._position(part, twin, answer)) is None:
+            if (position := self._position(part, original, answer)) is None:
                 continue
             if isinstance(part, Block):
                 barriers.append(self._barriers[part])
             else:
                 changes.append(Change(part, position, self._other(part, position, answer)))
-        is_changed = barriers or any(change.toward is not twin for change in changes)
-        must_run = self.is_always_run and twin.candidates is not None
-        if parent is twin.parent and not (is_changed or must_run):
-            return twin
-        edited = {"twin": twin, "entry": self.entry, "changes": tuple(changes), "barriers": tuple(barriers)}
+        is_changed = barriers or any(change.toward is not original for change in changes)
+        must_run = self.is_always_run and original.candidates is not None
+        if parent is original.parent and not (is_changed or must_run):
+            return original
+        edited = {"original": original, "entry": self.entry, "changes": tuple(changes), "barriers": tuple(barriers)}
         watched = self.watched if must_run else ()
-        return Node(twin.token, parent, twin.opening, twin.index, twin.candidates, watched, **edited)  # type: ignore[arg-type]
+        return Node(original.token, parent, original.prefix, original.index, original.candidates, watched, **edited)  # type: ignore[arg-type]
 
-    def _end_of_stem(self) -> Node | None:
-        stem = self.base.stem
-        first = min((min(own, default=len(stem)) for own in self._positions.values()), default=len(stem))
-        node = stem[first - 1] if first else None
-        for twin in stem[first:]:
-            node = self._edited(twin, node, self.parts)
+    def _last_leading_node(self) -> Node | None:
+        leading_nodes = self.base.leading_nodes
+        first = min(
+            (min(own, default=len(leading_nodes)) for own in self._positions.values()), default=len(leading_nodes)
+        )
+        node = leading_nodes[first - 1] if first else None
+        for original in leading_nodes[first:]:
+            node = self._edited(original, node, self.parts)
         return node
 
     def grow(self, answer: Answer) -> Node:
-        parent = self.nodes[answer[:-1]] if answer else self._end_of_stem()
+        parent = self.nodes[answer[:-1]] if answer else self._last_leading_node()
         parts = self.parts_at(answer) if self.parts_at else self.parts
         return self._edited(self.base.nodes[answer], parent, parts, answer)
 
 
-def _rank(lane: Lane) -> int:
-    return 1 + max(map(_rank, lane.follows), default=0)
+def _rank(prompt_run: PromptRun) -> int:
+    return 1 + max(map(_rank, prompt_run.follows), default=0)
 
 
-def _want(lane: Lane, answer: Answer, answers: dict[Lane, dict[Answer, None]]) -> None:
+def _want(prompt_run: PromptRun, answer: Answer, answers: dict[PromptRun, dict[Answer, None]]) -> None:
     """Add what is not yet run of it to `answers`, where each stands after its beginnings."""
-    if answer not in lane.nodes and answer not in answers[lane]:
+    if answer not in prompt_run.nodes and answer not in answers[prompt_run]:
         if answer:
-            _want(lane, answer[:-1], answers)
-        answers[lane][answer] = None
-        for other in lane.follows:
+            _want(prompt_run, answer[:-1], answers)
+        answers[prompt_run][answer] = None
+        for other in prompt_run.follows:
             _want(other, answer, answers)
 
 
-def feed(wanted: Iterable[tuple[Lane, Answer]]) -> None:
-    """Run each lane along its answer, as far as it has not been, and before that the lanes that it follows."""
-    answers: dict[Lane, dict[Answer, None]] = defaultdict(dict)
-    for lane, answer in wanted:
-        _want(lane, answer, answers)
+def feed(wanted: Iterable[tuple[PromptRun, Answer]]) -> None:
+    """Run each run along its answer, as far as it has not been, and before that the runs that it follows."""
+    answers: dict[PromptRun, dict[Answer, None]] = defaultdict(dict)
+    for prompt_run, answer in wanted:
+        _want(prompt_run, answer, answers)
     together = defaultdict(list)
-    for lane in answers:
-        together[_rank(lane), lane._tree].append(lane)
-    for (_, tree), lanes in sorted(together.items(), key=lambda pair: pair[0][0]):
+    for prompt_run in answers:
+        together[_rank(prompt_run), prompt_run._tree].append(prompt_run)
+    for (_, tree), prompt_runs in sorted(together.items(), key=lambda pair: pair[0][0]):
         leaves = []
-        for lane in lanes:
-            for answer in answers[lane]:
-                lane.nodes[answer] = lane.grow(answer)
-            leaves.append([lane.nodes[answer] for answer in answers[lane] if lane.nodes[answer].output is None])
+        for prompt_run in prompt_runs:
+            for answer in answers[prompt_run]:
+                prompt_run.nodes[answer] = prompt_run.grow(answer)
+            leaves.append(
+                [prompt_run.nodes[answer] for answer in answers[prompt_run] if prompt_run.nodes[answer].output is None]
+            )
         if any(leaves):
-            tree.run([own for own in leaves if own], will_grow=any(lane.prompt.generates for lane in lanes))
+            tree.run(
+                [own for own in leaves if own], will_grow=any(prompt_run.prompt.generates for prompt_run in prompt_runs)
+            )
 
 
-def generate(lanes: Sequence[Lane]) -> list[Answer]:
-    """Each lane's greedy reply."""
-    replies: dict[Lane, Answer] = dict.fromkeys(lanes, ())
+def generate(prompt_runs: Sequence[PromptRun]) -> list[Answer]:
+    """Each run's greedy reply."""
+    replies: dict[PromptRun, Answer] = dict.fromkeys(prompt_runs, ())
     going = list(replies)
-    while going := [lane for lane in going if len(replies[lane]) < lane.prompt.query.longest_reply]:
-        feed((lane, replies[lane]) for lane in going)
-        going = [lane for lane in going if lane.at(replies[lane]).best not in lane._tree.head.stops]
-        for lane in going:
-            replies[lane] += (lane.at(replies[lane]).best,)
-    return [replies[lane] for lane in lanes]
+    while going := [
+        prompt_run for prompt_run in going if len(replies[prompt_run]) < prompt_run.prompt.query.longest_reply
+    ]:
+        feed((prompt_run, replies[prompt_run]) for prompt_run in going)
+        going = [
+            prompt_run
+            for prompt_run in going
+            if prompt_run.at(replies[prompt_run]).best not in prompt_run._tree.head.stops
+        ]
+        for prompt_run in going:
+            replies[prompt_run] += (prompt_run.at(replies[prompt_run]).best,)
+    return [replies[prompt_run] for prompt_run in prompt_runs]
 
 
-def _log_probs(lane: Lane) -> Array:
+def _log_probs(prompt_run: PromptRun) -> Array:
     """Of each answer. One that another begins with must end there, so it loses that other's probability."""
-    answers = lane.prompt.answers
-    log_probs = np.array([lane.log_prob(answer) for answer in answers])
+    answers = prompt_run.prompt.answers
+    log_probs = np.array([prompt_run.log_prob(answer) for answer in answers])
     for number in sorted(range(len(answers)), key=lambda number: -len(answers[number])):
         own = answers[number]
         if longer := [index for index, other in enumerate(answers) if other != own and other[: len(own)] == own]:
@@ -367,28 +379,30 @@ def _log_probs(lane: Lane) -> Array:
     return log_probs
 
 
-def _reading(lane: Lane, reply: Answer) -> Reading:
-    prompt, log_probs = lane.prompt, _log_probs(lane)
-    logits = log_probs if prompt.generates else log_probs + lane.at(()).log_total
-    vectors = np.mean([lane.at(answer).vectors for answer in prompt.deciding], axis=0)
+def _reading(prompt_run: PromptRun, reply: Answer) -> Reading:
+    prompt, log_probs = prompt_run.prompt, _log_probs(prompt_run)
+    logits = log_probs if prompt.generates else log_probs + prompt_run.at(()).log_total
+    vectors = np.mean([prompt_run.at(answer).vectors for answer in prompt.deciding], axis=0)
     text = prompt.decode(reply) if prompt.generates else None
     return Reading(logits.astype(np.float32), float(np.exp(log_probs).sum()), vectors, text)
 
 
-def _read_together(lanes: Sequence[Lane]) -> None:
-    feed((lane, answer[:-1]) for lane in lanes for answer in lane.prompt.answers or [()])
-    for lane, reply in zip(lanes, generate(lanes), strict=True):
-        lane.result = _reading(lane, reply)
+def _read_together(prompt_runs: Sequence[PromptRun]) -> None:
+    feed((prompt_run, answer[:-1]) for prompt_run in prompt_runs for answer in prompt_run.prompt.answers or [()])
+    for prompt_run, reply in zip(prompt_runs, generate(prompt_runs), strict=True):
+        prompt_run.result = _reading(prompt_run, reply)
 
 
-def read(lanes: Sequence[Lane]) -> list[Reading]:
-    """Lanes that are read in one call share their passes through the model."""
-    unread = [lane for lane in dict.fromkeys(lanes) if lane.result is None]
-    bases = [getattr(lane, "base", lane) for lane in unread]
+def read(prompt_runs: Sequence[PromptRun]) -> list[Reading]:
+    """Runs that are read in one call share their passes through the model."""
+    unread = [prompt_run for prompt_run in dict.fromkeys(prompt_runs) if prompt_run.result is None]
+    bases = [getattr(prompt_run, "base", prompt_run) for prompt_run in unread]
     feed((base, answer[:-1]) for base in bases for answer in base.prompt.answers or [()])
     together = defaultdict(list)
-    for lane, base in zip(unread, bases, strict=True):
-        together[lane._tree if lane._tree.is_packed else base].append(lane)  # else each prompt has a cache of its own
+    for prompt_run, base in zip(unread, bases, strict=True):
+        together[prompt_run._tree if prompt_run._tree.is_packed else base].append(
+            prompt_run
+        )  # else each prompt has a cache of its own
     for own in together.values():
         _read_together(own)
-    return [lane.result for lane in lanes if lane.result]
+    return [prompt_run.result for prompt_run in prompt_runs if prompt_run.result]
