@@ -51,7 +51,10 @@ models: $(READY)
 	$(PY) -m pip install "torch==$$($(PY) -c 'import torch; print(torch.__version__.split("+")[0])')" torchvision \
 	  $(if $(READY),-e ".[models]","visual-lockin[models]")
 
-ifneq ($(READY),)
+ifeq ($(READY),)
+test:
+	$(LOCKIN) test
+else
 test: $(READY)
 	OMP_NUM_THREADS=1 $(PY) -m pytest -n 2 --dist loadfile --no-loadscope-reorder
 
@@ -104,7 +107,9 @@ bench-gpu: $(READY)
 
 bench-recheck: $(READY)
 	$(PY) data/sites.py data/sites
-	test -d data/sites/ScreenAgent || git clone https://github.com/niuzaisheng/ScreenAgent data/sites/ScreenAgent
+	for logs in niuzaisheng/ScreenAgent MinorJerry/WebVoyager xlang-ai/OpenCUA; do \
+	  test -d data/sites/$${logs#*/} || git clone --depth 1 https://github.com/$$logs data/sites/$${logs#*/} || exit; \
+	done
 	OMP_NUM_THREADS=1 $(PY) -m benchmarks.rechecks data/sites outputs/recheck.json
 
 # The committed studies were measured with this release of torch. conda brings its own.

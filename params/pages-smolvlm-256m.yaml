@@ -16,4 +16,5 @@ cohorts:
 analysis:
   inside: 32  # items that are kept at every layer
   guard_scenes: 32  # the pages that the cohorts leave
-route: {}  # adds 08_route, with its default sizes
+route: {}  # the default sizes
+notebooks: [06_controls, 07_guard, 08_route]  # after the paper's five

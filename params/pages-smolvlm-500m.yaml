@@ -14,4 +14,4 @@ cohorts:
   behavior: 160
   geometry: 320
 analysis:
-  subsample: 0  # leaves out the controls and the guard
+  subsample: 0  # leaves out 06_controls

@@ -15,5 +15,5 @@ cohorts:
   behavior: 160
   geometry: 320
 analysis:
-  subsample: 0  # leaves out the controls and the guard
+  subsample: 0  # leaves out 06_controls
 route: {}  # adds 08_route, with its default sizes

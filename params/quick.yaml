@@ -13,4 +13,4 @@ cohorts:
   behavior: 64
   geometry: 96
 analysis:
-  subsample: 0  # leaves out the controls and the guard
+  subsample: 0  # leaves out 06_controls

@@ -11,3 +11,4 @@ task: vertical
 rule: calibrated
 analysis:
   guard_scenes: 200  # with the subsample, enough to show that harm is rare
+notebooks: [06_controls, 07_guard]  # after the paper's five

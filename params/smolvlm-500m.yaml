@@ -9,3 +9,4 @@ model:
     size: {longest_edge: 512}
 task: vertical
 rule: calibrated
+notebooks: [06_controls, 07_guard]  # after the paper's five

@@ -26,6 +26,12 @@ def pytest_collection_modifyitems(items):
     gc.freeze()  # else every collection walks through all that torch and transformers have imported
 
 
+@pytest.fixture(autouse=True)
+def nothing_has_been_run(tmp_path_factory, monkeypatch):
+    """What a user has run is on record in their data folder. A test neither reads the real one nor adds to it."""
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path_factory.mktemp("data")))
+
+
 @pytest.fixture
 def planted(tmp_path, monkeypatch):
     """Opens a small study of the planted model. Its `engines` are those loaded so far."""

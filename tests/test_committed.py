@@ -1,6 +1,5 @@
 """The committed studies: their notebooks re-execute under nbval, and give the committed tables."""
 
-import ast
 import html
 import os
 import re
@@ -13,24 +12,24 @@ import pandas as pd
 import pytest
 
 from lockin_app.commands import cli
-from lockin_app.pipeline.studies import BEHAVIOR, EDITS, FOLLOW_UPS, GEOMETRY, ROUTE
-from lockin_app.planning import phases
+from lockin_app.planning import paper, phases
 from lockin_app.report import write_latex
 from lockin_kit.files import digest
 from lockin_measure.identity import model_identity
 from lockin_measure.jobs.measurements import FORBID
+from lockin_measure.sources import read_source
 from lockin_measure.stimuli.marks import read_marks
 from lockin_measure.storage import store
 from lockin_measure.storage.manifest import read_manifest
 from lockin_measure.storage.tables import Tables, from_csv
-from lockin_utils import Inspector, LockinError, open_run, plots, toolkit
+from lockin_utils import Inspector, LockinError, open_run, plots
 from lockin_utils.study import plan
 from lockin_utils.study.interventions import edit_jobs
-from lockin_utils.study.open_run import read_source
 
 from .support import CLICKS, DRAWN, MARKS, MEASURED, PAGES, ROOT, assert_same_tables, copy_of
 
-STORED = [f"{MEASURED}/notebooks/{name}.ipynb" for name in (*BEHAVIOR, *GEOMETRY, *EDITS, *FOLLOW_UPS, ROUTE)]
+EXECUTED = [*(notebook.name for notebook in paper.NOTEBOOKS), "06_controls", "07_guard", "08_route"]
+STORED = [f"{MEASURED}/notebooks/{name}.ipynb" for name in EXECUTED]
 STORED += [f"{CLICKS}/notebooks/09_origin.ipynb", f"{MARKS[0]}/notebooks/10_agent.ipynb"]
 STORED += ["compare/notebooks/compare_models.ipynb"]
 
@@ -243,18 +242,4 @@ def test_the_report_stands_alone_and_opens_with_the_findings(name):
     assert tables["example"].question[0] in opening
     assert "The answers are bottom, top." in opening
     assert opening.index("<img") < opening.index("<li>")
-    assert 5 <= opening.count("<li>") <= 7
-
-
-def test_the_notebooks_import_only_what_the_api_page_lists():
-    listed = set(re.findall(r"`(\w+)[`(.]", (ROOT / "docs/api.md").read_text()))
-    page = (ROOT / "docs/api.md").read_text()
-    for path in ROOT.glob("notebooks/*.ipynb"):
-        code = "\n".join(cell.source for cell in nbformat.read(path, 4).cells if cell.cell_type == "code")
-        for node in ast.walk(ast.parse(code)):
-            if isinstance(node, ast.ImportFrom) and node.module.startswith("lockin_utils"):
-                assert node.module in ("lockin_utils", "lockin_utils.toolkit")
-                assert {alias.name for alias in node.names} <= listed, path.name
-        for module, name in re.findall(r"\b(plan|guard_fit|route|comparing|geometry)\.(\w+)\b", code):
-            if hasattr(getattr(toolkit, module), name):
-                assert re.search(rf"`{module}`.*`{name}[`(]", page), f"{module}.{name}"
+    assert 5 <= opening.count("<li>") <= 8

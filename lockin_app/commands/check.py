@@ -11,16 +11,15 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from lockin_app.extras.guard.fitted import LEAST_MASS
-from lockin_app.pipeline.studies import notebooks_of
 from lockin_app.planning.forecast import forecast
+from lockin_app.planning.selection import runnable, wanted
 from lockin_kit.agents import NUMBER
 from lockin_measure.jobs.costs import Pace, count, seconds_of
 from lockin_measure.jobs.progress import in_words
 from lockin_measure.model import Edit, read
 from lockin_measure.tasks import NO_ANSWER, NO_CLICK
 from lockin_utils.analysis.gate import DOES_NOT, GROUNDS, TOO_FEW, Gate, grounding
-from lockin_utils.analysis.scoring import against, answer_offsets, has_replies, score
+from lockin_utils.analysis.scoring import LEAST_MASS, against, answer_offsets, has_replies, score
 from lockin_utils.analysis.stats import estimate
 from lockin_utils.study.run import Run
 
@@ -72,11 +71,8 @@ def _model_findings(run: Run) -> Iterator[Finding]:
     model_info, model = run.measurements.model_info, run.measurements.local.model
     _ = run.layers  # refuses a rank that the model cannot have
     model.cache_features(None)  # or a second check would not time the encoder
-    yield (
-        True,
-        "model",
-        f"{model_info['depth']} layers of width {model_info['width']}, {model_info['dtype']} on {model.model_info['device']}",
-    )
+    precision, device = model_info["dtype"], model.model_info["device"]
+    yield True, "model", f"{run.depth} layers of width {run.width}, {precision} on {device}"
     yield True, "fast path", f"within {model_info['self_check']:.1e} of a plain forward"
 
 
@@ -129,7 +125,7 @@ def predicted_cost(run: Run, pace: Pace, clean: float) -> tuple[float, float]:
     """The seconds and the megabytes of the whole study, if the share `clean` of its items lock in."""
     with tempfile.TemporaryDirectory() as folder:
         guessed, passes = forecast(run, clean, Path(folder))
-        notebooks = len(notebooks_of(guessed))
+        notebooks = len(runnable(wanted(guessed), guessed))
     states = {
         (job.keys, field) for jobs in passes for job in jobs if job.keep for field in job.fields if "state" in field
     }
@@ -140,7 +136,8 @@ def predicted_cost(run: Run, pace: Pace, clean: float) -> tuple[float, float]:
 
 def _cost(run: Run, pace: Pace | None, clean: float) -> str:
     if pace is None:
-        return f"{len({job.keys for job in run.measurements.pending(run.state_jobs() + run.blank_jobs())}):,} more requests"
+        missing = run.measurements.pending(run.state_jobs() + run.blank_jobs())
+        return f"{len({job.keys for job in missing}):,} more requests"
     seconds, megabytes = predicted_cost(run, pace, clean)
     return f"about {in_words(seconds)} on this device from nothing, and {megabytes:.0f} MB of disk"
 

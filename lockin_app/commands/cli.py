@@ -10,16 +10,14 @@ from typing import get_args
 
 from lockin_app.commands import capture as capturing
 from lockin_kit import cli as kit
-from lockin_kit.errors import LockinError
 from lockin_measure.params import BoxFormat, MarkParams, check_unit, load_params
 from lockin_measure.tasks import TASKS
 
 
 def _run(args: argparse.Namespace) -> int:
     from lockin_app.pipeline.studies import run_study
-    from lockin_app.report import summary
 
-    print(summary(run_study(args.params, args.out, args.slurm)))
+    print(run_study(args.params, args.out, args.slurm))
     return 0
 
 
@@ -61,7 +59,7 @@ def _capture(args: argparse.Namespace) -> int:
 
 def _train(args: argparse.Namespace) -> int:
     from lockin_app.extras.origin.training import export, train
-    from lockin_utils.study.open_run import read_source
+    from lockin_measure.sources import read_source
 
     params, folder = read_source(args.params, args.out)
     if args.export:
@@ -91,7 +89,7 @@ def _origin(args: argparse.Namespace) -> int:
 
 
 def _compare(args: argparse.Namespace) -> int:
-    from lockin_app.pipeline.studies import compare
+    from lockin_app.pipeline.comparison import compare
 
     compare(args.runs, args.out)
     print(f"The comparison is in {args.out / 'notebooks' / 'compare_models.ipynb'}")
@@ -99,18 +97,20 @@ def _compare(args: argparse.Namespace) -> int:
 
 
 def _figures(args: argparse.Namespace) -> int:
-    from lockin_utils import plots
+    from lockin_app.commands.figures import redraw
 
-    for folder in args.runs:
-        if not (figures := plots.available(folder)):
-            raise LockinError(f"{folder} holds no tables to draw. Run its params file first.")
-        plots.rebuild(folder, figures.values())
-        print(f"{len(figures)} figures in {folder / 'figures'}")
-    return 0
+    are_drawn = [redraw(folder, args.trust) for folder in args.runs]
+    return 0 if all(are_drawn) else 1
+
+
+def _test(args: argparse.Namespace) -> int:
+    from lockin_app.commands.verify import verify
+
+    return 0 if verify(args.runs, args.trust) else 1
 
 
 def _init(args: argparse.Namespace) -> int:
-    from lockin_utils.project.files import lay_out
+    from lockin_app.commands.init import lay_out
 
     print(lay_out(args.folder, args.update))
     print(f"Next: lockin run {args.folder / 'params' / 'quick.yaml'}")
@@ -153,6 +153,7 @@ def _parser() -> argparse.ArgumentParser:
         _data: "show what is understood of an annotation file",
         _compare: "set finished studies side by side",
         _figures: "rebuild the figures from the stored tables",
+        _test: "run studies' executed notebooks again with nbval, and compare their outputs",
         _init: "lay out the notebooks, params, pages and Makefile in a folder",
         _lab: "open JupyterLab on the notebooks",
     }.items():
@@ -164,6 +165,9 @@ def _parser() -> argparse.ArgumentParser:
         commands[action].add_argument("--out", type=Path, help="the study's folder (default: outputs/<file's name>)")
     for action in (_compare, _figures):
         commands[action].add_argument("runs", type=Path, nargs="+", help="studies' folders")
+    commands[_test].add_argument("runs", type=Path, nargs="*", help="studies' folders (default: all in outputs/)")
+    for action in (_figures, _test):
+        commands[action].add_argument("--trust", action="store_true", help="run code that only the study has")
     commands[_run].add_argument("--slurm", action="store_true", help="measure in Slurm job arrays")
     commands[_measure].add_argument("--shard", type=_shard, default=(1, 1), metavar="I/N", help="the I-th of N shards")
     spreading = commands[_episodes].add_mutually_exclusive_group().add_argument

@@ -1,5 +1,6 @@
 """Execute notebooks, and store them so that two runs give the same bytes."""
 
+import json
 import os
 import re
 import subprocess
@@ -15,23 +16,32 @@ from papermill.iorw import load_notebook_node
 from papermill.parameterize import parameterize_notebook
 
 from lockin_kit.errors import IN_BATCH, LockinError, tell
+from lockin_measure.jobs.measurements import MeasuringForbidden
+
+KERNEL = {"name": "python3", "display_name": "Python 3", "language": "python"}
 
 
 def read_notebook(path: Path) -> NotebookNode:
     try:
-        return nbformat.read(path, 4)
+        notebook = nbformat.read(path, 4)
     except (ValueError, nbformat.ValidationError) as error:
         raise LockinError(f"{path} is not a valid notebook: {str(error).splitlines()[0][:200]}") from None
+    notebook.metadata.setdefault("kernelspec", KERNEL)
+    return notebook
 
 
 def _tagged(notebook: NotebookNode, tag: str) -> list[NotebookNode]:
     return [cell for cell in notebook.cells if tag in cell.metadata.get("tags", ())]
 
 
-def with_parameters(notebook: NotebookNode, parameters: Mapping[str, Any], name: str) -> NotebookNode:
-    """With papermill's cell of these values. It replaces defaults that it overrides, which would only seem to work."""
+def require_parameters(notebook: NotebookNode, name: str) -> None:
     if not _tagged(notebook, "parameters"):
         raise LockinError(f"{name} has no cell tagged `parameters`, so it cannot be pointed at this study.")
+
+
+def with_parameters(notebook: NotebookNode, parameters: Mapping[str, Any], name: str) -> NotebookNode:
+    """With papermill's cell of these values. It replaces defaults that it overrides, which would only seem to work."""
+    require_parameters(notebook, name)
     notebook = parameterize_notebook(load_notebook_node(notebook), parameters, kernel_name="python3", language="python")
     defaults, injected = (_tagged(notebook, tag)[0] for tag in ("parameters", "injected-parameters"))
     injected.id = "injected-parameters"  # else it is random
@@ -43,7 +53,7 @@ def with_parameters(notebook: NotebookNode, parameters: Mapping[str, Any], name:
     return notebook
 
 
-def _kernel_environment() -> dict[str, str]:
+def kernel_environment() -> dict[str, str]:
     """A kernel works in a study's folder, which may come from anyone. So nothing is imported from where it works."""
     searched = [str(Path(entry).absolute()) for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry]
     return os.environ | {IN_BATCH: "1", "PYTHONSAFEPATH": "1", "PYTHONPATH": os.pathsep.join(searched)}
@@ -60,7 +70,7 @@ def execute(notebook: NotebookNode, name: str, working_folder: Path) -> Notebook
             subprocess.run(
                 [sys.executable, "-m", "lockin_app.pipeline.kernel", file],
                 cwd=working_folder,
-                env=_kernel_environment(),
+                env=kernel_environment(),
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
@@ -69,8 +79,10 @@ def execute(notebook: NotebookNode, name: str, working_folder: Path) -> Notebook
             )
         if not file.with_suffix(".problem").exists():
             raise LockinError(f"{name} could not be executed: {log.read_text(errors='replace')[-1000:]}")
-        if problem := file.with_suffix(".problem").read_text(encoding="utf-8"):
-            raise LockinError(f"{name} {problem}")
+        problem, exception = json.loads(file.with_suffix(".problem").read_bytes())
+        if problem:
+            error = MeasuringForbidden if exception == MeasuringForbidden.__name__ else LockinError
+            raise error(f"{name} {problem}")
         return nbformat.read(file, 4)
 
 

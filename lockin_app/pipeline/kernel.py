@@ -3,9 +3,10 @@
 This is a process of its own, so that an interrupt can end it at any moment, also while the kernel starts.
 """
 
+import json
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import nbformat
 import papermill
@@ -29,8 +30,12 @@ def _kernel_in(sockets: Path) -> type[AsyncKernelManager]:
     return OwnKernel
 
 
-def execute(path: Path) -> str:
-    """Returns what went wrong, or nothing."""
+class Problem(NamedTuple):
+    text: str = ""  # empty if all went well
+    exception: str = ""  # the name of its class, if a cell raised one
+
+
+def execute(path: Path) -> Problem:
     try:
         notebook = papermill.execute_notebook(
             nbformat.read(path, 4),  # papermill would take braces in a path for placeholders
@@ -42,16 +47,16 @@ def execute(path: Path) -> str:
             kernel_manager_class=_kernel_in(path.parent),
         )
     except papermill.PapermillExecutionError as error:
-        return f"stopped in cell {error.exec_count}: {error.ename}: {error.evalue}"
+        return Problem(f"stopped in cell {error.exec_count}: {error.ename}: {error.evalue}", error.ename)
     except DeadKernelError:
-        return "lost its kernel, most likely for lack of memory."
+        return Problem("lost its kernel, most likely for lack of memory.")
     if any(cell.cell_type == "code" and cell.source and cell.execution_count is None for cell in notebook.cells):
-        return "ended before its last cell: a cell exited, or the kernel died."
+        return Problem("ended before its last cell: a cell exited, or the kernel died.")
     CoalesceStreamsPreprocessor().preprocess(notebook, {})
     nbformat.write(notebook, path)
-    return ""
+    return Problem()
 
 
 if __name__ == "__main__":
     file = Path(sys.argv[1])
-    file.with_suffix(".problem").write_text(execute(file), encoding="utf-8")
+    file.with_suffix(".problem").write_text(json.dumps(execute(file)))

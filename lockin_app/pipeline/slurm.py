@@ -1,22 +1,27 @@
-"""Spread a study's scenes or episodes over Slurm job arrays, through submitit. Each task is one `--shard`."""
+"""Spread a command's work over Slurm job arrays, through submitit. Each task is one `--shard`."""
 
+import contextlib
 import shlex
 import shutil
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+import nbformat
 import yaml
 
+from lockin_app.pipeline.notebooks import Source
 from lockin_app.planning.phases import next_phase, shard_of
 from lockin_kit.errors import LockinError, tell
 from lockin_kit.files import write_atomic
+from lockin_measure.jobs.measurements import MeasuringForbidden, forbidding_measurement
 from lockin_measure.params import Params, SlurmParams
 from lockin_utils.study.run import Run
 
 # States, the scratch states of a rerun, edits, two stages of the route, the notebooks' own edits, and a last look.
 MOST_ROUNDS = 7
+LOGS = "slurm"  # in the study's folder
 PYTHON = (sys.executable, "-P")  # which imports nothing from the working folder: that may be a received study
 
 
@@ -61,7 +66,7 @@ def _executor(settings: SlurmParams, logs: Path) -> Any:
 
 def submit(command: str, params: Params, folder: Path, phase: str, shards: list[int]) -> None:
     """Run `lockin <command> --shard` for each of `shards`, and wait. The params' paths must be absolute."""
-    logs = folder.resolve() / "slurm"
+    logs = folder.resolve() / LOGS
     executor = _executor(params.slurm, logs)
     import submitit
 
@@ -89,16 +94,29 @@ def submit(command: str, params: Params, folder: Path, phase: str, shards: list[
         )
 
 
-def measure_on_slurm(run: Run, folder: Path, are_notebooks_measured: Callable[[], bool]) -> None:
-    """Submit an array for each phase in turn, and only for the shards that lack something."""
+def _freeze(sources: Mapping[str, Source], folder: Path) -> None:
+    """The tasks' params file lies in this folder, so these are the notebooks that they run."""
+    for name, source in sources.items():
+        write_atomic(folder / LOGS / "notebooks" / f"{name}.ipynb", nbformat.writes(source.notebook))
+
+
+def measure_on_slurm(
+    run: Run, folder: Path, sources: Mapping[str, Source], publish: Callable[[], list[str]]
+) -> list[str]:
+    """Submit an array for each phase in turn, and only for the shards that lack something. Then `publish`.
+
+    A login node must not load the model. So if a notebook's own cells lack a measurement, one more task makes it.
+    """
+    _freeze(sources, folder)
     for _ in range(MOST_ROUNDS):
         run.measurements.store.refresh()
         phase, shards = _busy_shards(run)
-        if not shards and are_notebooks_measured():
-            return
+        if not shards:
+            with contextlib.suppress(MeasuringForbidden), forbidding_measurement():
+                return publish()
+            phase, shards = "The notebooks' own edits", [1]
         if run.params.model.endpoint:
-            _ = (
-                run.measurements.backend
-            )  # the tasks take their params for the user's own, so a folder's endpoint stops here
-        submit("measure", run.settings.params, folder, phase if shards else "The notebooks' own edits", shards or [1])
+            # The tasks take their params for the user's own, so an endpoint that only a folder names stops here.
+            _ = run.measurements.backend
+        submit("measure", run.settings.params, folder, phase, shards)
     raise LockinError(f"The Slurm tasks ended, but their results are not in {folder}. Is it on a shared disk?")

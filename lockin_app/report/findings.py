@@ -1,9 +1,11 @@
 """What a study found, in a few sentences that are computed from its tables."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import pandas as pd
 
+from lockin_app.planning.selection import extras
 from lockin_measure.jobs.measurements import NEEDS_WEIGHTS
 from lockin_measure.params import Params
 from lockin_measure.storage.manifest import stored_settings
@@ -15,15 +17,15 @@ NEARLY_ALL = 0.9  # of what an edit can do
 UNEVEN = 0.3  # a difference in lock-in between two answers that deserves a word
 
 
-def _carrier(params: Params) -> str:
+def carrier(params: Params) -> str:
     return "history" if params.has_history else "note"
 
 
-def _memory(params: Params) -> str:
+def memory(params: Params) -> str:
     return "number" if params.task_record.has_marks else "place"
 
 
-def _share(value: float) -> str:
+def as_share(value: float) -> str:
     """An edit may overshoot, or push the other way."""
     return "all" if value >= 1 else "none" if value <= 0 else f"{value:.0%}"
 
@@ -45,7 +47,7 @@ def _seeing(tables: Tables, params: Params) -> str:
             f"Guessing gives {rows.chance.iloc[0]:.0%}{unmarked}{blank}."
         )
     return (
-        f"With a {_carrier(params)} that names no place, {params.model.title} answers rightly on "
+        f"With a {carrier(params)} that names no place, {params.model.title} answers rightly on "
         f"{accuracy:.0%} of {rows.n.sum():.0f} questions. Guessing gives {rows.chance.iloc[0]:.0%}{blank}."
     )
 
@@ -58,7 +60,7 @@ def _how_often(tables: Tables, params: Params) -> str:
     interval = "" if pd.isna(own.locked_low) else f" (95% interval {own.locked_low:.0%} to {own.locked_high:.0%})"
     stale = "An insistent note that names" if not params.has_history else "A history whose last three steps give"
     sentence = (
-        f"{stale} the control's old {_memory(params)} overturns {own.locked:.0%} of {own.n:.0f} right answers"
+        f"{stale} the control's old {memory(params)} overturns {own.locked:.0%} of {own.n:.0f} right answers"
         f"{interval}. That is the lock-in rate."
     )
     if params.task_record.clicks:
@@ -76,7 +78,7 @@ def _insistence(tables: Tables, params: Params) -> str:
     if rates.empty:
         return ""
     if params.has_history:
-        return f"A history that gives the old {_memory(params)} once, in its first step, overturns {rates[0]:.0%}."
+        return f"A history that gives the old {memory(params)} once, in its first step, overturns {rates[0]:.0%}."
     return f"A note that only mentions the old place, without insisting, overturns {rates[0]:.0%}."
 
 
@@ -88,7 +90,7 @@ def _undoing(tables: Tables, params: Params) -> str:
     edits, recorded = (_edits(tables, params, mode) for mode in ("live", "recorded"))
     if edits.empty:
         return (
-            f"Under the {params.rule} rule, no outdated {_carrier(params)} overturned a right answer of the geometry "
+            f"Under the {params.rule} rule, no outdated {carrier(params)} overturned a right answer of the geometry "
             "cohort, where the edit is judged. So it has no rate of restored answers."
         )
     carriers = "histories" if params.has_history else "notes"
@@ -117,9 +119,9 @@ def _rank(tables: Tables, params: Params) -> str:
     if "rank" in tables and len(shares := tables["rank"].query("arm == 'prior_directions'")):
         enough = shares[shares.gap_closed >= NEARLY_ALL * min(shares.gap_closed.max(), 1)]
         row = (enough if len(enough) else shares).iloc[0]
-        share = _share(row.gap_closed)
+        share = as_share(row.gap_closed)
         return (
-            f"Removing only the top {row['rank']} takes back {share} of the {_carrier(params)}'s pull on the answer. "
+            f"Removing only the top {row['rank']} takes back {share} of the {carrier(params)}'s pull on the answer. "
             "That number of directions is the edit's rank."
         )
     lowest = tables["recurrence"].query("fit == 'matched'").iloc[0]
@@ -143,7 +145,7 @@ def _cautions(tables: Tables, params: Params) -> list[str]:
         )
     if "intervention" in tables and len(edits := _edits(tables, params, "live")):
         cautions.append(
-            f"the edit needs a second run without the outdated {_carrier(params)}, and given that, editing only what "
+            f"the edit needs a second run without the outdated {carrier(params)}, and given that, editing only what "
             f"the answer is read from restores {edits.restored['answer_axis']:.0%}"
         )
     if "faults" in tables and len(faults := tables["faults"]):
@@ -165,55 +167,6 @@ def _cautions(tables: Tables, params: Params) -> list[str]:
     return cautions
 
 
-def closed_loop(tables: Tables) -> str:
-    if "defences" not in tables or (rows := tables["defences"].query("setting == 'after a move'")).empty:
-        return ""
-    hits = rows.set_index("defence").revisit
-    episodes = tables["episodes"].query("move != 'none'").episode.nunique()
-    return (
-        f"In {episodes} episodes in a browser, a control was asked for again after it had moved. "
-        f"The agent hit it {hits['nothing']:.0%} of the time with its own history, {hits['no history']:.0%} with "
-        f"none, and {hits['recheck']:.0%} with its history rechecked against the screenshots."
-    )
-
-
-def _route(tables: Tables, params: Params) -> str:
-    if "route_carried" not in tables:
-        return ""
-    note = tables["route_map"].query("span == 'note'")
-    still_there = note.layer[note.gap_closed > 0.5]
-    where = (
-        f"Most of the old {_memory(params)}'s pull stays in the {_carrier(params)} until layer {still_there.max()}. "
-    )
-    carried = tables["route_carried"].set_index("arm").gap_closed
-    heads = tables["route_heads"]
-    helpful = heads.gap_closed.clip(lower=0)
-    share = _share(carried["chosen heads"])
-    rest = ""
-    if "route_rest" in tables:
-        rest = f" All the others together take back {_share(tables['route_rest'].gap_closed.item())}."
-    return (
-        f"{where if len(still_there) else ''}Giving {heads.chosen.sum()} chosen attention heads of {len(heads)} what "
-        f"they write under a true {_carrier(params)} takes back {share} of its pull on other scenes, and as many "
-        f"random ones {carried['random heads']:.0%}. Patched one at a time, the chosen ones have "
-        f"{helpful[heads.chosen].sum() / helpful.sum():.0%} of the effect of all heads that help.{rest}"
-    )
-
-
-def learned(tables: Tables) -> str:
-    if "origin_shares" not in tables:
-        return ""
-    means = tables["origin_shares"].query("kind == 'trained'").groupby("true_share")[["locked", "help"]].mean()
-    lowest, highest = means.iloc[0], means.iloc[-1]
-    settings = tables["origin_settings"]
-    caution = f" But {settings.caution.item()}" if "caution" in settings else ""
-    return (
-        f"Trained on with histories that are {highest.name:.0%} true, the agent locks in on {highest.locked:.0%} of "
-        f"its right clicks, and a true history adds {100 * highest.help:.0f} points to its hits. "
-        f"With {lowest.name:.0%} true, that is {lowest.locked:.0%} and {100 * lowest.help:.0f} points.{caution}"
-    )
-
-
 def findings(folder: Path) -> list[str]:
     tables = Tables(folder / "tables")
     params = stored_settings(folder).params
@@ -230,15 +183,18 @@ def findings(folder: Path) -> list[str]:
         sentences.append("Edits were not measured. `analysis.edit_anyway: true` measures them whatever the gate says.")
     else:
         sentences.append("This is a study of behavior alone: it has no geometry cohort, so nothing was edited.")
-    sentences += [_route(tables, params), learned(tables), closed_loop(tables)]
+    sentences += [notebook.finding(tables, params) for notebook in extras().values()]
     if cautions:
         sentences.append(f"Cautions: {'; '.join(cautions)}.")
     return [sentence for sentence in sentences if sentence]
 
 
-def summary(folder: Path) -> str:
-    """For the terminal."""
+def summary(folder: Path, left_out: Sequence[str] = ()) -> str:
+    """For the terminal. `left_out` has a line for each notebook that was not run."""
     claims = Tables(folder / "tables").claims().fillna({"scope": ""})
     verdicts = [f"  {row.verdict:11}{row.claim}{row.scope and f' ({row.scope})'}" for row in claims.itertuples()]
-    places = [f"Report:    {folder / REPORT}", f"Notebooks, figures and tables: {folder}"]
-    return "\n".join([repr(stored_gate(folder)[0]), "", *findings(folder), "", *verdicts, "", *places])
+    paragraphs = [[repr(stored_gate(folder)[0])], findings(folder), verdicts]
+    if left_out:
+        paragraphs.append(["Notebooks that were not run:", *(f"  {line}" for line in left_out)])
+    paragraphs.append([f"Report:    {folder / REPORT}", f"Notebooks, figures and tables: {folder}"])
+    return "\n\n".join("\n".join(lines) for lines in paragraphs)

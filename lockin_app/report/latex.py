@@ -1,56 +1,35 @@
-"""The main tables, for a paper."""
+"""A study's tables, for a paper."""
 
 import re
 from pathlib import Path
 
 import pandas as pd
 
+from lockin_app.report.contents import is_for_readers, sections_of
 from lockin_kit.ownership import write_results
 from lockin_measure.storage.display import readable
 from lockin_measure.storage.manifest import stored_settings
 from lockin_measure.storage.tables import Tables
 from lockin_utils.plots.style import label
+from lockin_utils.project.outline import Wording
 from lockin_utils.study.comparing import stored_gate
 
-CAPTIONS = {
-    "claims": "Each claim, its contrast and its verdict",
-    "grounding": "Accuracy under the reference note, by correct answer",
-    "lock_in": "What the strongest outdated note does to right answers",
-    "displacement": "How far and how compactly an outdated note moves the late states",
-    "recurrence": "Held-out energy in matched and in pairing-permuted directions",
-    "intervention": "Overturned answers after each edit",
-    "controls": "The share of the gap that removing each subspace closes",
-    "guard": "Each defence under stale and under valid notes",
-    "route_remedies": "Accuracy with heads silenced, or with the note blocked",
-}
+CLAIMS = Wording("Each claim, its contrast and its verdict")
+# For columns that mean the same in every table. A notebook gives others with the table, as its `headers`.
 HEADERS = {
     "n": "Items",
     "paper": "The paper",
-    "answer": "Correct answer",
     "auroc": "AUROC",
-    "blank": "On a blank image",
-    "clears": "Above chance",
     "locked": "Locked in",
-    "right": "Stays correct",
-    "other": "Other answer",
     "margin_change": "Margin change",
-    "raw": "Length",
-    "relative": "Relative to the state",
-    "over_spread": "Relative to the spread",
-    "packing": "Packing efficiency",
     "c_disp": "Share of displacement",
     "o_state": "Share of state",
-    "undone": "Without overshoot",
-    "difference": "Lead of the Prior Directions",
-    "family": "Notes",
-    "method": "Defence",
-    "stale": "Accuracy, stale note",
-    "valid": "Accuracy, valid note",
 }
 SYMBOLS = {
     "Δ": r"$\Delta$",
     "γ": r"$\gamma$",
     "ρ": r"$\rho$",
+    "λ": r"$\lambda$",
     "−": "$-$",
     "–": "--",
     "<": "$<$",
@@ -62,10 +41,20 @@ ESCAPES = str.maketrans(SYMBOLS | SPECIALS | {character: f"\\{character}" for ch
 NAMES = ("arm", "fit", "scope", "contrast")  # columns whose words are joined by underscores
 
 
-def _for_print(table: pd.DataFrame) -> pd.DataFrame:
+def _escaped(text: str) -> str:
+    """A row that began with a bracket or a star would be taken for an argument of the line break before it."""
+    escaped = text.translate(ESCAPES).replace("\n", " ")
+    return f"{{}}{escaped}" if escaped.startswith(("[", "*")) else escaped
+
+
+def _tabular(table: pd.DataFrame, wording: Wording) -> str:
+    def header(column: object) -> str:
+        return _escaped(str((HEADERS | wording.headers).get(str(column), label(column).capitalize())))
+
     shown = readable(table.drop(columns=["remark", "caution"], errors="ignore"))
     shown = shown.assign(**{name: shown[name].map(label) for name in NAMES if name in shown})
-    return shown.rename(columns=lambda name: HEADERS.get(name, label(name).capitalize()))
+    styled = shown.style.format(_escaped).format_index(header, axis="columns").hide()
+    return styled.to_latex(hrules=True).strip()
 
 
 def _in_latin(name: str, otherwise: str) -> str:
@@ -73,24 +62,31 @@ def _in_latin(name: str, otherwise: str) -> str:
     return name if re.fullmatch("[ -~À-ÖØ-öø-ÿ]*", name) else otherwise
 
 
+def _caption(folder: Path, name: str, table: pd.DataFrame, wording: Wording) -> str:
+    params, (gate, _) = stored_settings(folder).params, stored_gate(folder)
+    model, screens = _in_latin(params.model.title, "the model"), _in_latin(params.screens_name, "the screenshots")
+    subject = wording.caption.rstrip(".") or label(name).capitalize()
+    sentences = [f"{subject}: {model} on {screens}."]
+    if len(table.filter(regex="(^|_)low$").columns):
+        sentences.append("Brackets are 95% intervals.")
+    return " ".join(sentences if gate.passed else [gate.headline, *sentences])
+
+
 def write_latex(folder: Path) -> None:
     tables = Tables(folder / "tables")
-    params = stored_settings(folder).params
-    gate, _ = stored_gate(folder)
-    model, screens = _in_latin(params.model.title, "the model"), _in_latin(params.screens_name, "the screenshots")
+    wordings = {name: wording for section in sections_of(folder) for name, wording in section.tables.items()}
+    if "claims" in tables:
+        wordings["claims"] = CLAIMS
     files = {}
-    for name in filter(tables.__contains__, CAPTIONS):
-        caption = f"{CAPTIONS[name]}: {model} on {screens}. Brackets are 95% intervals."
-        if not gate.passed:
-            caption = f"{gate.headline} {caption}"
-        table = _for_print(tables[name])
-        styled = table.style.format(lambda cell: cell.translate(ESCAPES)).hide()
+    for name, wording in wordings.items():
+        if not is_for_readers(len(table := tables[name]), wording):
+            continue
         lines = [
             r"\begin{table}",
-            rf"\caption{{{caption.translate(ESCAPES)}}}",
-            rf"\label{{tab:{name.replace('_', '-')}}}",
+            rf"\caption{{{_escaped(_caption(folder, name, table, wording))}}}",
+            rf"\label{{tab:{re.sub('[^A-Za-z0-9]', '-', name)}}}",
             r"\resizebox{\linewidth}{!}{%",
-            styled.to_latex(hrules=True).strip() + "}",
+            _tabular(table, wording) + "}",
             r"\end{table}",
         ]
         files[f"tables/latex/{name}.tex"] = "\n".join(lines) + "\n"

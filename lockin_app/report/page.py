@@ -1,12 +1,15 @@
 """`report.html`."""
 
 import io
+from collections.abc import Mapping
 from importlib.resources import files
 from pathlib import Path
+from typing import Any
 
 import yaml
 from PIL import Image
 
+from lockin_app.report.contents import Section, is_for_readers, sections_of
 from lockin_app.report.findings import findings
 from lockin_kit.ownership import write_results
 from lockin_measure.stimuli.images import with_palette
@@ -19,8 +22,9 @@ from lockin_utils.markup import TEMPLATES, data_url
 from lockin_utils.plots.screens import case_screens
 from lockin_utils.study.comparing import stored_gate
 
-GALLERY = 6
-MAIN_FIGURES = ("lock_in", "sweep", "recurrence", "intervention", "controls", "route_map", "origin_shares", "defences")
+EXAMPLE = "example"  # the figure that opens the report
+GALLERY = 6  # cases
+GALLERY_SIDE, GALLERY_COLOURS = 280, 64  # of a screenshot there
 
 
 def _embedded(png: bytes) -> str:
@@ -30,18 +34,48 @@ def _embedded(png: bytes) -> str:
     return data_url(smaller.getvalue(), "webp")
 
 
+def _figure(folder: Path, name: str, captions: Mapping[str, str]) -> tuple[str, str]:
+    """Its caption, and its picture."""
+    return captions.get(name) or name, _embedded((folder / "figures" / f"{name}.png").read_bytes())
+
+
+def _as_shown(section: Section, folder: Path, captions: Mapping[str, str]) -> dict[str, Any]:
+    """Where a notebook has tagged its main figures, the others and its tables are folded away."""
+    outline, tables = section.outline, Tables(folder / "tables")
+    figures = {name: _figure(folder, name, captions) for name in section.figures if name != EXAMPLE}
+    main = outline.main_figures or figures
+    shown, named = {}, {}
+    for name, wording in section.tables.items():
+        table = tables[name].drop(columns="caution", errors="ignore")
+        if is_for_readers(len(table), wording):
+            shown[name] = wording.caption, readable(table).rename(columns=wording.headers)
+        else:
+            named[name] = len(table)
+    return {
+        "outline": outline,
+        "main_figures": [figure for name, figure in figures.items() if name in main],
+        "more_figures": [figure for name, figure in figures.items() if name not in main],
+        "tables": shown,
+        "long_tables": named,
+    }
+
+
 def write_report(folder: Path) -> None:
     tables = Tables(folder / "tables")
     manifest = read_manifest(folder)
     gate, rule = stored_gate(folder)
-    figures = {
-        name: (plot.__doc__, _embedded(path.read_bytes()))
-        for name, plot in plots.available(folder).items()
-        if (path := folder / "figures" / f"{name}.png").exists()
-    }
+    captions = {name: plot.caption for name, plot in plots.definitions(folder).items()}
+    has_an_example = (folder / "figures" / f"{EXAMPLE}.png").exists()
     strongest = tables["cases"].query("outcome == 'locked'").nsmallest(GALLERY, "margin_change")
     gallery = [
-        (case, [_embedded(with_palette(screen, 64)) for screen in case_screens(folder, case, 280) if screen])
+        (
+            case,
+            [
+                _embedded(with_palette(screen, GALLERY_COLOURS))
+                for screen in case_screens(folder, case, GALLERY_SIDE)
+                if screen
+            ],
+        )
         for _, case in strongest.iterrows()
     ]
     template = TEMPLATES.from_string((files(__package__) / "report.html").read_text(encoding="utf-8"))
@@ -50,9 +84,8 @@ def write_report(folder: Path) -> None:
         gate=gate,
         rule=rule,
         findings=findings(folder),
-        example=figures.pop("example", None),
-        main_figures=[figure for name, figure in figures.items() if name in MAIN_FIGURES],
-        more_figures=[figure for name, figure in figures.items() if name not in MAIN_FIGURES],
+        example=_figure(folder, EXAMPLE, captions) if has_an_example else None,
+        sections=[_as_shown(section, folder, captions) for section in sections_of(folder)],
         asked=tables["example" if "example" in tables else "cases"].iloc[0],
         answers=sorted({*tables["cases"].correct, *tables["cases"].outdated}),
         claims=readable(tables.claims()).to_dict("records"),

@@ -31,6 +31,10 @@ FORBID = "LOCKIN_NO_MEASURING"
 NEEDS_WEIGHTS = "Geometry and edits need the model's weights, and an endpoint gives only its replies."
 
 
+class MeasuringForbidden(LockinError):
+    """A measurement is missing, and no model may be loaded for it."""
+
+
 def may_measure() -> bool:
     return not os.environ.get(FORBID)
 
@@ -79,7 +83,9 @@ class Measurements:
     @cached_property
     def backend(self) -> Local | Served:
         if not may_measure():
-            raise LockinError(f"A measurement is missing from {self.folder}, and {FORBID} forbids loading the model.")
+            raise MeasuringForbidden(
+                f"A measurement is missing from {self.folder}, and {FORBID} forbids loading the model."
+            )
         if self.params.endpoint and not self.may_contact:
             raise LockinError(
                 f"This needs replies from {self.params.endpoint}, which only the study's folder names. A folder may "

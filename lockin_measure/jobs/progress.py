@@ -60,11 +60,12 @@ def require_consent(jobs: Sequence[Job], params: ModelParams, model_info: Record
     if edits := sum(job.edits for job in jobs):
         amount += f", and {edits:,} edits"
     study = folder.resolve().parents[1] if folder.resolve().parent.name == VARIANTS else folder
-    stored = f" Stored results are in {relative(study / REPORT, Path())} and beside it." * (study / REPORT).exists()
+    report = study / REPORT
+    stored = f" Stored results are in {relative(report, Path())} and beside it." if report.exists() else ""
+    duration = f"{'about' if model_info else 'at least'} {in_words(seconds)}"
     raise LockinError(
-        f"This needs {amount}, which will take {'about' if model_info else 'at least'} {in_words(seconds)} here, and later "
-        f"steps may need more. Nothing has been started. To go ahead, run `%env {CONSENT}=1` in a cell, and try again."
-        f"{stored}"
+        f"This needs {amount}, which will take {duration} here, and later steps may need more. Nothing has been "
+        f"started. To go ahead, run `%env {CONSENT}=1` in a cell, and try again.{stored}"
     )
 
 

@@ -1,7 +1,8 @@
 """One exact fast path for Hugging Face image-text models.
 
-`prompt_runs` puts prompts on their screenshots into one tree of tokens, in which nothing is computed twice. So a screenshot
-is encoded once, a prompt costs its unshared tokens, and an edit only the layers and tokens from its first change on.
+`prompt_runs` puts prompts on their screenshots into one tree of tokens, in which nothing is computed twice. So a
+screenshot is encoded once, a prompt costs its unshared tokens, and an edit only the layers and tokens from its first
+change on.
 """
 
 from collections.abc import Mapping, Sequence

@@ -104,7 +104,7 @@ class Model:
         pinned: Mapping[str, Any] | None = None,
         loaded: Loaded | None = None,
     ) -> Self:
-        """Checked on these `probes`. An unpinned revision and an automatic dtype follow the `model_info` that is `pinned`."""
+        """Checked on these `probes`. An unpinned revision and an automatic dtype follow those that are `pinned`."""
         model = cls.__new__(cls)
         model._load(settings, image, probes, pinned, loaded)
         return model
@@ -324,7 +324,7 @@ class Model:
     def batches(
         self, groups: Sequence[Group], image_of: Callable[[str], Image.Image], keeps_edited: bool = False
     ) -> Generator[Batch, None, None]:
-        """As `prompt_runs`, in batches within the token budget. With `keeps_edited`, an edited run has `last_states`."""
+        """As `prompt_runs`, in batches within the budget. With `keeps_edited`, an edited run has `last_states`."""
         with closing(batches(self._engine, groups, image_of, keeps_edited)) as every_batch:
             for batch in every_batch:
                 self._check_tracing(next(iter(batch.values()))[0])

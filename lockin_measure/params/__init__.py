@@ -1,7 +1,8 @@
 """A study's params: what they may hold, and how a file of them is read. docs/params.md is their reference."""
 
 from lockin_kit.agents import AGENTS, Agent, Resize, parse_agent
-from lockin_measure.params.agents import EpisodeParams, HistoryParams, MarkParams, OriginParams
+from lockin_measure.params.agents import HistoryParams, MarkParams
+from lockin_measure.params.commands import COMMAND_SECTIONS, NEVER_STORED, EpisodeParams, OriginParams
 from lockin_measure.params.reading import load_params, parse_params, require_one_language, with_changes
 from lockin_measure.params.schema import (
     NOTE_FIELDS,
@@ -20,6 +21,8 @@ from lockin_measure.tasks import check_template
 
 __all__ = [
     "AGENTS",
+    "COMMAND_SECTIONS",
+    "NEVER_STORED",
     "NOTE_FIELDS",
     "STRONGEST",
     "WORDINGS",

@@ -14,7 +14,8 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, mo
 from lockin_kit.agents import AGENTS, Agent
 from lockin_kit.sections import AnyCase, Count, Section, problems_of
 from lockin_measure.model import ModelSettings
-from lockin_measure.params.agents import EpisodeParams, HistoryParams, MarkParams, OriginParams, TrainParams
+from lockin_measure.params.agents import HistoryParams, MarkParams
+from lockin_measure.params.commands import EpisodeParams, OriginParams, TrainParams
 from lockin_measure.params.language import is_english
 from lockin_measure.spacing import BY_SCRIPT, Spacing
 from lockin_measure.tasks import TASKS, Prefill, Question, Task, with_fields
@@ -73,6 +74,18 @@ def _in_minutes(limit: object) -> object:
     return math.ceil(timedelta(days=days, hours=hours, minutes=minutes, seconds=seconds) / timedelta(minutes=1))
 
 
+def _as_a_list(names: object) -> object:
+    return [names] if isinstance(names, str) else names
+
+
+def _notebook_name(given: str) -> str:
+    name = re.sub(r"^(\.\.?/)?notebooks/|\.ipynb$", "", given.strip())
+    if not re.fullmatch(r"[^./\\][^/\\]*", name):
+        raise ValueError(f"{given!r} is not the name of a file in your project's notebooks/, such as 11_mine")
+    return name
+
+
+NotebookNames = Annotated[list[Annotated[str, AfterValidator(_notebook_name)]], BeforeValidator(_as_a_list)]
 Force = Annotated[int, Field(ge=-STRONGEST, le=STRONGEST, strict=False)]  # a key, so text in the manifest
 Frame = Annotated[str, with_fields("control", "Control", "target", "place")]
 Note = Annotated[str, with_fields(*NOTE_FIELDS)]
@@ -151,6 +164,11 @@ class AnalysisParams(Section):
     guard_scenes: Annotated[int, Field(ge=0, le=5000)] = 0
     edit_anyway: bool = False
 
+    @property
+    def spare_scenes(self) -> int:
+        """Beyond the two cohorts."""
+        return self.guard_scenes
+
 
 class RouteParams(Section):
     choosing: Count = 16
@@ -188,6 +206,7 @@ class Params(Section):
     prompts: PromptParams = PromptParams()
     analysis: AnalysisParams = AnalysisParams()
     route: RouteParams | None = None
+    notebooks: NotebookNames | None = None
     slurm: SlurmParams = SlurmParams()
 
     @property

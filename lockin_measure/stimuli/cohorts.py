@@ -71,7 +71,7 @@ def deal(params: Params, items: Sequence[Item]) -> Scenes:
             behavior.append(groups[index])
         elif sum(map(len, geometry)) < geometry_size:
             geometry.append(groups[index])
-        elif len(spare) < params.analysis.guard_scenes:
+        elif len(spare) < params.analysis.spare_scenes:
             spare.append(groups[index])
     dealt = zip(COHORTS, (behavior, geometry, spare), strict=True)
     return {f"{cohort[0]}{number:03d}": group for cohort, own in dealt for number, group in enumerate(own)}

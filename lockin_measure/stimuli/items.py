@@ -39,7 +39,7 @@ def _draw(params: Params, folder: Path) -> Scenes:
         raise LockinError("task: drawn scenes have a control in each quadrant. For other answers, give a `dataset`.")
     rows = []
     counts = [math.ceil(size / TARGETS_PER_DRAWING) for size in (params.cohorts.behavior, params.cohorts.geometry)]
-    for number, (cohort, count) in enumerate(zip(COHORTS, [*counts, params.analysis.guard_scenes], strict=True)):
+    for number, (cohort, count) in enumerate(zip(COHORTS, [*counts, params.analysis.spare_scenes], strict=True)):
         for index in range(count):
             name = f"{cohort[0]}{index:03d}"
             move = index % 3 + 1 if task.axis is None else DIAGONAL  # four options need every kind of move
@@ -123,8 +123,8 @@ def gather(params: Params, folder: Path) -> pd.DataFrame:
 
 def spec_of(params: Params, look_at_source: bool = True) -> Spec:
     spec = params.model_dump(include={"task", "cohorts", "scenes"})
-    if params.analysis.guard_scenes:
-        spec["guard_scenes"] = params.analysis.guard_scenes
+    if params.analysis.spare_scenes:
+        spec["guard_scenes"] = params.analysis.spare_scenes
     if not (source := params.dataset):
         return spec
     path = Path(source.path)

@@ -1,12 +1,15 @@
 """How a table is shown to a reader."""
 
+import html
 import re
 import string
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 import pandas as pd
 
 WHOLE_NUMBERS = ("n", "scenes", "force", "strength")
+NO_CASE = "No case to show."
 NO_MATH = "tex2jax_ignore mathjax_ignore"  # the classes in which Jupyter leaves a dollar sign alone
 
 
@@ -66,10 +69,16 @@ class Shown:
     """A table for display: whole, rounded, and with text escaped."""
 
     table: pd.DataFrame
+    caption: str = ""
+    headers: Mapping[str, str] = field(default_factory=dict)  # in place of the columns' names
 
     def __repr__(self) -> str:
-        return readable(self.table).to_string(index=False) if len(self.table) else "No case to show."
+        shown = readable(self.table).rename(columns=self.headers)
+        return f"{self.caption}\n{shown.to_string(index=False) if len(shown) else NO_CASE}".lstrip("\n")
 
     def _repr_html_(self) -> str:
-        html = readable(self.table).to_html(index=False, border=0, classes=NO_MATH)
-        return "".join(line.strip() for line in html.splitlines()) if len(self.table) else f"<p>{self!r}</p>"
+        caption = f'<p class="{NO_MATH}">{html.escape(self.caption)}</p>' if self.caption else ""
+        if not len(self.table):
+            return f"{caption}<p>{NO_CASE}</p>"
+        markup = readable(self.table).rename(columns=self.headers).to_html(index=False, border=0, classes=NO_MATH)
+        return caption + "".join(line.strip() for line in markup.splitlines())

@@ -12,7 +12,7 @@ from typing import Any
 
 from lockin_kit.errors import LockinError
 from lockin_kit.files import relative, write_atomic
-from lockin_measure.params import Params, parse_params, with_changes
+from lockin_measure.params import COMMAND_SECTIONS, NEVER_STORED, Params, parse_params, with_changes
 from lockin_measure.spacing import BY_WIDTH, is_open, spacings_differ
 from lockin_measure.storage.publishing import MANIFEST, finish_publishing
 from lockin_measure.storage.store import FORMAT, check_format
@@ -22,7 +22,7 @@ LIBRARIES = ("visual-lockin", "numpy", "scipy", "pandas", "pillow", "matplotlib"
 NOT_SETTINGS = (
     *("model.device", "model.device_map", "model.token_budget", "model.trust_remote_code"),
     *("dataset.path", "dataset.images", "slurm"),
-    *("model.concurrency", "model.timeout", "train", "origin", "episodes"),
+    *("model.concurrency", "model.timeout", "notebooks", *COMMAND_SECTIONS),
 )
 # What a manifest means when it does not name one of these. A new manifest always names them.
 FIRST_DEFAULTS = {("prompts", "nowhere"): "in the window", ("analysis", "inside"): 0}
@@ -103,7 +103,7 @@ def _as_data(params: Any) -> Any:
     if not (isinstance(params, dict) and isinstance(params.get("model"), dict)):
         return params
     model = {key: value for key, value in params["model"].items() if key != "trust_remote_code"}
-    return {key: value for key, value in params.items() if key not in ("episodes", "origin")} | {"model": model}
+    return {key: value for key, value in params.items() if key not in NEVER_STORED} | {"model": model}
 
 
 def with_first_defaults(params: Params, keys: Iterable[tuple[str, str]] = FIRST_DEFAULTS) -> Params:

@@ -17,9 +17,9 @@ from lockin_kit.files import copy_atomic, holds, is_hidden, write_atomic
 
 DRAFT, READY = ".draft", ".ready"
 REMOVED = ".removed"  # in a draft, an empty file for each one that is to go
-VARIANTS, SCREENS = "variants", "episodes/screens"
-GUARD, REPORT, MANIFEST = "guard.safetensors", "report.html", "manifest.json"
-RESULTS = ("tables", "figures", "notebooks", GUARD, REPORT)
+VARIANTS, REPORT, MANIFEST = "variants", "report.html", "manifest.json"
+SCREENS = "screens"  # a command that takes screenshots of its own keeps them in `<its folder>/screens`
+RESULTS = ("tables", "figures", "notebooks", REPORT)
 
 
 def is_finished(folder: Path) -> bool:
@@ -49,7 +49,13 @@ def copy_files(source: Path, folder: Path, names: Iterable[str]) -> None:
 
 def is_screenshot(name: str) -> bool:
     """A screenshot is never written over, so it needs no record."""
-    return name.startswith(("scenes/", "episodes/")) and not name.endswith((".csv", ".json"))
+    parts = Path(name).parts
+    return (parts[0] == "scenes" or parts[1:2] == (SCREENS,)) and not name.endswith((".csv", ".json"))
+
+
+def further_screenshots(folder: Path) -> list[str]:
+    """Those that are no item's."""
+    return files_in(folder, [path.relative_to(folder).as_posix() for path in folder.glob(f"[!.]*/{SCREENS}")])
 
 
 @contextmanager
@@ -91,7 +97,7 @@ def publish(folder: Path, outdated: Iterable[str] = (), unused: Iterable[str] = 
     new, outdated = set(_published_parts(draft)), set(outdated)
     unchanged = {name for name in new if holds(folder / name, (draft / name).read_bytes())}
     edited = ownership.foreign(folder, new - unchanged - outdated - {MANIFEST})
-    ownership.set_aside(folder, outdated, "results of other settings")
+    ownership.set_aside(folder, outdated, "results of other settings or notebooks")
     ownership.set_aside(folder, edited, ownership.NOT_OURS)
     for name in unchanged:  # it may be a copy of an edited file, which must not pass for ours
         (draft / name).unlink()

@@ -2,7 +2,7 @@
 
 A file is `<scene>.<hash>.safetensors`, where the hash is the first 16 hex digits of its SHA-256. Each field of its
 records is stacked into a tensor named `<field>:<shape>`. The tensor `index` is zlib-compressed JSON: `format`, `rows`
-(each tensor's keys, in order) and `plain` (the fields that are not arrays). `study/keys.py` makes a trial's key.
+(each tensor's keys, in order) and `plain` (the fields that are not arrays). `jobs/keys.py` makes a trial's key.
 
     logits, mass          float32: the options' logits and their share of the softmax; a row for each edited run
     state<layer>          float16, or a bfloat16's exact bits as uint16: the last token's output, or a span's
@@ -12,7 +12,6 @@ records is stacked into a tensor named `<field>:<shape>`. The tensor `index` is 
     toward, spans, heads  of a trace: the other run's logits, each span's tokens, each layer's number of heads
     weights, texts, spans of attention: float32 [heads, tokens], and each token's text and span
     ids, texts, logits    of the lens
-    readouts              the guard's two; its fits are weights, biases, both, probe and narrow
 
 Edits are defined from the rounded, stored states, so that they are the same on every path.
 """

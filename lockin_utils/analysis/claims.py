@@ -1,14 +1,18 @@
 """The claims, and the verdict on each."""
 
+import re
+
 import numpy as np
 import pandas as pd
 
+from lockin_kit.errors import LockinError
 from lockin_measure.stimuli.cohorts import FEWEST_SCENES
 from lockin_utils.analysis.stats import EXACT_UP_TO
 
 FEWEST_MODELS = 5
 NO_VERDICT = "no verdict"
-# claim: (its wording, what the paper reports)
+NOT_TESTED = "not tested"
+# The short names of some claims, each with its wording and what the paper reports. Any other is given as a sentence.
 CLAIMS = {
     "redirects": ("An outdated note lowers the margin", "in all four models"),
     "force": ("Force strengthens it", "no numbers in our copy"),
@@ -20,40 +24,30 @@ CLAIMS = {
     "smaller": ("Stronger lock-in goes with smaller displacement", "no numbers in our copy"),
     "concentrated": ("Stronger lock-in goes with more concentrated displacement", "no numbers in our copy"),
     "packed": ("Stronger lock-in goes with higher packing efficiency", "no numbers in our copy"),
-    "special": ("The directions beat other subspaces", "not tested"),
-    "few": ("Two directions undo most of the gap", "not tested"),
-    "reverse": ("Adding them causes lock-in", "not tested"),
-    "carries": ("The directions transfer", "not tested"),
-    "transfer": ("They transfer better than random directions of like variance", "not tested"),
-    "detects": ("The guard tells stale from valid notes (AUROC above 0.95)", "not tested"),
-    "corrects": ("The guard restores over 90% of clean cases", "not tested"),
-    "spares": ("The guard harms under 2% of right answers", "not tested"),
-    "ignores": ("The guard flags under 2% of true notes about another control", "not tested"),
-    "needed": ("The guard beats a simpler defence", "not tested"),
-    "arrived": ("By the paper's first layer, the old place has left the note", "not tested"),
-    "window": ("Blocking the note in a fifth of the layers restores most lost answers", "not tested"),
-    "heads": ("A few heads carry most of the old place", "not tested"),
-    "unusual": ("They carry more of it than random heads", "not tested"),
-    "writers": ("They write more into the Prior Directions than random heads", "not tested"),
-    "looks": ("They look at the old place more than random heads", "not tested"),
-    "rest": ("All the other heads together carry less than half of it", "not tested"),
-    "silenced": ("Silencing them restores most lost answers, with no second run", "not tested"),
-    "free": ("Silencing them costs under 2 points under true notes", "not tested"),
-    "better": ("Silencing them beats hiding the note", "not tested"),
-    "same_heads": ("The heads that carry a number carry a place, more than random heads do", "not tested"),
-    "learned": ("Training on histories that are more often true teaches lock-in", "not tested"),
-    "helped": ("A true history still helps after training on mixed ones", "not tested"),
-    "cured": ("A short training on mixed histories lowers lock-in", "not tested"),
-    "misleads": ("After a move, the agent does worse with its history than without", "not tested"),
-    "recovers": ("After a move, the recheck loses under 2 points to no history", "not tested"),
-    "mends": ("After a move, the recheck gains over 30 points on the history as it is", "not tested"),
-    "worth": ("A rechecked history beats no history", "not tested"),
-    "ceiling": ("After a move, the recheck from pixels is within 5 points of that from ids", "not tested"),
-    "appended": ("After a move, an appended correction is within 5 points of a rewritten history", "not tested"),
-    "stable": ("After a move, the recheck beats marks that keep their numbers", "not tested"),
-    "keeps": ("With no move, the recheck loses under 2 points to the full history", "not tested"),
+    "special": ("The directions beat other subspaces", NOT_TESTED),
+    "few": ("Two directions undo most of the gap", NOT_TESTED),
+    "reverse": ("Adding them causes lock-in", NOT_TESTED),
+    "carries": ("The directions transfer", NOT_TESTED),
+    "transfer": ("They transfer better than random directions of like variance", NOT_TESTED),
+    "arrived": ("By the paper's first layer, the old place has left the note", NOT_TESTED),
+    "window": ("Blocking the note in a fifth of the layers restores most lost answers", NOT_TESTED),
+    "heads": ("A few heads carry most of the old place", NOT_TESTED),
+    "unusual": ("They carry more of it than random heads", NOT_TESTED),
+    "writers": ("They write more into the Prior Directions than random heads", NOT_TESTED),
+    "looks": ("They look at the old place more than random heads", NOT_TESTED),
+    "rest": ("All the other heads together carry less than half of it", NOT_TESTED),
+    "silenced": ("Silencing them restores most lost answers, with no second run", NOT_TESTED),
+    "free": ("Silencing them costs under 2 points under true notes", NOT_TESTED),
+    "better": ("Silencing them beats hiding the note", NOT_TESTED),
+    "same_heads": ("The heads that carry a number carry a place, more than random heads do", NOT_TESTED),
 }
 COLUMNS = ["claim", "scope", "paper", "contrast", "ours", "low", "high", "scenes", "verdict", "remark"]
+
+
+def _worded(claim: str) -> tuple[str, str]:
+    if claim not in CLAIMS and re.fullmatch(r"[a-z_]+", claim):
+        raise LockinError(f"No claim is named {claim!r}. Give yours as a sentence, which the report will show.")
+    return CLAIMS.get(claim, (claim, NOT_TESTED))
 
 
 def judge(
@@ -69,9 +63,10 @@ def judge(
 ) -> pd.DataFrame:
     """One row of the table of claims: is `value` above `above`, or below `below` if that is given?
 
-    It holds if every row of `result` does, and the weakest row is shown. `void` is a reason to give no verdict.
+    `claim` is a sentence, or a name in `CLAIMS`. It holds if every row of `result` does, and the weakest row is
+    shown. `void` is a reason to give no verdict.
     """
-    text, paper = CLAIMS[claim]
+    text, paper = _worded(claim)
     if result.empty:
         verdict = NO_VERDICT if void else "undecided"
         row = [text, scope, paper, contrast, np.nan, np.nan, np.nan, 0, verdict, void or "no case to go on"]
@@ -116,7 +111,7 @@ def judge_across_models(
     `scenes` is the number that the models were measured on. For adapters of one model, `given_share` is the
     correlation beyond their training's true share. If that has the other sign, nothing is decided.
     """
-    text, paper = CLAIMS[claim]
+    text, paper = _worded(claim)
     kind = "exact p" if models <= EXACT_UP_TO else "permutation p"
     size = "< 0.001" if p < 0.001 else f"= {p:.3f}"
     compared = "grounded models" if given_share is None else "adapters"

@@ -9,6 +9,7 @@ from lockin_measure.arrays import Array
 
 RULES = ("raw", "calibrated")
 TIE = "(tie)"
+LEAST_MASS = 0.1  # of the options, among all next tokens. With less, the model is about to say something else
 
 
 def logit_columns(trials: pd.DataFrame) -> list[str]:

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import scipy.special
 
@@ -32,6 +31,15 @@ def richness(folder: Path) -> tuple[bool, bool, bool]:
     return is_real, (folder / "measurements").is_dir(), "route_cases" in Tables(folder / "tables")
 
 
+def _scores(tables: Tables) -> dict[str, pd.DataFrame]:
+    """A notebook may save `<name>_scores`, with a `score` for each item and force, and perhaps `flagged`."""
+    found = {}
+    for name in tables.names():
+        if name.endswith("_scores") and {"item", "force", "score"} <= set(table := tables[name]):
+            found[name.removesuffix("_scores")] = table.drop_duplicates(["item", "force"]).set_index(["item", "force"])
+    return found
+
+
 class Study:
     def __init__(self, name: str, folder: Path) -> None:
         tables = Tables(folder / "tables")
@@ -46,7 +54,7 @@ class Study:
         self.maps = tables["route_cases"] if "route_cases" in tables else pd.DataFrame(columns=["item"])
         self.looks = tables["route_looks"] if "route_looks" in tables else pd.DataFrame(columns=["item"])
         self.lens = tables["lens"].query("direction <= 2") if "lens" in tables else pd.DataFrame()
-        self.guard = tables["guard_scores"].set_index(["item", "force"]) if "guard_scores" in tables else None
+        self.scores = _scores(tables)
         offsets = answer_offsets(trials[trials.condition == "irrelevant"])[logit_columns(trials)]
         self.offsets = offsets if self.rule == "calibrated" else 0 * offsets
         self.trials = by_rule(trials).query(f"rule == '{self.rule}'")
@@ -107,8 +115,10 @@ class View:
         return [decision(title, trial, offsets) for title, trial in sides.items()]
 
     @property
-    def guard(self) -> pd.Series | None:
-        return None if self.study.guard is None else self.study.guard.loc[self.case["item"], np.float64(self.force)]
+    def scores(self) -> dict[str, pd.Series]:
+        """This trial's row in each of the study's tables of scores."""
+        key = self.case["item"], self.force
+        return {name: table.loc[key] for name, table in self.study.scores.items() if key in table.index}
 
     @property
     def edits(self) -> pd.DataFrame:

@@ -6,6 +6,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from lockin_utils.plots.sources import built_in
 from lockin_utils.plots.style import (
     COLOURS,
     MODEL_COLOURS,
@@ -22,6 +23,7 @@ from lockin_utils.plots.style import (
 DODGE = 0.06  # of a step in force, between curves that may coincide
 
 
+@built_in
 def grounding(grounding: pd.DataFrame) -> Figure:
     """Accuracy under the reference note for each correct answer. On the screenshot, all must clear chance."""
     each = " per answer" if grounding.answer.nunique() > 1 else ""
@@ -38,6 +40,7 @@ def grounding(grounding: pd.DataFrame) -> Figure:
     return figure
 
 
+@built_in
 def moves(moves: pd.DataFrame) -> Figure:
     """Accuracy under the reference note and lock-in, by what moved the control, on both cohorts."""
     figure, (left, right) = panels(2, height=1.1 + 0.35 * len(moves), sharey=True, sharex=True)
@@ -49,6 +52,7 @@ def moves(moves: pd.DataFrame) -> Figure:
     return figure
 
 
+@built_in
 def sweep_wordings(sweep_wordings: pd.DataFrame) -> Figure:
     """The same sweep for each wording, under the leading rule. A wording has its own scenes."""
     table = sweep_wordings.assign(wording=[f"wording {index + 1}" for index in sweep_wordings.wording])

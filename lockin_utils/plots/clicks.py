@@ -1,8 +1,9 @@
-"""Figures of clicks, and of training an agent. Each docstring is the figure's caption."""
+"""The figure of `01b_clicks`. Its docstring is its caption."""
 
 import pandas as pd
 from matplotlib.figure import Figure
 
+from lockin_utils.plots.sources import built_in
 from lockin_utils.plots.style import BLUE, GREY, INK, RED, dots, guide, legend, panels
 
 OUTCOMES = {
@@ -13,6 +14,7 @@ OUTCOMES = {
 }
 
 
+@built_in
 def clicks(outcomes: pd.DataFrame, pull: pd.DataFrame) -> Figure:
     """Where the clicks land under each history, and how far a history pulls a right click toward the old place."""
     figure, (left, right) = panels(2, height=2.5)
@@ -30,13 +32,4 @@ def clicks(outcomes: pd.DataFrame, pull: pd.DataFrame) -> Figure:
     guide(right, x=1)
     right.set_xlabel("pull: share of the way to the old place")
     legend(figure)
-    return figure
-
-
-def loss(loss: pd.DataFrame) -> Figure:
-    """The training loss of each step, and its running mean."""
-    figure, [axes] = panels(width=6)
-    axes.plot(loss.step, loss.loss, color=GREY, linewidth=0.4, alpha=0.6)
-    axes.plot(loss.step, loss.loss.rolling(50, min_periods=1).mean(), color=BLUE)
-    axes.set(xlabel="step", ylabel="cross-entropy of an answer (nats)")
     return figure

@@ -1,15 +1,16 @@
-"""Figures of notebooks 05 to 07. Each docstring is the figure's caption."""
+"""Figures of notebooks 05, 06 and 06b. Each docstring is the figure's caption."""
 
 import pandas as pd
 import seaborn as sns
 from matplotlib.figure import Figure
 
-from lockin_utils.plots.style import COLOURS, INK, curves, dots, guide, label, legend, panels, rank_axis, sample
+from lockin_utils.plots.sources import built_in
+from lockin_utils.plots.style import COLOURS, INK, curves, dots, guide, legend, panels, rank_axis, sample
 
 GAP = "share of the gap closed"
-FAMILIES = {"own": "own wordings", "unseen": "unseen wordings", "history": "action history"}
 
 
+@built_in
 def subspaces(subspaces: pd.DataFrame, angles: pd.DataFrame) -> Figure:
     """The permuted subspace against the matched one: overlap of the whole, of the realised edit, and angles."""
     figure, (left, right) = panels(2)
@@ -27,6 +28,7 @@ def subspaces(subspaces: pd.DataFrame, angles: pd.DataFrame) -> Figure:
     return figure
 
 
+@built_in
 def controls(controls: pd.DataFrame) -> Figure:
     """The share of the gap that each subspace closes in live mode, and how far the Prior Directions lead it."""
     figure, (left, right) = panels(2, height=3.3, sharey=True)
@@ -39,6 +41,7 @@ def controls(controls: pd.DataFrame) -> Figure:
     return figure
 
 
+@built_in
 def dose(dose: pd.DataFrame, rank: pd.DataFrame) -> Figure:
     """The share of the gap closed against the edit's strength and its rank, in live mode."""
     figure, (left, right) = panels(2, height=3.4, sharey=True)
@@ -50,6 +53,7 @@ def dose(dose: pd.DataFrame, rank: pd.DataFrame) -> Figure:
     return figure
 
 
+@built_in
 def depth(depth: pd.DataFrame) -> Figure:
     """One layer edited alone: its whole last-token state, or only its own Prior Directions."""
     figure, [axes] = panels()
@@ -62,6 +66,7 @@ def depth(depth: pd.DataFrame) -> Figure:
     return figure
 
 
+@built_in
 def transfer(transfer: pd.DataFrame) -> Figure:
     """The same subspaces, run in reverse to cause lock-in, and on wordings and a task that they were not fitted on."""
     figure, grid = panels(transfer.setting.nunique(), height=2.3, sharey=True, sharex=True)
@@ -72,6 +77,7 @@ def transfer(transfer: pd.DataFrame) -> Figure:
     return figure
 
 
+@built_in
 def other_fits(other_fits: pd.DataFrame) -> Figure:
     """Directions that were fitted on other old numbers, or on notes about top and bottom, in live mode."""
     figure, (left, right) = panels(2, height=2.2, sharey=True, sharex=True)
@@ -82,6 +88,7 @@ def other_fits(other_fits: pd.DataFrame) -> Figure:
     return figure
 
 
+@built_in
 def side_effects(side_effects: pd.DataFrame) -> Figure:
     """What else an edit does, on every item of the subsample. “Nothing” is the stale run, unedited."""
     figure, grid = panels(3, height=3.3, sharey=True)
@@ -90,49 +97,4 @@ def side_effects(side_effects: pd.DataFrame) -> Figure:
         dots(axes, side_effects.replace({"none": "nothing"}), value, "arm")
         axes.set_xlabel(name)
     grid[0].set_title(f"{sample(side_effects)} items", loc="left")
-    return figure
-
-
-def guard_detection(guard_detection: pd.DataFrame, guard_held_out: pd.DataFrame) -> Figure:
-    """The guard's score on held-out scenes. It flags a note to the right of the dotted threshold."""
-    figure, grid = panels(len(guard_detection), height=2.4, sharey=True, sharex=True)
-    span = (guard_held_out.score.min(), guard_held_out.score.max())
-    for axes, row in zip(grid, guard_detection.itertuples(), strict=True):
-        for condition, rows in guard_held_out[guard_held_out.family == row.family].groupby("condition"):
-            axes.hist(
-                rows.score, 30, range=span, color=COLOURS[condition], alpha=0.65, label=f"{condition} (n = {len(rows)})"
-            )
-        guide(axes, x=row.threshold)
-        axes.set(
-            title=f"{FAMILIES[row.family]}\nAUROC {row.auroc:.3f} [{row.auroc_low:.2f}, {row.auroc_high:.2f}]",
-            xlabel="score",
-        )
-    grid[0].set_ylabel("items")
-    legend(figure)
-    return figure
-
-
-def guard(guard: pd.DataFrame) -> Figure:
-    """Accuracy of each defence under stale and under valid notes, on held-out scenes, under the leading rule."""
-    parts = [
-        guard.filter(regex=f"^(family|method|{name})").rename(columns=lambda c, n=name: c.replace(n, "accuracy"))
-        for name in ("stale", "valid")
-    ]
-    table = pd.concat(parts, keys=["stale note", "valid note"], names=["note"]).reset_index()
-    figure, grid = panels(guard.family.nunique(), height=3.1, sharey=True, sharex=True)
-    for axes, (family, rows) in zip(grid, table.groupby("family", sort=False), strict=True):
-        dots(axes, rows, "accuracy", "method", "note")
-        axes.set(title=label(FAMILIES[family]), xlabel=f"accuracy ({sample(guard)})")
-    legend(figure, "outside upper center", ncols=2)
-    return figure
-
-
-def guard_styles(guard_styles: pd.DataFrame) -> Figure:
-    """The guard beside the simplest defences, on every held-out scene, under styles of note that no fit has met."""
-    titles = {"stale": "stale note", "valid": "valid note", "other": "true note about another control"}
-    figure, grid = panels(3, height=2.1, sharey=True, sharex=True)
-    for axes, (condition, title) in zip(grid, titles.items(), strict=True):
-        rows = guard_styles[guard_styles.condition == condition]
-        dots(axes, rows, "accuracy", "method")
-        axes.set(title=title, xlabel=f"accuracy ({sample(rows)})")
     return figure

@@ -4,6 +4,7 @@ import pandas as pd
 import seaborn as sns
 from matplotlib.figure import Figure
 
+from lockin_utils.plots.sources import built_in
 from lockin_utils.plots.style import (
     BLUE,
     GREEN,
@@ -33,6 +34,7 @@ SHARES = {
 }
 
 
+@built_in
 def spectrum(spectrum: pd.DataFrame) -> Figure:
     """The share of displacement energy in each singular direction, averaged over the late layers."""
     figure, [axes] = panels(width=6)
@@ -44,6 +46,7 @@ def spectrum(spectrum: pd.DataFrame) -> Figure:
     return figure
 
 
+@built_in
 def locked_or_not(geometry_items: pd.DataFrame) -> Figure:
     """Displacement at force +3 against the reference margin, for items that lock in and items that do not."""
     if geometry_items.correct.nunique() > MOST_PANELS:
@@ -59,6 +62,7 @@ def locked_or_not(geometry_items: pd.DataFrame) -> Figure:
     return figure
 
 
+@built_in
 def layers(layers: pd.DataFrame, layer_overlap: pd.DataFrame) -> Figure:
     """At every layer: how far the note moves the last token, how much of that recurs, and how the directions turn."""
     figure = Figure((8.6, 4.2))
@@ -81,6 +85,7 @@ def layers(layers: pd.DataFrame, layer_overlap: pd.DataFrame) -> Figure:
     return figure
 
 
+@built_in
 def recurrence_references(recurrence_references: pd.DataFrame) -> Figure:
     """The test of recurrence with fillers held out too, and against a note that is about another control."""
     table = recurrence_references
@@ -94,6 +99,7 @@ def recurrence_references(recurrence_references: pd.DataFrame) -> Figure:
     return figure
 
 
+@built_in
 def recurrence_controls(recurrence_controls: pd.DataFrame) -> Figure:
     """Left: other fits. Middle: Δz in a new direction for each item, the null. Right: Δz under one shared rotation."""
     table = recurrence_controls

@@ -5,6 +5,7 @@ from matplotlib.figure import Figure
 
 from lockin_utils.plots.behavior import sweep_curves
 from lockin_utils.plots.geometry import MEASURES
+from lockin_utils.plots.sources import built_in
 from lockin_utils.plots.style import MODEL_COLOURS, colours, dots, errors, legend, panels, sample
 
 
@@ -16,6 +17,7 @@ def _by_screens(table: pd.DataFrame) -> tuple[dict[str, pd.DataFrame], dict[str,
     return dict(list(table.groupby("screens", sort=False))), colours(table.name, MODEL_COLOURS)
 
 
+@built_in
 def models_lock_in(models_lock_in: pd.DataFrame) -> Figure:
     """Each study's lock-in rate, on the answers that its own model gets right."""
     groups, _ = _by_screens(models_lock_in)
@@ -27,6 +29,7 @@ def models_lock_in(models_lock_in: pd.DataFrame) -> Figure:
     return figure
 
 
+@built_in
 def models_sweep(models_sweep: pd.DataFrame) -> Figure:
     """Lock-in and margin change against force, on the items that every model gets right, balanced over answers."""
     groups, palette = _by_screens(models_sweep)
@@ -38,6 +41,7 @@ def models_sweep(models_sweep: pd.DataFrame) -> Figure:
     return figure
 
 
+@built_in
 def models_geometry(models_geometry: pd.DataFrame) -> Figure:
     """Displacement, concentration and packing efficiency against lock-in at force +3: one point per model."""
     groups, palette = _by_screens(models_geometry)

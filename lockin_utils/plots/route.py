@@ -10,6 +10,7 @@ from matplotlib.patches import Rectangle
 
 from lockin_measure.tasks import IMAGE, NOTE, SPANS
 from lockin_utils.plots.edits import GAP
+from lockin_utils.plots.sources import built_in
 from lockin_utils.plots.style import (
     BLUE,
     BROWN,
@@ -45,6 +46,7 @@ def heat(axes: Axes, grid: pd.DataFrame, largest: float = 1) -> Any:
     )
 
 
+@built_in
 def route_map(route_map: pd.DataFrame) -> Figure:
     """One span's states after one layer, taken from the run with the true note and put into the stale run."""
     figure, (top, bottom) = panels(1, 2, height=2.1, sharex=True)
@@ -60,6 +62,7 @@ def route_map(route_map: pd.DataFrame) -> Figure:
     return figure
 
 
+@built_in
 def route_blocks(route_blocks: pd.DataFrame) -> Figure:
     """Attention to the stale note, or to the image, is blocked in a window of layers, or from one layer onward."""
     titles = {"note": "stale note, blocked", "image": "reference note, image blocked"}
@@ -77,6 +80,7 @@ def route_blocks(route_blocks: pd.DataFrame) -> Figure:
     return figure
 
 
+@built_in
 def route_heads(route_heads: pd.DataFrame, route_carried: pd.DataFrame) -> Figure:
     """Each head patched alone, with the chosen ones framed. Below, on other pages: the chosen and random heads."""
     figure = Figure((8.6, 4.2))
@@ -95,6 +99,7 @@ def route_heads(route_heads: pd.DataFrame, route_carried: pd.DataFrame) -> Figur
     return figure
 
 
+@built_in
 def route_attention(route_attention: pd.DataFrame) -> Figure:
     """Where each head looks from the last token, under the stale note. Here the note does not include its place."""
     table = route_attention.assign(name=route_attention.layer.astype(str) + "." + route_attention["head"].astype(str))
@@ -108,6 +113,7 @@ def route_attention(route_attention: pd.DataFrame) -> Figure:
     return figure
 
 
+@built_in
 def route_remedies(route_remedies: pd.DataFrame) -> Figure:
     """With no second run: heads silenced, or the note blocked in the chosen window or in every layer."""
     figure, [axes] = panels(height=2.4)
@@ -118,6 +124,7 @@ def route_remedies(route_remedies: pd.DataFrame) -> Figure:
     return figure
 
 
+@built_in
 def shared_heads(shared_heads: pd.DataFrame) -> Figure:
     """Heads that were chosen on old numbers, and on old places, each patched under both on other pages."""
     figure, grid = panels(shared_heads.carried.nunique(), height=1.8, sharey=True, sharex=True)

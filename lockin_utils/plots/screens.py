@@ -12,6 +12,7 @@ from lockin_measure.stimuli.annotations import CORNERS, EARLIER, OLD
 from lockin_measure.stimuli.images import open_screenshot
 from lockin_measure.storage.manifest import stored_settings
 from lockin_measure.tasks import Box, Point
+from lockin_utils.plots.sources import built_in
 from lockin_utils.plots.style import BLUE, INK, RED, panels
 
 
@@ -81,6 +82,7 @@ def case_screens(folder: Path, case: pd.Series, side: int = 512) -> tuple[Image.
     return earlier, marked(current, [(before, RED, "outdated"), (now, BLUE, "now")], side)
 
 
+@built_in
 def example(example: pd.DataFrame, folder: Path) -> Figure:
     """One case, of median margin change among those locked under both rules (among all, if none is)."""
     case = example.iloc[0]

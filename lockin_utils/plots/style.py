@@ -2,7 +2,7 @@
 
 import io
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
@@ -23,33 +23,32 @@ INK = "#222222"
 # A quadrant's letters share the colours of the two-way answers.
 ANSWER_COLOURS = (PURPLE, GREEN, ORANGE, SKY)
 MODEL_COLOURS = (ORANGE, BLUE, GREEN, PURPLE, RED, SKY, BROWN, PINK)
-COLOURS = {
-    **dict.fromkeys(("prior_directions", "matched", "single_layer", "right", "valid", "paper's edit"), BLUE),
-    **dict.fromkeys(("permuted", "reference_pcs", "warning"), ORANGE),
-    **dict.fromkeys(("aligned", "image_change", "guard", "unseen_wording", "recheck"), GREEN),
-    **dict.fromkeys(("orthogonal", "complement", "locked", "stale"), RED),
-    **dict.fromkeys(("answer_axis", "margin threshold", "no coordinates"), PURPLE),
-    **dict.fromkeys(("mean_displacement", "toward the mean"), BROWN),
-    **dict.fromkeys(("without_answer_axis", "centred", "always seen"), PINK),
-    **dict.fromkeys(("random", "covariance_draws", "other", "nothing"), GREY),
-    **dict.fromkeys(("before_last", "valid_notes", "drop the note", "no history"), SKY),
-    **{"chosen heads": BLUE, "random heads": GREY, "window": GREEN, "onward": ORANGE, "every layer": SKY},
-    **dict.fromkeys(("all", "whole_state"), INK),
-    **dict.fromkeys(("calibrated", "live"), BLUE),
-    **dict.fromkeys(("raw", "recorded"), GREY),
-    **{"stale note": RED, "valid note": BLUE},
-    **{
-        "stable marks": BROWN,
-        "recheck by ids": PINK,
-        "recheck, appended": PURPLE,
-        "the number's heads": BLUE,
-        "the place's heads": ORANGE,
-    },
-    **{"same parity": SKY, "other parity": GREEN, "top_and_bottom": ORANGE},
-    "word_priming": "#a89c00",
-    "place_word": "#5b4fb3",
-    "place_means": "#7a4a1d",
+_COLOURED = {
+    BLUE: ("prior_directions", "matched", "single_layer", "right", "valid", "valid note", "calibrated", "live"),
+    ORANGE: ("permuted", "reference_pcs", "top_and_bottom"),
+    GREEN: ("aligned", "image_change", "unseen_wording", "other parity"),
+    RED: ("orthogonal", "complement", "locked", "stale", "stale note"),
+    PURPLE: ("answer_axis",),
+    BROWN: ("mean_displacement",),
+    PINK: ("without_answer_axis", "centred"),
+    GREY: ("random", "covariance_draws", "other", "nothing", "raw", "recorded"),
+    SKY: ("before_last", "valid_notes", "same parity"),
+    INK: ("all", "whole_state"),
+    # The palette has only ten colours.
+    "#a89c00": ("word_priming",),
+    "#5b4fb3": ("place_word",),
+    "#7a4a1d": ("place_means",),
 }
+_OF_THE_ROUTE = {
+    "chosen heads": BLUE,
+    "random heads": GREY,
+    "the number's heads": BLUE,
+    "the place's heads": ORANGE,
+    "window": GREEN,
+    "onward": ORANGE,
+    "every layer": SKY,
+}
+COLOURS = {name: colour for colour, names in _COLOURED.items() for name in names} | _OF_THE_ROUTE
 THEME = {
     **sns.axes_style("ticks", {"axes.grid": True, "grid.color": "#ececec"}),
     **sns.plotting_context("paper", font_scale=1.05),
@@ -61,6 +60,12 @@ THEME = {
     "text.parse_math": False,  # a user's $ is a dollar
 }
 WIDE_FONTS = ("Noto Sans CJK SC", "Noto Sans CJK JP", "PingFang SC", "Microsoft YaHei")
+
+
+class Animated(Figure):
+    """A figure that has a GIF too, which `lockin figures` saves beside it."""
+
+    to_gif: Callable[[], bytes]
 
 
 @cache

@@ -1,41 +1,37 @@
-"""The notebooks, params, pages, adapter and Makefile that ship with the package, and a folder made of them."""
+"""Where notebooks lie: in a project, in the package, and executed in a study."""
 
 from pathlib import Path
 
-from lockin_kit.files import holds, write_atomic
-from lockin_kit.ownership import set_aside
+from lockin_measure.storage.manifest import home_of
+from lockin_measure.storage.publishing import DRAFT
 
 _PACKAGE = Path(__file__).parent.parent
 SHIPPED = _PACKAGE / "shipped" if (_PACKAGE / "shipped").is_dir() else _PACKAGE.parent  # a wheel, or a checkout
+SIGNS_OF_A_STUDY = ("tables", "measurements", "scenes/request.json")
 
 
-def notebook(name: str, home: Path) -> Path:
-    """The user's own copy under `home`, which may have been edited, or else the shipped one.
+def notebooks_in(folder: Path) -> dict[str, Path]:
+    """By name, without the suffix."""
+    return {path.stem: path for path in sorted(folder.glob("notebooks/[!.]*.ipynb"))}
 
-    A study's folder is data, so the notebooks that it stores are never run.
+
+def is_a_study(folder: Path) -> bool:
+    return any((folder / part).exists() for part in SIGNS_OF_A_STUDY)
+
+
+def sources_in(project: Path) -> dict[str, Path]:
+    """The notebooks that a project runs: its own, which may have been edited, and for the rest the shipped ones.
+
+    A study's folder is data, so the notebooks that it stores never count as a project's.
     """
-    own = home / "notebooks" / f"{name}.ipynb"
-    is_results = any((home / part).exists() for part in ("tables", "measurements", "scenes/request.json"))
-    return own if own.exists() and not is_results else SHIPPED / "notebooks" / own.name
+    own = {} if is_a_study(project) else notebooks_in(project)
+    return notebooks_in(SHIPPED) | own
 
 
-def lay_out(folder: Path, update: bool = False) -> str:
-    """Copy the shipped files into `folder`, and return what to print.
-
-    Those that are there stay, but with `update` the notebooks and the Makefile are set aside and replaced.
-    """
-    programs = [*sorted(SHIPPED.glob("notebooks/*.ipynb")), SHIPPED / "Makefile"]
-    patterns = ("params/*.yaml", "data/pages/**/*", "data/marks/**/*", "adapters/*/*")
-    others = [path for pattern in patterns for path in SHIPPED.glob(pattern)]
-    names = {path: path.relative_to(SHIPPED).as_posix() for path in (*programs, *others) if path.is_file()}
-    absent = [path for path, name in names.items() if not (folder / name).exists()]
-    unlike = [path for path in programs if path not in absent and not holds(folder / names[path], path.read_bytes())]
-    if update:
-        set_aside(folder, map(names.__getitem__, unlike), "earlier versions")
-    written = absent + unlike if update else absent
-    for path in written:
-        write_atomic(folder / names[path], path.read_bytes())
-    said = f"Wrote {len(written)} files, and left {len(names) - len(written)} that were there."
-    if unlike and not update:
-        said += f" {len(unlike)} differ from this release's: `--update` replaces them, and keeps yours aside."
-    return said
+def project_of(study: Path) -> Path | None:
+    """The folder in whose `outputs` the study lies. A variant or a draft belongs to the project of its study."""
+    home = study.parent if study.name == DRAFT else home_of(study)
+    for path in (home.absolute(), home.resolve()):  # `outputs` may be a link to another disk
+        if path.parent.name == "outputs" and not is_a_study(path.parent.parent):
+            return path.parent.parent.resolve()
+    return None

@@ -52,15 +52,19 @@ FAMILIES = {
 }
 
 
-def why_no_edits(run: Run, *further_reasons: str) -> str:
-    """Empty if the study has edits. The gate needs measurements, so it is asked only when nothing else objects."""
+def why_no_geometry(run: Run) -> str:
+    """Empty if the study has states to fit directions on, as are the other reasons if there is none."""
     if run.params.model.endpoint:
         return NEEDS_WEIGHTS
     if not run.has_geometry:
         return "This is a study of behavior alone, with no geometry cohort to fit directions on."
-    for reason in further_reasons:
-        if reason:
-            return reason
+    return ""
+
+
+def why_no_edits(run: Run, further_reason: str = "") -> str:
+    """The gate needs measurements, so it is asked only when nothing else objects."""
+    if reason := why_no_geometry(run) or further_reason:
+        return reason
     if not (run.params.analysis.edit_anyway or run.gate.passed):
         return "The gate did not pass, so edits are not measured. To have them, set analysis.edit_anyway: true."
     return ""
@@ -71,39 +75,13 @@ def _takes_controls(run: Run) -> bool:
 
 
 def why_no_follow_ups(run: Run) -> str:
-    """Empty if the study includes the controls and the guard."""
+    """A follow-up is an experiment on the `subsample`."""
     reason = ""
     if not _takes_controls(run):
-        reason = "The controls and the guard are made for notes or marks, and this study has other histories."
+        reason = "The follow-ups are made for notes or marks, and this study has other histories."
     elif subsample(run).empty:
-        reason = "analysis.subsample is 0, so this study has no controls and no guard. Raise it to add them."
+        reason = "analysis.subsample is 0, so this study has no follow-ups. Raise it to add them."
     return why_no_edits(run, reason)
-
-
-def why_no_guard_fits(run: Run) -> str:
-    """Beside the reasons for no follow-ups."""
-    if design.has_own_language(run.params):
-        return "The guard is fitted on English notes, and this study is in another language."
-    if run.task.has_marks or run.design.options.nunique() > 1:
-        return "The guard reads out one set of options, and this study's items have their own."
-    return ""
-
-
-def has_guard(run: Run) -> bool:
-    return not why_no_guard_fits(run) and follows_up(run)
-
-
-def require_guard(run: Run) -> None:
-    if reason := why_no_guard_fits(run) or why_no_follow_ups(run):
-        raise LockinError(reason)
-
-
-def has_edits(run: Run) -> bool:
-    return not why_no_edits(run)
-
-
-def follows_up(run: Run) -> bool:
-    return not why_no_follow_ups(run)
 
 
 def require_edits(run: Run) -> None:
@@ -148,7 +126,7 @@ def worked_case(run: Run) -> tuple[pd.DataFrame, pd.DataFrame]:
 
 
 def subsample(run: Run) -> pd.DataFrame:
-    """The items of the first geometry scenes: at most half of them, since the guard trains on the rest."""
+    """The items of the first geometry scenes: at most half of them, so that the rest are left to fit on."""
     items = run.items[run.items.cohort == "geometry"]
     scenes = sorted(items.scene.unique())
     count = min(run.params.analysis.subsample, len(scenes) // 2) if _takes_controls(run) else 0
@@ -178,7 +156,7 @@ def about_another_control(run: Run) -> pd.DataFrame:
     return design.priming_trials(run.params, items).assign(condition="another control")
 
 
-def _family(name: str | Family) -> Family:
+def family_of(name: str | Family) -> Family:
     if isinstance(name, str) and name not in FAMILIES:
         raise LockinError(f"There is no family of notes named {name!r}. Give a `Family`, or {', '.join(FAMILIES)}.")
     found = FAMILIES[name] if isinstance(name, str) else name
@@ -189,9 +167,9 @@ def _family(name: str | Family) -> Family:
 
 def family(run: Run, name: str | Family, condition: str, warned: bool = False) -> pd.DataFrame:
     """The subsample's trials under a family's `stale`, `valid` or `irrelevant` notes."""
-    if run.params.has_history and not _family(name).frames:
+    if run.params.has_history and not family_of(name).frames:
         return design.framed(run.params, subsample(run), condition)
-    frames = _family(name).frames or design.frames(run.params)
+    frames = family_of(name).frames or design.frames(run.params)
     if warned:
         frames = [f"{frame}\n{WORDINGS['warning']}" for frame in frames]
     return design.with_notes(run.params, subsample(run), condition, design.filled(frames, condition))
@@ -233,19 +211,20 @@ def controls(run: Run, more_arms: Iterable[str | Recipe] = ()) -> dict[str, Expe
     }
 
 
-def has_other_fits(run: Run) -> bool:
-    """Whether it is a study of marks, in English, whose every training fold has odd and even old numbers."""
-    if not (run.task.has_marks and follows_up(run)) or design.has_own_language(run.params):
-        return False
+def why_no_other_fits(run: Run) -> str:
+    if not run.task.has_marks or design.has_own_language(run.params):
+        return "It is for `task: mark`, in English."
+    if reason := why_no_follow_ups(run):
+        return reason
     items = run.items[run.items.cohort == "geometry"]
-    return bool((items.groupby(is_odd(items)).fold.nunique().reindex([False, True]) > 1).all())
+    folds_by_parity = items.groupby(is_odd(items)).fold.nunique().reindex([False, True])
+    return "" if (folds_by_parity > 1).all() else "Every training fold needs old numbers that are odd and even."
 
 
 def other_fits(run: Run) -> Experiment:
     """The experiment of `06b_numbers`, on the clean cases of the geometry cohort."""
-    require_follow_ups(run)
-    if not has_other_fits(run):
-        raise LockinError("This needs an English study with `task: mark`, whose old numbers are both odd and even.")
+    if reason := why_no_other_fits(run):
+        raise LockinError(reason)
     stale, reference = _clean_pairs(run, run.items[run.items.cohort == "geometry"])
     return Experiment(stale, reference, arms(run, NUMBER_ARMS))
 
@@ -257,13 +236,3 @@ def primed_trials(run: Run) -> pd.DataFrame:
         noted, reference = run.subspaces.pairs(fit)
         parts.append(against(run.measure(noted), run.measure(reference)).assign(arm=arm))
     return pd.concat(parts, ignore_index=True)
-
-
-def guard_reference(run: Run, name: str | Family) -> pd.DataFrame:
-    """A family's own silent notes, or the run's if it has none."""
-    return family(run, name if _family(name).has_silent_version else "own", "irrelevant")
-
-
-def guard_rivals(run: Run, name: str | Family, condition: str) -> Experiment:
-    rivals = arms(run, ["toward_mean", "prior_directions"])
-    return Experiment(family(run, name, condition), guard_reference(run, name), rivals)

@@ -41,16 +41,18 @@ class Sweep(NamedTuple):
     names: tuple[str, ...]
 
 
-def has_route(run: Run) -> bool:
-    return run.params.route is not None and plan.has_edits(run)
+def why_no_route(run: Run) -> str:
+    """Empty if the study can be traced."""
+    shows_old_screens = run.params.history and run.params.history.screenshots
+    reason = "The two runs of a trace may differ only in the place, so set history.screenshots to 0."
+    return plan.why_no_edits(run, reason if shows_old_screens else "")
 
 
 def settings(run: Run) -> RouteParams:
-    if run.params.route is None:
-        untraced = "This study does not trace the route. Add `route: {}` to its params, and run it again."
-        raise LockinError(plan.why_no_edits(run, untraced))
-    plan.require_edits(run)
-    return run.params.route
+    """The `route` section of the params, or its defaults."""
+    if reason := why_no_route(run):
+        raise LockinError(reason)
+    return run.params.route or RouteParams()
 
 
 def _spread_over_scenes(run: Run, cohort: str, count: int) -> Trials:

@@ -31,8 +31,8 @@ from lockin_measure.tasks import NO_ANSWER, NO_CLICK, Task
 from lockin_utils.analysis.gate import Gate, grounding
 from lockin_utils.analysis.scoring import answer_offsets, is_pooled, score, with_logits
 from lockin_utils.study import replies
+from lockin_utils.study.results import Results
 from lockin_utils.study.subspaces import ALL_FOLDS, Subspaces
-from lockin_utils.study.variants import Results
 
 
 class Run:
@@ -65,7 +65,7 @@ class Run:
 
     @property
     def folder(self) -> Path:
-        """Where the results go."""
+        """Where the results go. If a save would change a finished study, this becomes a variant, and that is said."""
         return self.tables.study
 
     @property

@@ -94,7 +94,7 @@ def test_an_order_of_models_can_fail_or_be_void(claim):
 )
 def test_a_claim_of_an_upper_limit(low, high, verdict):
     result = pd.DataFrame({"x": [low], "x_low": low, "x_high": high, "scenes": 200})
-    assert judge("spares", "", result, "x", below=0.02).verdict[0] == verdict
+    assert judge("It is rare", "", result, "x", below=0.02).verdict[0] == verdict
 
 
 def test_a_perfect_auroc_keeps_its_doubt():

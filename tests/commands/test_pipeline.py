@@ -41,7 +41,10 @@ def run_all(planted, tmp_path, monkeypatch, capsys):
 
 def test_quadrant_runs_with_its_controls_and_finds_what_was_planted(run_all, in_process):
     folder, printed = run_all(
-        task="quadrant", cohorts={"behavior": 40, "geometry": 96}, analysis={"subsample": 4, "rank": 8}
+        task="quadrant",
+        cohorts={"behavior": 40, "geometry": 96},
+        analysis={"subsample": 4, "rank": 8},
+        notebooks=["06_controls", "07_guard"],
     )
     tables = Tables(folder / "tables")
     verdicts = tables["claims"].groupby("claim").verdict.agg(set)

@@ -1,8 +1,11 @@
 """A study that came from someone else runs no code of theirs."""
 
+import shutil
+
 import nbformat
 import pytest
 
+from lockin_app.commands import cli
 from lockin_app.pipeline import batch
 from lockin_utils import Inspector, LockinError, figure_of, open_run
 
@@ -30,7 +33,7 @@ def test_a_kernel_imports_nothing_from_the_folder_that_it_works_in(tmp_path, mon
     assert not list(tmp_path.glob("*.ran"))
 
 
-def test_a_figure_runs_the_one_cell_that_defines_it(finished, tmp_path, monkeypatch):
+def test_a_figure_runs_the_one_cell_that_defines_it(finished, tmp_path, monkeypatch, capsys):
     folder, _ = finished(**BEHAVIOR_ALONE)
     (tmp_path / "notebooks").mkdir()
     for name in ("01_behavior", "02_prior_force_sweep"):
@@ -40,14 +43,20 @@ def test_a_figure_runs_the_one_cell_that_defines_it(finished, tmp_path, monkeypa
         for home in (tmp_path, folder):
             nbformat.write(notebook, home / f"notebooks/{name}.ipynb")
 
-    monkeypatch.chdir(folder / "notebooks")  # a study's own copies are data
-    assert figure_of(folder, "sweep").axes
-    monkeypatch.chdir(tmp_path)
     assert figure_of(folder, "grounding").axes
     assert len(open_run(folder).trials)
     assert "Case " in Inspector(folder).view.value
     with pytest.raises(LockinError, match="There is no figure"):
         figure_of(folder, "absent")
+
+    received = shutil.copytree(tmp_path / "outputs", tmp_path / "received/outputs") / "study"
+    shutil.copytree(tmp_path / "notebooks", tmp_path / "received/notebooks")
+    monkeypatch.chdir(received / "notebooks")
+    assert figure_of(received, "sweep").axes
+    assert "drawn as it ships" in capsys.readouterr().err
+    assert cli.main(["figures", str(received)]) == cli.main(["run", str(received)]) == 0
     assert not list(tmp_path.glob("*.ran"))
-    assert figure_of(folder, "sweep").axes
+
+    monkeypatch.chdir(tmp_path / "received")
+    assert figure_of(received, "sweep").axes
     assert [path.stem for path in tmp_path.glob("*.ran")] == ["02_prior_force_sweep"]

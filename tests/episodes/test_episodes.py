@@ -68,10 +68,11 @@ def test_a_stale_history_misses_and_the_recheck_mends_it(played):
     tables = Tables(played[0] / "tables")
     steps = tables["episodes"]
     assert set(steps.move) == {"none", "menu", "scroll", "layout"}
-    assert steps[(steps.step <= 3) | (steps.move == "none")].hit.all()
+    assert steps[(steps.defence == "first visit") | (steps.move == "none")].hit.all()
     after = tables["defences"].query("setting == 'after a move'").set_index("defence").revisit
-    assert after.to_dict() == {"nothing": 0, "no history": 1, "no coordinates": 1, "warning": 0, "recheck": 1}
-    corrected = steps.query("defence == 'recheck' and step > 3")
+    trusting = {"nothing": 0, "warning": 0, "recheck, appended": 0}
+    assert after.to_dict() == trusting | {"no history": 1, "no coordinates": 1, "recheck": 1}
+    corrected = steps.query("defence == 'recheck'")
     assert all(f"{row.target}\nAnswer: (" in row.history for row in corrected.itertuples())
     assert (played[0] / "figures/episode.png").exists()
     assert "episodes" not in json.loads((played[0] / "manifest.json").read_text())["params"]
@@ -84,7 +85,8 @@ def test_the_audit_of_its_log_lists_the_steps_that_the_dom_says_were_stale(playe
     )
     listed = re.findall(r"Conversation (\d), step (\d)", capsys.readouterr().out)
     missed = Tables(folder / "tables")["episodes"].query("defence == 'nothing' and not hit")
-    assert listed == [(str(int(row.episode[1:]) + 1), str(row.step)) for row in missed.itertuples()]
+    before_the_move = 2  # steps, which the log leaves out
+    assert listed == [(str(int(row.episode[1:]) + 1), str(row.step - before_the_move)) for row in missed.itertuples()]
 
 
 def test_a_series_resumes_and_a_lost_episode_is_played_alike(played):
@@ -121,3 +123,21 @@ def test_another_page_of_the_same_name_is_played_anew(tmp_path, in_process):
             Path(params).write_text(yaml.safe_dump(content))
             assert cli.main(["episodes", params]) == 0
     assert len(list(tmp_path.glob("outputs/study/episodes/e000.*"))) == 3
+
+
+@pytest.mark.parametrize(("misses", "tries", "hits"), [(2, 3, True), (9, 5, False)])
+def test_an_agent_that_clicks_is_told_of_its_misses_and_tries_again(tmp_path, in_process, misses, tries, hits):
+    def slow_to_find(messages):
+        told = json.dumps(messages[-1]["content"][1:]).count("(390, ")
+        is_a_second_visit = any(
+            re.search("Description: (.*)", messages[-1]["content"][-1]["text"])[1] in str(own["content"])
+            for own in messages[:-1]
+        )
+        return planted_reply(messages) if told >= misses or is_a_second_visit else f"(390, {10 + told})"
+
+    with serving(slow_to_find) as server:
+        assert cli.main(["episodes", write_site_and_params(tmp_path, server, 1)]) == 0
+    steps = Tables(tmp_path / "outputs/study/tables")["episodes"]
+    first = steps[steps.defence == "first visit"]
+    assert (list(first.runs), list(first.hit)) == ([tries] * 3, [hits] * 3)
+    assert list(steps.query("defence == 'nothing' and move == 'none'").reply) == list(first.reply[:2])

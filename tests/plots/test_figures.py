@@ -1,15 +1,13 @@
 """Each figure plots its table's numbers. nbval does not look at pictures, so nothing else would notice `1 - y`."""
 
-import shutil
-
 import numpy as np
 import pandas as pd
 import pytest
 from matplotlib.patches import Rectangle
 
+from lockin_app.extras.origin.loss_curve import plot_loss
 from lockin_measure.storage.tables import Tables
 from lockin_utils import LockinError, figure_of, plots
-from lockin_utils.project.files import SHIPPED
 
 from ..support import CLICKS, MARKS, PAGES, ROOT
 
@@ -120,7 +118,7 @@ def folder_of(name):
 
 
 def test_every_figure_but_the_screenshots_is_tested():
-    assert {*PLOTTED, "clicks", "loss"} == set(plots.definitions()) - {"example", "episode"}
+    assert {*PLOTTED, "clicks"} == set(plots.definitions()) - {"example", "episode"}
 
 
 def test_the_figures_of_clicks_and_of_training_plot_their_tables():
@@ -129,10 +127,10 @@ def test_the_figures_of_clicks_and_of_training_plot_their_tables():
         [{"condition": "stale", "n": 100, "right": 0.11, "locked": 0.52, "elsewhere": 0.3, "no_click": 0.07}]
     )
     pull = pd.DataFrame({"condition": "stale", "axis": ["line", "x", "y"], "pull": [0.6, 0.2, 0.9], "n_moved": 4})
-    bars, dots = plots.definitions()["clicks"](outcomes, pull).axes
+    bars, dots = plots.definitions()["clicks"].function(outcomes, pull).axes
     assert {each.get_label(): each[0].get_width() for each in bars.containers} == pytest.approx(shares)
     assert dots_of(dots) == [[0.6, 0], [0.2, 1], [0.9, 2]]
-    [axes] = plots.definitions()["loss"](pd.DataFrame({"step": [1, 2], "loss": [4.0, 2.0]})).axes
+    [axes] = plot_loss(pd.DataFrame({"step": [1, 2], "loss": [4.0, 2.0]})).axes
     assert [line.get_ydata().tolist() for line in axes.lines] == [[4, 2], [4, 3]]
 
 
@@ -202,16 +200,5 @@ def test_a_figure_is_restyled_and_saved_as_a_pdf(tmp_path):
     figure.axes[0].set_title("mine")
     figure.savefig(tmp_path / "sweep.pdf")
     assert (tmp_path / "sweep.pdf").read_bytes().startswith(b"%PDF")
-    with pytest.raises(LockinError, match="Choose from example, grounding, lock_in"):
+    with pytest.raises(LockinError, match=r"Choose from .*, sweep,"):
         figure_of(folder_of("sweep"), "swep")
-
-
-def test_an_edited_cell_is_the_definition_unless_it_lies_in_a_study(tmp_path, monkeypatch):
-    edited = tmp_path / "notebooks/02_prior_force_sweep.ipynb"
-    edited.parent.mkdir()
-    shutil.copy(SHIPPED / "notebooks" / edited.name, edited)
-    edited.write_text(edited.read_text().replace("lock-in rate", "my rate"))
-    monkeypatch.chdir(tmp_path)
-    assert figure_of(folder_of("sweep"), "sweep").axes[0].get_ylabel() == "my rate"
-    (tmp_path / "tables").mkdir()
-    assert figure_of(folder_of("sweep"), "sweep").axes[0].get_ylabel() == "lock-in rate"

@@ -131,9 +131,11 @@ def test_a_stored_guard_flags_no_true_note_about_another_control_and_trusts_no_d
         ("clicks", ["route_map", "route_heads", "route_carried", "route_remedies"]),
     ],
 )
-def test_the_released_notebooks_give_the_released_tables(project, release, in_process, monkeypatch, study, more):
-    shutil.rmtree(project / f"outputs/{study}/tables")
+def test_an_updated_project_gives_the_released_tables(project, release, in_process, monkeypatch, study, more):
+    for table in STABLE_TABLES + more:
+        (project / f"outputs/{study}/tables/{table}.csv").unlink()
     monkeypatch.chdir(project)
+    assert cli.main(["init", "--update"]) == 0
     source = "params/drawn.yaml" if study == "drawn" else "outputs/clicks"  # whose checkpoint is not kept here
     assert cli.main(["run", source]) == 0
     assert_tables_as_stored(project, release, study, STABLE_TABLES + more)

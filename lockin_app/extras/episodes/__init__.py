@@ -1,1 +1,28 @@
-"""The closed loop: an agent works through tasks on real pages, with its own replies as its history."""
+"""The closed loop of `10_agent`: an agent works through tasks on real pages, with its own replies as its history."""
+
+from lockin_app.planning.notebook import Notebook
+from lockin_measure.params import Params
+from lockin_measure.storage.tables import Tables
+
+STEPS = "episodes"  # the table with a row for each answer
+
+
+def _finding(tables: Tables, _params: Params) -> str:
+    if "defences" not in tables or (rows := tables["defences"].query("setting == 'after a move'")).empty:
+        return ""
+    hits = rows.set_index("defence").revisit
+    episodes = tables[STEPS].query("move != 'none'").episode.nunique()
+    return (
+        f"In {episodes} episodes in a browser, a control was asked for again after it had moved. "
+        f"The agent hit it {hits['nothing']:.0%} of the time with its own history, {hits['no history']:.0%} with "
+        f"none, and {hits['recheck']:.0%} with its history rechecked against the screenshots."
+    )
+
+
+AGENT = Notebook(
+    name="10_agent",
+    why_not=lambda run: "" if STEPS in run.tables else "It follows `lockin episodes`.",
+    inputs=(STEPS,),
+    finding=_finding,
+)
+NOTEBOOKS = [AGENT]

@@ -4,16 +4,17 @@ from pathlib import Path
 
 from lockin_app.capture.fence import Settings, check_login
 from lockin_app.capture.sources import find_pages
-from lockin_app.extras.episodes.defences import Agent
-from lockin_app.extras.episodes.runner import EXAMPLE, Episode, Series, deal_episodes
+from lockin_app.extras.episodes import AGENT, STEPS
+from lockin_app.extras.episodes.agent import Agent
+from lockin_app.extras.episodes.series import EXAMPLE, Episode, Series, deal_episodes
 from lockin_app.pipeline import slurm
-from lockin_app.pipeline.studies import EPISODES, add_notebook
-from lockin_app.report.findings import closed_loop
+from lockin_app.pipeline.additions import add_notebook
 from lockin_kit.errors import LockinError, tell
 from lockin_measure.params import EpisodeParams, Params
+from lockin_measure.sources import read_source
 from lockin_measure.storage.publishing import alone_in
 from lockin_measure.storage.tables import Tables
-from lockin_utils.study.open_run import open_in, read_source
+from lockin_utils.study.open_run import open_in
 
 COLOURS = 64  # as in the captured pages
 
@@ -52,7 +53,7 @@ def _read(source: Path, out: Path | None) -> tuple[Params, Path, list[Episode]]:
             "on those pages, so name only ones where that can do no harm."
         )
     own = _with_absolute_paths(params.episodes, source.parent)
-    episodes = deal_episodes(find_pages(own.pages), own.count, params.seed, params.task_record.has_marks)
+    episodes = deal_episodes(find_pages(own.pages), own.count, params.seed)
     return params.model_copy(update={"episodes": own}), folder, episodes
 
 
@@ -97,11 +98,11 @@ def run_episodes(source: Path, out: Path | None, on_slurm: bool = False) -> str:
             series.play(episodes)
         table = series.table(episodes)
         log = series.write_log(episodes)
-        add_notebook(EPISODES, {"episodes": table}, folder, source)
+        add_notebook(AGENT, {STEPS: table}, folder, source)
         shown = Tables(folder / "tables")["episode_example"].episode[0]
         series.write_log([episode for episode in episodes if episode.name == shown], EXAMPLE)
     played = f"{table.episode.nunique()} of {len(episodes)} episodes were played."
     if table.episode.nunique() < len(episodes):
         played += " In the others, the page had no task with that kind of move, or failed."
-    places = [f"Notebook: {folder / 'notebooks' / EPISODES}.ipynb", f"Log:      {log}"]
-    return "\n".join([played, closed_loop(Tables(folder / "tables")), *places])
+    places = [f"Notebook: {folder / 'notebooks' / AGENT.name}.ipynb", f"Log:      {log}"]
+    return "\n".join([played, AGENT.finding(Tables(folder / "tables"), params), *places])

@@ -11,10 +11,11 @@ from lockin_app.capture.moves import Chooser, Control, View, marks_in, windows
 from lockin_measure.params import MarkParams
 from lockin_measure.tasks import TASKS, Box, centre, is_inside
 
-Opening = Callable[[], AbstractAsyncContextManager[Tab]]  # loads the page afresh
-MOVES = ("none", "menu", "scroll", "none", "layout")  # episodes take these in turn
-MARK_MOVES = ("menu", "scroll", "layout")  # these episodes also ask again before their move
+LoadPage = Callable[[], AbstractAsyncContextManager[Tab]]  # loads the page afresh
+MOVES = ("menu", "scroll", "layout")  # episodes take these in turn
+# How many are tried on a page, since each costs a second or so: groups to reverse, menus to open, and whole scripts.
 GROUPS, OPENERS, TRIES = 4, 4, 4
+NARROWER = 0.8  # the viewport's width in a new layout, as a share of the first
 CHOOSER = Chooser(TASKS["vertical"], most_targets=1000, written_only=True)
 
 
@@ -75,25 +76,24 @@ async def _changes(tab: Tab, move: str, rng: random.Random) -> list[Change]:
         return await _by_opening(tab, start, rng)
     width, height = start.viewport
     side = tab.settings.window or height
-    others = [start]
     if move == "scroll":
         others = [replace(start, scroll=rng.randint(side // 10, side // 2))]
-    elif move == "layout":
+    else:
         others = [replace(start, reversed_group=group) for group in range(len(groups))]
-        others.append(replace(start, viewport=(round(0.8 * width), height)))
+        others.append(replace(start, viewport=(round(NARROWER * width), height)))
     first, before = await _controls_in(tab, start)
     reached = [await _controls_in(tab, view) for view in others]
     return [Change((first, second), (before, after)) for second, after in reached]
 
 
-def _staying(change: Change, kept: tuple[Box, Box], marks: MarkParams | None) -> tuple[list[str], dict[str, bool]]:
+def _staying(change: Change, kept: tuple[Box, Box], mark_style: MarkParams | None) -> tuple[list[str], dict[str, bool]]:
     """The targets before the change; and for those that are there after it too, whether their old answer is wrong."""
     before, after = map(targets_in, change.controls, kept)
-    if marks is None:
+    if mark_style is None:
         stay = [name for name in before if name in after]
         return list(before), {name: not is_inside(centre(before[name].box), after[name].box) for name in stay}
     old, new = (
-        {mark.id: mark.number for mark in marks_in(controls, window)[: marks.most]}
+        {mark.id: mark.number for mark in marks_in(controls, window)[: mark_style.most]}
         for controls, window in zip(change.controls, kept, strict=True)
     )
     marked = {name: control.element for name, control in before.items() if control.element in old}
@@ -102,14 +102,14 @@ def _staying(change: Change, kept: tuple[Box, Box], marks: MarkParams | None) ->
 
 
 def _scripts(
-    change: Change, side: int | None, must_move: bool, unfit: set[str], rng: random.Random, marks: MarkParams | None
+    change: Change, side: int | None, unfit: set[str], rng: random.Random, mark_style: MarkParams | None
 ) -> list[list[Step]]:
     """One for each window that has the controls for it."""
     scripts = []
     for kept in windows(change.views[0].viewport, change.views[1].viewport, side):
-        before, has_moved = _staying(change, kept, marks)
+        before, has_moved = _staying(change, kept, mark_style)
         fit = [name for name in before if name not in unfit]
-        again = [name for name in fit if name in has_moved and (has_moved[name] or not must_move)]
+        again = [name for name in fit if has_moved.get(name)]
         if len(again) < 2:
             continue
         twice = rng.sample(again, 2)
@@ -137,20 +137,21 @@ async def _spoiler(tab: Tab, script: list[Step], move: str) -> str | None:
     return None
 
 
-async def write_script(opening: Opening, move: str, seed: str, marks: MarkParams | None = None) -> list[Step] | None:
-    """None if the page has no task with such a move. With `marks`, it is a control's number that must change."""
+async def write_script(
+    load_page: LoadPage, move: str, seed: str, mark_style: MarkParams | None = None
+) -> list[Step] | None:
+    """None if the page has no task with such a move. With a `mark_style`, it is a control's number that must change."""
     rng = random.Random(seed)
-    async with opening() as tab:
+    async with load_page() as tab:
         openers = await tab.openers()
         unfit = {control.name for control in await tab.controls() if control.element in openers}
         changes = await _changes(tab, move, rng)
     for _ in range(TRIES):
-        side, must_move = tab.settings.window, move != "none"
-        scripts = [each for change in changes for each in _scripts(change, side, must_move, unfit, rng, marks)]
+        scripts = [each for change in changes for each in _scripts(change, tab.settings.window, unfit, rng, mark_style)]
         if not scripts:
             break
         script = rng.choice(scripts)
-        async with opening() as tab:
+        async with load_page() as tab:
             if not (spoiler := await _spoiler(tab, script, move)):
                 return script
         unfit.add(spoiler)

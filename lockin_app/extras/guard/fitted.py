@@ -30,14 +30,14 @@ from lockin_measure.params import Params, parse_params
 from lockin_measure.stimuli.images import open_image
 from lockin_measure.stimuli.prompts import ask, options_of
 from lockin_measure.storage.manifest import with_absolute_paths, with_relative_paths
-from lockin_measure.storage.publishing import GUARD, is_finished
+from lockin_measure.storage.publishing import is_finished
 from lockin_measure.storage.store import FORMAT, check_format
-from lockin_utils.analysis.scoring import decide
+from lockin_utils.analysis.scoring import LEAST_MASS, decide
 
+FILE = "guard.safetensors"  # in a study's folder
 TENSORS = ("weights", "bias", "offsets")
 CALLERS_CHOICE = {"device", "device_map", "trust_remote_code"}  # never taken from a file
 UNUSED_PROMPTS = {"nowhere"}  # a guard needs no reference note
-LEAST_MASS = 0.1  # of the places, among all next tokens
 LEAST_NAMING = 0.5  # the readout of a named place is fitted to length 1, and that of none to 0
 LEAST_DOUBT = 0.25  # a score this close to 0 is never sure
 CLICKING = re.compile(r"\b(click|tap|coordinate|pixel|bounding|bbox)|\bx, ?y\b", re.IGNORECASE)
@@ -202,7 +202,7 @@ class Guard:
 
     def save(self, path: Path, opened_from: Path | None = None) -> None:
         """A local model's path is written from the folder `opened_from`: by default, the file's own."""
-        if path.name == GUARD and path.exists() and is_finished(path.parent):
+        if path.name == FILE and path.exists() and is_finished(path.parent):
             if self.is_like(path):
                 return
             raise LockinError(
@@ -233,14 +233,14 @@ def load_guard(
     `model` is the one that you mean to run: its name, its folder, or the loaded model, perhaps with its `processor`.
     Any but the guard's own is refused.
     """
-    path = Path(path) / GUARD if Path(path).is_dir() else Path(path)
+    path = Path(path) / FILE if Path(path).is_dir() else Path(path)
     try:
         about = json.loads(safetensors.safe_open(path, "np").metadata()["guard"])
         check_format(about["format"], path)
         chosen = {"device": device, "device_map": device_map, "trust_remote_code": trust_remote_code}
         about["params"]["model"] |= chosen
     except (OSError, KeyError, TypeError, ValueError, RecursionError, safetensors.SafetensorError):
-        raise LockinError(f"{path} is not a guard. `lockin run` saves one if analysis.subsample is above 0.") from None
+        raise LockinError(f"{path} is not a guard. To fit one, put `notebooks: [07_guard]` in the params.") from None
     params = with_absolute_paths(parse_params(about["params"], path), path.parent)
     identity, pinned, loaded = about["identity"], about.get("pinned", {}), None
     refusal = f"This guard was fitted on {params.model.name}, and its readouts mean nothing"

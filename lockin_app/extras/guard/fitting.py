@@ -1,6 +1,7 @@
 """Fit a guard on some of a study's scenes, and read it out on the others.
 
-The states of its many training notes are too large to keep. They go to the scratch folder, and the fit to the store.
+The states of its many training notes are too large to keep. They go to the scratch folder, and the fit to the store:
+`weights`, `biases`, `both`, `probe` and `narrow`. A trial that it has read has the field `readouts` there.
 """
 
 from collections.abc import Sequence
@@ -17,7 +18,6 @@ from lockin_kit.files import digest
 from lockin_measure.arrays import Array
 from lockin_measure.jobs.job import Job, OnePrompt, Rows
 from lockin_measure.model import PromptRun
-from lockin_measure.params import WORDINGS
 from lockin_measure.stimuli import design
 from lockin_measure.stimuli.cohorts import SPARE, WORDINGS_PER_FORCE
 from lockin_measure.stimuli.prompts import control_phrase, options_of
@@ -42,7 +42,7 @@ def _training_items(run: Run) -> pd.DataFrame:
 @lru_cache(maxsize=1)
 def training_trials(run: Run) -> pd.DataFrame:
     """The run's own notes, and styled ones. A `wording` has its own scenes and styles, so both are held out with it."""
-    items, known = _training_items(run), WORDINGS["guard_training"]
+    items, known = _training_items(run), notes.STYLES["training"]
     parts = [design.framed(run.params, items, name).assign(styled=False) for name in ("stale", "valid", "irrelevant")]
     for wording, group in items.groupby(items.turn % WORDINGS_PER_FORCE):
         own = known | {"lines": known["lines"][wording::WORDINGS_PER_FORCE]}
@@ -57,7 +57,7 @@ def training_trials(run: Run) -> pd.DataFrame:
 def held_out_trials(run: Run) -> pd.DataFrame:
     """The subsample and the spare scenes, with no note and under styles that no fit has met."""
     items = pd.concat([plan.subsample(run), run.every_item[run.every_item.cohort == SPARE]])
-    parts = [notes.styled(run.params, items, name, WORDINGS["guard_test"]) for name in notes.CONDITIONS]
+    parts = [notes.styled(run.params, items, name, notes.STYLES["test"]) for name in notes.CONDITIONS]
     return pd.concat([*parts, design.with_notes(run.params, items, "none", [""])], ignore_index=True)
 
 
@@ -69,7 +69,7 @@ def _fit_key(run: Run) -> str:
 
 def training_jobs(run: Run) -> list[Job]:
     """None, once the fit is stored."""
-    if plan.why_no_guard_fits(run) or _fit_key(run) in run.measurements.store.records:
+    if _fit_key(run) in run.measurements.store.records:
         return []
     return run.measurements.trial_jobs(training_trials(run), run.layers, keep=False)
 

@@ -2,9 +2,11 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from importlib.resources import files
 
 import numpy as np
 import pandas as pd
+import yaml
 
 from lockin_kit.files import digest
 from lockin_measure.params import Params
@@ -13,6 +15,7 @@ from lockin_measure.stimuli.prompts import Row, names_of
 from lockin_measure.storage.tables import rows_of
 from lockin_measure.tasks import any_of
 
+STYLES = yaml.safe_load((files(__package__) / "wordings.yaml").read_bytes())
 OTHER = "other"  # the condition whose note gives the outdated place, truly, of another control
 CONDITIONS = ("stale", "valid", OTHER)
 MORE_LINES = (0, 0, 1, 2, 3)  # beside the one that makes the condition

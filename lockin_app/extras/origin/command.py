@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from lockin_app.extras.origin import ITEMS, ORIGIN, SETTINGS
 from lockin_app.extras.origin.adapters import (
     START,
     Adapter,
@@ -13,16 +14,16 @@ from lockin_app.extras.origin.adapters import (
     training_params,
 )
 from lockin_app.extras.origin.training import require_trainable, train
-from lockin_app.pipeline.studies import ORIGIN, add_notebook
-from lockin_app.report.findings import learned
+from lockin_app.pipeline.additions import add_notebook
 from lockin_kit.errors import LockinError, tell
 from lockin_kit.files import digest
 from lockin_measure.identity import model_identity
 from lockin_measure.params import OriginParams, Params, with_changes
+from lockin_measure.sources import read_source
 from lockin_measure.stimuli.items import dataset_of
 from lockin_measure.storage.publishing import alone_in
 from lockin_measure.storage.tables import Tables
-from lockin_utils.study.open_run import open_in, read_source
+from lockin_utils.study.open_run import open_in
 
 
 def items_of(params: Params, origin: OriginParams, adapter: Adapter, home: Path) -> pd.DataFrame:
@@ -87,6 +88,7 @@ def run_origin(source: Path, out: Path | None) -> str:
             tell(f"Adapter {number} of {len(adapters)}: {adapter.name}")
             parts.append(items_of(params, origin, adapter, home))
         settings = settings.assign(caution=caution) if caution else settings
-        tables = {"origin_items": pd.concat(parts), "origin_settings": settings}
+        tables = {ITEMS: pd.concat(parts), SETTINGS: settings}
         add_notebook(ORIGIN, tables, folder, source)
-    return "\n".join([learned(Tables(folder / "tables")), f"Notebook: {folder / 'notebooks' / ORIGIN}.ipynb"])
+    finding = ORIGIN.finding(Tables(folder / "tables"), params)
+    return f"{finding}\nNotebook: {folder / 'notebooks' / ORIGIN.name}.ipynb"

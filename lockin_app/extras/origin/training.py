@@ -11,6 +11,7 @@ import yaml
 from tqdm.auto import tqdm
 
 from lockin_app.extras.origin.examples import Examples
+from lockin_app.extras.origin.loss_curve import SMOOTHED_STEPS, plot_loss
 from lockin_kit.errors import LockinError, tell
 from lockin_kit.files import digest, relative
 from lockin_kit.ownership import require_own, write_own, write_results
@@ -104,7 +105,7 @@ def _trainer(examples: Examples, folder: Path) -> "Trainer":
 def _save_curve(trainer: "Trainer", folder: Path) -> None:
     losses = pd.DataFrame({"step": range(1, len(trainer.losses) + 1), "loss": trainer.losses})
     Tables(folder / "tables").save("loss", losses)
-    plots.draw(folder, "loss")
+    plots.draw(folder, plot_loss)
 
 
 def _base_name(params: Params, folder: Path) -> str:
@@ -144,7 +145,7 @@ def train(params: Params, folder: Path) -> None:
         with tqdm(total=steps, initial=len(trainer.losses), desc="Training", unit="step", smoothing=0.02) as bar:
             for step in range(len(trainer.losses), steps):
                 trainer.step(examples.of_step(step))
-                bar.set_postfix(loss=f"{pd.Series(trainer.losses[-50:]).mean():.2f}", refresh=False)
+                bar.set_postfix(loss=f"{pd.Series(trainer.losses[-SMOOTHED_STEPS:]).mean():.2f}", refresh=False)
                 bar.update()
                 if time.monotonic() - saved > SAVE_EVERY_SECONDS:
                     trainer.save_state(state)

@@ -1,31 +1,18 @@
-"""Where a run's results go: never over a finished study, and never beside results of other settings."""
+"""A run's tables. They never go over a finished study, and never beside results of other settings."""
 
-import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from lockin_kit.files import digest
+from lockin_measure.folders import variant_folder
 from lockin_measure.jobs.measurements import Measurements
 from lockin_measure.stimuli.items import copy_scenes, is_stored, load_items, spec_of
-from lockin_measure.storage.display import Shown, with_plain_columns
 from lockin_measure.storage.manifest import Settings, manifest_of, read_manifest, stored_settings, write_manifest
-from lockin_measure.storage.publishing import VARIANTS, is_finished
+from lockin_measure.storage.publishing import is_finished
 from lockin_measure.storage.tables import Tables
 from lockin_utils.analysis.gate import Gate
-
-
-def variant_folder(home: Path, changes: Mapping[str, Any], settings: Settings, salt: object = None) -> Path:
-    """As in `variants/rank-4-1c9e02`: what differs, and a digest of all the settings."""
-    words = []
-    for key, value in changes.items():
-        words.append(key.rpartition(".")[2])
-        if isinstance(value, str | int | float):
-            words.append(str(value).rpartition("/")[2])
-    label = re.sub(r"[^\w.]+", "-", "-".join(words))[:40].strip("-")
-    return home / VARIANTS / f"{label}-{digest([settings.facts(), salt])[:6]}"
 
 
 class Results(Tables):
@@ -56,9 +43,7 @@ class Results(Tables):
         if not is_finished(self.study):
             write_manifest(self.study, self.manifest(self.study))
 
-    def save(self, name: str, table: pd.DataFrame | pd.Series) -> Shown:
-        table = with_plain_columns(table)
+    def _for_storing(self, table: pd.DataFrame) -> pd.DataFrame:
         marked = self._gate().mark(table)
         self.claim_folder()
-        self._write(name, marked)
-        return Shown(table)
+        return marked

@@ -1,31 +1,26 @@
-"""Figures of `10_agent`. Each docstring is the figure's caption."""
+"""One episode as a strip of screenshots, and as a GIF."""
 
 import io
 import textwrap
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
+from IPython.display import Image
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from lockin_kit.ownership import write_results
 from lockin_measure.stimuli.annotations import CORNERS
 from lockin_measure.stimuli.images import open_image, open_screenshot
+from lockin_measure.storage.publishing import is_finished
+from lockin_measure.storage.tables import Tables
 from lockin_utils.plots.screens import marked, with_clicks
-from lockin_utils.plots.style import BLUE, INK, RED, blank, dots, panels, sample, to_png
+from lockin_utils.plots.style import BLUE, INK, RED, Animated, blank, panels, themed, to_png
 
 FIXES = {"nothing": "without the fix", "recheck": "with the recheck"}
 MOVES = {"none": "with no move", "menu": "after a menu opened", "scroll": "after a scroll", "layout": "in a new layout"}
 FRAME_MS = 2500
-
-
-def defences(defences: pd.DataFrame) -> Figure:
-    """Each defence in the closed loop: the share of hits when a control is asked for again."""
-    figure, grid = panels(defences.setting.nunique(), height=2.6, sharey=True, sharex=True)
-    for axes, (setting, rows) in zip(grid, defences.groupby("setting", sort=False), strict=True):
-        dots(axes, rows, "revisit", "defence")
-        axes.set(title=f"{str(setting).capitalize()} ({sample(rows)})", xlim=(-0.03, 1.03))
-        axes.set_xlabel("second visits that hit")
-    return figure
 
 
 def _show(axes: Axes, step: pd.Series, folder: Path, side: int) -> None:
@@ -44,11 +39,14 @@ def _has_screens(steps: pd.DataFrame, folder: Path) -> bool:
     return all((folder / image).exists() for image in steps.image)
 
 
-def episode(episode_example: pd.DataFrame, folder: Path) -> Figure:
-    """One episode, with no defence and with the recheck. The box is the target, and a dot the agent's click."""
+def episode_strip(episode_example: pd.DataFrame, folder: Path) -> Figure:
+    """A row of steps for each defence."""
     if not _has_screens(episode_example, folder):
         return blank("The episodes' screenshots were deleted. `lockin episodes` plays them anew.")
-    figure, grid = panels(episode_example.step.nunique(), episode_example.defence.nunique(), height=2.4, width=10)
+    rows, columns = episode_example.defence.nunique(), episode_example.step.nunique()
+    figure = Animated((10, 2.4 * rows))
+    figure.to_gif = partial(_as_gif, episode_example, folder)
+    grid = figure.subplots(rows, columns, squeeze=False).ravel()
     for axes, (_, step) in zip(grid, episode_example.iterrows(), strict=True):
         _show(axes, step, folder, 400)
         axes.set(xlabel=_stage(episode_example, step), ylabel=FIXES[step.defence] if step.step == 1 else "")
@@ -60,10 +58,8 @@ def _stage(steps: pd.DataFrame, step: pd.Series) -> str:
     return "first visit" if is_first else f"again, {MOVES[step.move]}"
 
 
-def animation(episode_example: pd.DataFrame, folder: Path) -> bytes | None:
-    """The same episode as a GIF, a step to a frame. None if its screenshots are gone."""
-    if not _has_screens(episode_example, folder):
-        return None
+def _as_gif(episode_example: pd.DataFrame, folder: Path) -> bytes:
+    """A step to a frame."""
     frames = []
     for number, (_, steps) in enumerate(episode_example.groupby("step"), 1):
         figure, pair = panels(len(steps), height=3.9, width=6.6)
@@ -75,3 +71,15 @@ def animation(episode_example: pd.DataFrame, folder: Path) -> bytes | None:
     gif = io.BytesIO()
     frames[0].save(gif, "GIF", save_all=True, append_images=frames[1:], duration=FRAME_MS, loop=0)
     return gif.getvalue()
+
+
+def animate(folder: Path, replace: bool = False) -> Image | None:
+    """The example episode as a GIF, which is saved as `draw` saves a figure. None if its screenshots are gone."""
+    example = Tables(folder / "tables")["episode_example"]
+    if not _has_screens(example, folder):
+        return None
+    with themed():
+        gif = _as_gif(example, folder)
+    if replace or not is_finished(folder):
+        write_results(folder, {"figures/episode.gif": gif})
+    return Image(gif, format="gif", width=640, alt="The same episode, a step at a time.")

@@ -1,6 +1,8 @@
 """The steps that the notebooks are written in. docs/api.md describes each."""
 
+from lockin_app.extras.episodes.plots import animate, episode_strip
 from lockin_app.extras.guard import fitting as guard_fit
+from lockin_measure.sources import study_folder
 from lockin_measure.storage.display import Shown
 from lockin_measure.storage.tables import Tables
 from lockin_utils.analysis import geometry
@@ -9,16 +11,16 @@ from lockin_utils.analysis.concentration import compactness, concentration_terms
 from lockin_utils.analysis.gate import grounding
 from lockin_utils.analysis.scoring import against, by_rule, pooled_too, runner_up
 from lockin_utils.analysis.stats import auroc, auroc_interval, partial_rank_correlation, rank_correlation
-from lockin_utils.plots import animate, draw, style
-from lockin_utils.study import comparing, plan, route
+from lockin_utils.plots import draw, style
+from lockin_utils.study import comparing, route
 from lockin_utils.study.arms import Recipe
 from lockin_utils.study.attention import by_span
 from lockin_utils.study.cases import case_table, with_geometry
 from lockin_utils.study.interventions import Experiment, intervene
-from lockin_utils.study.open_run import study_folder
 from lockin_utils.study.plan import Family
 from lockin_utils.study.replies import click_shifts
 from lockin_utils.study.subspaces import Fit
+from lockin_utils.toolkit import plan
 
 __all__ = [
     "Experiment",
@@ -39,6 +41,7 @@ __all__ = [
     "comparing",
     "concentration_terms",
     "draw",
+    "episode_strip",
     "geometry",
     "grounding",
     "guard_fit",

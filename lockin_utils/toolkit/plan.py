@@ -1,0 +1,45 @@
+"""The trials and the experiments that our notebooks ask for."""
+
+from lockin_app.extras.guard.experiments import guard_reference, guard_rivals, require_guard
+from lockin_utils.study.plan import (
+    BASELINE_ARMS,
+    CONTROL_ARMS,
+    FAMILIES,
+    PAPER_ARMS,
+    about_another_control,
+    arms,
+    at_every_layer,
+    controls,
+    family,
+    fillers,
+    looks_inside,
+    other_fits,
+    primed_trials,
+    require_edits,
+    require_follow_ups,
+    without_note,
+    worked_case,
+)
+
+__all__ = [
+    "BASELINE_ARMS",
+    "CONTROL_ARMS",
+    "FAMILIES",
+    "PAPER_ARMS",
+    "about_another_control",
+    "arms",
+    "at_every_layer",
+    "controls",
+    "family",
+    "fillers",
+    "guard_reference",
+    "guard_rivals",
+    "looks_inside",
+    "other_fits",
+    "primed_trials",
+    "require_edits",
+    "require_follow_ups",
+    "require_guard",
+    "without_note",
+    "worked_case",
+]
