@@ -12,7 +12,7 @@ from tqdm.auto import tqdm
 from lockin_app.capture.browser import Settings, Unusable, launched, opened
 from lockin_app.capture.moves import View, marks_in
 from lockin_app.capture.sources import find_pages
-from lockin_measure.tasks import centre
+from lockin_kit.boxes import centre
 
 SETTINGS = Settings(viewport=(1280, 800), window=None, offline=True)
 MOVES = ("none", "scroll", "viewport", "reorder")

@@ -85,7 +85,7 @@ def _with_absent_model(identity: dict[str, Any], params: ModelParams, stored: Se
 
 
 def _drop_unused_model_infos(store: Store) -> Store:
-    """`lockin check` of release 0.1 stored a `model_info`, which would pin the dtype of a study that has not begun."""
+    """`lockin check` of release 0.1 recorded the model, which would pin the dtype of a study that has not begun."""
     is_only_model_infos = all("depth" in record and "token_budget" not in record for record in store.records.values())
     if not (store.records and is_only_model_infos):
         return store

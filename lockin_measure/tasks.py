@@ -7,12 +7,10 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from lockin_kit.boxes import Box, Size, contains, intersection
 from lockin_kit.sections import Count, Section
 from lockin_measure.spacing import BY_SCRIPT, may_touch_a_word, whole_reply
 
-Box = tuple[float, float, float, float]
-Point = tuple[float, float]
-Size = tuple[int, int]
 CLICK_OPTIONS = TARGET, OLD_PLACE = ("target", "old place")
 ELSEWHERE, NO_CLICK, NO_ANSWER = "elsewhere", "no click", "no answer"
 SPANS = IMAGE, NOTE, PLACE, QUESTION, ANSWER = ("image", "note", "place", "question", "answer")  # of a prompt
@@ -121,15 +119,18 @@ class Task(Section):
 
     def cell(self, place: str, size: Size) -> Box:
         assert self.grid is not None
-        row, column = divmod(self.places.index(place), self.grid[0])
-        width, height = size[0] / self.grid[0], size[1] / self.grid[1]
+        columns, rows = self.grid
+        row, column = divmod(self.places.index(place), columns)
+        screen_width, screen_height = size
+        width, height = screen_width / columns, screen_height / rows
         return column * width, row * height, (column + 1) * width, (row + 1) * height
 
     def place_of(self, box: Box, size: Size) -> str | None:
         """The place that holds the whole box, or None if the box crosses a dividing line."""
-        clipped = max(box[0], 0), max(box[1], 0), min(box[2], size[0]), min(box[3], size[1])
+        left, top, right, bottom = intersection(box, (0, 0, *size))
         for place in self.places:
-            if is_inside(clipped[:2], self.cell(place, size)) and is_inside(clipped[2:], self.cell(place, size)):
+            cell = self.cell(place, size)
+            if contains(cell, (left, top)) and contains(cell, (right, bottom)):
                 return place
         return None
 
@@ -178,11 +179,3 @@ TASKS: dict[str, Task] = {
         Task(name="click", question="", reply="click", **_HALVES),
     )
 }
-
-
-def centre(box: Box) -> Point:
-    return (box[0] + box[2]) / 2, (box[1] + box[3]) / 2
-
-
-def is_inside(point: Point, box: Box) -> bool:
-    return box[0] <= point[0] <= box[2] and box[1] <= point[1] <= box[3]

@@ -9,7 +9,13 @@ from lockin_utils.analysis.claims import CLAIMS
 from .planted import WRITING_LAYER
 from .support import ROOT, run_notebook, write_dataset
 
-NAMES = {text: name for name, (text, _) in CLAIMS.items()}
+NAMES = {text: name for name, (text, _) in CLAIMS.items()} | {
+    "The guard tells stale from valid notes (AUROC above 0.95)": "detects",
+    "The guard restores over 90% of clean cases": "corrects",
+    "The guard harms under 2% of right answers": "spares",
+    "The guard flags under 2% of true notes about another control": "ignores",
+    "The guard beats a simpler defence": "needed",
+}
 LARGE_ENOUGH = {"behavior": 48, "geometry": 112}
 
 

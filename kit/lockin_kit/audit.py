@@ -7,7 +7,8 @@ from pathlib import Path
 from lockin_kit import formats, summaries
 from lockin_kit.actions import Reader, actions_in
 from lockin_kit.agents import AGENTS, Agent, parse_agent
-from lockin_kit.clicks import Size, agent_of
+from lockin_kit.boxes import Size
+from lockin_kit.clicks import agent_of
 from lockin_kit.conversations import Turn
 from lockin_kit.errors import LockinError, tell
 from lockin_kit.findings import Follower, Step, Tally

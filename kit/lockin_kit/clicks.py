@@ -6,11 +6,9 @@ from collections.abc import Mapping, Sized
 from typing import Any, NamedTuple
 
 from lockin_kit.agents import Agent, Resize, parse_agent
+from lockin_kit.boxes import Point, Size, contains
 from lockin_kit.errors import LockinError
 from lockin_kit.replies import acting_part
-
-Point = tuple[float, float]
-Size = tuple[int, int]
 
 
 class Written(NamedTuple):
@@ -22,7 +20,7 @@ class Written(NamedTuple):
 
 
 def is_on_screen(point: Point, size: Size) -> bool:
-    return 0 <= point[0] <= size[0] and 0 <= point[1] <= size[1]
+    return contains((0, 0, *size), point)
 
 
 def point_from(given: Any, rule: str) -> Point:
@@ -47,16 +45,17 @@ def resize_of(settings: Mapping[str, Any], default: Resize) -> Resize:
 
 
 def resized(size: Size, rule: Resize) -> Size:
-    area = size[0] * size[1]
+    area = math.prod(size)
     cells = [round(side / rule.factor) for side in size]
-    new_area = cells[0] * cells[1] * rule.factor**2
+    new_area = math.prod(cells) * rule.factor**2
     if new_area > rule.max_pixels:
         shrink = math.sqrt(area / rule.max_pixels)
         cells = [max(math.floor(side / shrink / rule.factor), 1) for side in size]
     elif new_area < rule.min_pixels:
         stretch = math.sqrt(rule.min_pixels / area)
         cells = [math.ceil(side * stretch / rule.factor) for side in size]
-    return cells[0] * rule.factor, cells[1] * rule.factor
+    columns, rows = cells
+    return columns * rule.factor, rows * rule.factor
 
 
 def frame_size(agent: Agent, size: Size) -> Size:
@@ -79,7 +78,8 @@ def to_numbers(point: Point, agent: Agent, size: Size) -> list[str]:
 
 def to_pixels(x: float, y: float, agent: Agent, size: Size) -> Point:
     across, down = frame_size(agent, size)
-    return x * size[0] / across, y * size[1] / down
+    width, height = size
+    return x * width / across, y * height / down
 
 
 def numbers_of(click: re.Match[str]) -> Point:

@@ -13,8 +13,9 @@ from itertools import chain
 import cv2
 import numpy as np
 
+from lockin_kit.boxes import Rect, opposite
 from lockin_kit.marks import Mark
-from lockin_kit.patches import INK, LETTER, Array, Rect, Screen, evened, shifted, unlike_columns
+from lockin_kit.patches import INK, LETTER, Array, Screen, evened, unlike_columns
 
 # The most pixels that a drawn number changes: a badge of one digit, each further digit, and an end that has shifted.
 BADGE, DIGIT, BADGE_END = 22, 12, 8
@@ -62,14 +63,13 @@ def _extent(has_ink: Array, start: int, end: int, reach: int, gap: int) -> tuple
 
 def _face(screen: Screen, mark: Mark) -> Face | None:
     """None if the box is blank."""
-    left, top, right, bottom = map(round, mark.box)
-    box = screen.clipped((left, top, right, bottom))
-    width, height = box[2] - box[0], box[3] - box[1]
+    box = screen.clipped(Rect(*map(round, mark.box)))
+    width, height = box.width, box.height
     if min(width, height) <= 0:
         return None
     kept = screen.clipped(box, MARGIN)
     gradient = cv2.blur(screen.fine(kept), (1, 3))  # a line of text may have shifted by part of a pixel
-    left, top, right, bottom = shifted(box, (-kept[0], -kept[1]))
+    left, top, right, bottom = box.within(kept)
     has_round_ends = height > ROUND_ENDS and width > 4 * height
     sideways, down = height // 2 if has_round_ends else min(INSET, width // 3), min(INSET, height // 3)
     has_ink = np.abs(gradient) > INK / 2
@@ -77,25 +77,25 @@ def _face(screen: Screen, mark: Mark) -> Face | None:
     columns = _extent(middle_rows, left + sideways, right - sideways, INSET + EDGE_ERROR, LETTER_GAP)
     if columns is None:
         return None
-    own_columns = np.asarray(has_ink[:, columns[0] : columns[1]].any(axis=1))
+    ink_left, ink_right = columns
+    own_columns = np.asarray(has_ink[:, ink_left:ink_right].any(axis=1))
     rows = _extent(own_columns, top + down, bottom - down, 0, 1)
     assert rows is not None
-    return Face(gradient, (columns[0], rows[0], columns[1], rows[1]), int(middle_rows[slice(*columns)].sum()))
+    ink_top, ink_bottom = rows
+    return Face(gradient, Rect(ink_left, ink_top, ink_right, ink_bottom), int(middle_rows[ink_left:ink_right].sum()))
 
 
 def _unlike_width(one: Face, other: Face) -> float:
     """The pixels from the first column in which two faces differ to the last."""
     smaller, larger = sorted((one, other), key=lambda face: face.columns)
     drawing = smaller.drawing
-    spare = np.maximum(np.subtract(drawing.shape, larger.drawing.shape), 0) + INSET
-    left, top, right, bottom = larger.ink
-    near = (left - spare[1], top - spare[0], right + spare[1], bottom + spare[0])
+    spare_rows, spare_columns = np.maximum(np.subtract(drawing.shape, larger.drawing.shape), 0) + INSET
+    near = larger.ink.grown(spare_columns, spare_rows)
     scores = cv2.matchTemplate(evened(_cut(larger.gradient, near)), evened(drawing), cv2.TM_CCORR)
     *_, (x, y) = cv2.minMaxLoc(np.abs(scores))
-    shift = (near[0] + x - smaller.ink[0], near[1] + y - smaller.ink[1])
-    there = shifted(smaller.ink, shift)
-    both = (min(left, there[0]), min(top, there[1]), max(right, there[2]), max(bottom, there[3]))
-    pair = _cut(smaller.gradient, shifted(both, (-shift[0], -shift[1]))), _cut(larger.gradient, both)
+    shift = (near.left + x - smaller.ink.left, near.top + y - smaller.ink.top)
+    both = Rect.enclosing(larger.ink, smaller.ink.shifted(shift))
+    pair = _cut(smaller.gradient, both.shifted(opposite(shift))), _cut(larger.gradient, both)
     unlike = np.flatnonzero(unlike_columns(*pair))
     return max(float(unlike[-1] - unlike[0] + 2 - LETTER), 1.0) if len(unlike) else 0.0
 

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from lockin_kit.actions import UNREAD, Reader, actions_in
 from lockin_kit.agents import Agent
-from lockin_kit.clicks import Size, is_on_screen, to_pixels
+from lockin_kit.boxes import Size
+from lockin_kit.clicks import is_on_screen, to_pixels
 from lockin_kit.conversations import Turn
 from lockin_kit.marks import NUMBER, Forms, Place
 from lockin_kit.replies import acting_part

@@ -6,7 +6,8 @@ from functools import cache
 
 from lockin_kit.actions import NAMES_AN_ELEMENT, UNREAD, Action, Reader, actions_in
 from lockin_kit.agents import AGENTS, Agent, parse_agent
-from lockin_kit.clicks import Point, Size, frame_size, is_on_screen, to_pixels
+from lockin_kit.boxes import Point, Size
+from lockin_kit.clicks import frame_size, is_on_screen, to_pixels
 from lockin_kit.conversations import Turn
 from lockin_kit.errors import LockinError
 from lockin_kit.replies import acting_part

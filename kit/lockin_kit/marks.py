@@ -8,10 +8,9 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError, field_serializer
 
-from lockin_kit.clicks import Point
+from lockin_kit.boxes import Box, Point, centre, is_empty
 from lockin_kit.errors import LockinError
 
-Box = tuple[float, float, float, float]
 Place = Point | int  # where an agent acts: a point, or a mark's number
 NUMBER = "{number}"
 
@@ -28,8 +27,8 @@ class Mark(BaseModel):
     text_box: Box | None = None  # around its written label
 
     @property
-    def middle(self) -> tuple[float, float]:
-        return (self.box[0] + self.box[2]) / 2, (self.box[1] + self.box[3]) / 2
+    def middle(self) -> Point:
+        return centre(self.box)
 
     @field_serializer("box", "text_box")
     def _in_whole_pixels(self, box: Box | None) -> list[int] | None:
@@ -51,7 +50,7 @@ def parse_marks(given: Any, where: str) -> list[Mark]:
         ) from None
     if len({mark.number for mark in marks}) < len(marks):
         raise LockinError(f"Two marks of {where} have the same number.")
-    if any(mark.box[0] >= mark.box[2] or mark.box[1] >= mark.box[3] for mark in marks):
+    if any(is_empty(mark.box) for mark in marks):
         raise LockinError(f"A mark of {where} has an empty box. Give x1, y1, x2, y2, and not a width and a height.")
     return marks
 

@@ -10,7 +10,7 @@ from typing import Any
 from jinja2 import Template
 from PIL import ImageDraw
 
-from lockin_kit.clicks import Point
+from lockin_kit.boxes import Point
 from lockin_kit.findings import Finding, Step
 from lockin_kit.screenshots import is_file_outside, screenshot_of
 from lockin_kit.summaries import Section

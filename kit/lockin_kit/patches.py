@@ -14,22 +14,21 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from lockin_kit.clicks import Point, Size
+from lockin_kit.boxes import Point, Rect, Shift, Size
 
 Array = NDArray[Any]
-Rect = tuple[int, int, int, int]  # left, top, right, bottom
-Shift = tuple[int, int]
 STILL = 3  # pixels by which a place may shift and be the same
 INK = 20  # the least step in brightness that is part of a word
 BORDER = 22  # pixels; a straight edge this tall is no letter
 ABOVE, BESIDE = 80, 700  # how far from the point words are looked for
-PAD = 3
+PAD = 3  # pixels around a patch: the reach of the blur, and how far a guess may be off
 RING = 14  # pixels; a level edge this long is no letter
-RING_WIDTH = 4
-TALLEST_FIELD = 120
-CANDIDATES = 12
+RING_WIDTH = 4  # pixels, of a focus ring with its glow
+TALLEST_FIELD = 120  # pixels; a taller area of one colour is a panel
+CANDIDATES = 12  # places that one search looks at closely, which bounds its cost
 LEAST_LIKENESS, LEAST_FINE_LIKENESS = 0.4, 0.55  # correlations, in the search of a whole screen and close up
-LETTER = 7  # pixels
+SPECK = 6  # pixels; what is narrower or lower is no word
+LETTER = 7  # pixels: the width of one, in the text of a usual control
 SAME_LETTER = 0.75  # the least squared correlation of two drawings of one
 
 
@@ -43,10 +42,6 @@ def evened(gradient: Array) -> Array:
     return gradient.clip(-1.5 * INK, 1.5 * INK)
 
 
-def shifted(rect: Rect, shift: Shift) -> Rect:
-    return rect[0] + shift[0], rect[1] + shift[1], rect[2] + shift[0], rect[3] + shift[1]
-
-
 class Screen:
     """A screenshot's brightness."""
 
@@ -57,6 +52,10 @@ class Screen:
     @classmethod
     def of(cls, image: Image.Image) -> "Screen":
         return cls(np.array(image.convert("L")))
+
+    @property
+    def whole(self) -> Rect:
+        return Rect(0, 0, *self.size)
 
     def part(self, rect: Rect) -> "Screen":
         """A copy, so that keeping it does not keep the whole."""
@@ -74,36 +73,38 @@ class Screen:
     def clipped(self, rect: Rect, by: int = 0) -> Rect:
         """The rectangle, grown by some pixels, as far as it is on the screen."""
         height, width = self.grey.shape
-        return max(rect[0] - by, 0), max(rect[1] - by, 0), min(rect[2] + by, width), min(rect[3] + by, height)
+        left, top, right, bottom = rect
+        return Rect(max(left - by, 0), max(top - by, 0), min(right + by, width), min(bottom + by, height))
 
     def pixels(self, rect: Rect) -> Array:
-        return self.grey[rect[1] : rect[3], rect[0] : rect[2]]
+        return self.grey[rect.top : rect.bottom, rect.left : rect.right]
 
     def fine(self, rect: Rect) -> Array:
-        left, top, *_ = wider = self.clipped(rect, PAD)
-        return _gradient(self.pixels(wider))[rect[1] - top : rect[3] - top, rect[0] - left : rect[2] - left]
+        """The gradient at full size."""
+        wider = self.clipped(rect, PAD)
+        left, top, right, bottom = rect.within(wider)
+        return _gradient(self.pixels(wider))[top:bottom, left:right]
 
     def without_ring(self, word: Rect) -> Rect:
         """What lies inside, if an outline hugs the word."""
-        left, top, right, bottom = word
         sides = _ring_sides(self.pixels(self.clipped(word, 1)))
-        is_ringed = sides[0] and sides[-1] and bottom - top > RING and right - left > 2 * RING
-        return (left + RING_WIDTH, top + RING_WIDTH, right - RING_WIDTH, bottom - RING_WIDTH) if is_ringed else word
+        is_ringed = sides[0] and sides[-1] and word.height > RING and word.width > 2 * RING
+        return word.grown(-RING_WIDTH, -RING_WIDTH) if is_ringed else word
 
     def field(self, point: Point) -> Rect | None:
         """The low, closed area of one colour around a point, as of a text field."""
         x, y = map(round, point)
-        left, top, right, bottom = near = self.clipped((x - BESIDE, y - TALLEST_FIELD, x + BESIDE, y + TALLEST_FIELD))
-        seed = (min(x, right - 1) - left, min(y, bottom - 1) - top)
-        flags = 4 | cv2.FLOODFILL_FIXED_RANGE
-        x1, y1, width, height = cv2.floodFill(self.pixels(near).copy(), None, seed, 0, INK // 2, INK // 2, flags)[3]
-        is_a_field = BORDER <= height <= min(TALLEST_FIELD, width / 2) and width < right - left
-        return (left + x1, top + y1, left + x1 + width, top + y1 + height) if is_a_field else None
+        near = self.clipped(Rect.around(point, BESIDE, TALLEST_FIELD))
+        seed = (min(x, near.right - 1) - near.left, min(y, near.bottom - 1) - near.top)
+        flags = 4 | cv2.FLOODFILL_FIXED_RANGE  # four neighbours, each compared with the seed
+        *_, filled = cv2.floodFill(self.pixels(near).copy(), None, seed, 0, INK // 2, INK // 2, flags)
+        left, top, width, height = filled
+        is_a_field = BORDER <= height <= min(TALLEST_FIELD, width / 2) and width < near.width
+        return Rect(left, top, left + width, top + height).shifted(near.corner) if is_a_field else None
 
     def words(self, point: Point, above: int = ABOVE) -> list[Rect]:
         """The words, runs of words and icons around a point."""
-        x, y = map(round, point)
-        return self.words_in(self.clipped((x - BESIDE, y - above, x + BESIDE, y + above)))
+        return self.words_in(self.clipped(Rect.around(point, BESIDE, above)))
 
     def steps(self, rect: Rect) -> Array:
         """How much the brightness changes from each pixel's left to its right."""
@@ -114,14 +115,15 @@ class Screen:
         borders = cv2.morphologyEx(ink, cv2.MORPH_OPEN, np.ones((BORDER, 1), np.uint8))
         letters = cv2.subtract(ink, cv2.dilate(borders, np.ones((9, 7), np.uint8)))  # with their rounded corners
         words = cv2.morphologyEx(letters, cv2.MORPH_CLOSE, np.ones((1, 9), np.uint8))
-        outlines, nesting = cv2.findContours(words, cv2.RETR_CCOMP, cv2.CHAIN_APPROX_SIMPLE, offset=rect[:2])
+        outlines, nesting = cv2.findContours(words, cv2.RETR_CCOMP, cv2.CHAIN_APPROX_SIMPLE, offset=rect.corner)
         boxes = [cv2.boundingRect(own) for index, own in enumerate(outlines) if nesting[0, index, 3] < 0]  # no holes
-        return [(x, y, x + w, y + h) for x, y, w, h in reversed(boxes) if w >= 6 and h >= 6]
+        return [Rect(x, y, x + w, y + h) for x, y, w, h in reversed(boxes) if min(w, h) >= SPECK]
 
 
 def inked_width(screen: Screen, rect: Rect) -> int:
     """The columns of the rectangle that lie in or between letters."""
-    inner = screen.fine(rect)[(rect[3] - rect[1]) // 4 : -((rect[3] - rect[1]) // 4) or None]
+    quarter = rect.height // 4
+    inner = screen.fine(rect)[quarter : -quarter or None]
     inked = np.array([(np.abs(inner) > INK / 2).any(axis=0)], np.uint8)
     return int(cv2.morphologyEx(inked, cv2.MORPH_CLOSE, np.ones((1, LETTER), np.uint8)).sum()) if inked.size else 0
 
@@ -150,7 +152,7 @@ def _bare(screen: Screen, rect: Rect) -> tuple[Array, Array]:
     """A patch's gradient without the edges that cross it whole, and the columns that a ring may spoil."""
     gradient = screen.fine(rect)
     top, bottom = gradient[0], gradient[-1]
-    taller = screen.clipped((rect[0], rect[1] - PAD, rect[2], rect[3] + PAD))
+    taller = screen.clipped(rect.grown(0, PAD))
     return gradient - np.where(np.abs(top) < np.abs(bottom), top, bottom), _ring_sides(screen.pixels(taller))
 
 
@@ -182,27 +184,29 @@ def _correlations(image: Array, patch: Array) -> Array:
 
 
 def _peaks(scores: Array, apart: tuple[int, int]) -> list[tuple[int, int]]:
+    across, down = apart
     peaks = []
     for _ in range(CANDIDATES):
         _, best, _, (x, y) = cv2.minMaxLoc(scores)
         if best < LEAST_LIKENESS:
             break
         peaks.append((x, y))
-        scores[max(y - apart[1], 0) : y + apart[1] + 1, max(x - apart[0], 0) : x + apart[0] + 1] = 0
+        scores[max(y - down, 0) : y + down + 1, max(x - across, 0) : x + across + 1] = 0
     return peaks
 
 
 def _refined(rect: Rect, bare: tuple[Array, Array], screen: Screen, letter: int, guess: Shift) -> Likeness | None:
     """The patch's likeness at the best shift within a few pixels of the guess. None if there is hardly any."""
-    (patch, own_ring), near = bare, screen.clipped(shifted(rect, guess), PAD)
-    if near[3] - near[1] < len(patch) or near[2] - near[0] < patch.shape[1]:
+    patch, own_ring = bare
+    near = screen.clipped(rect.shifted(guess), PAD)
+    if near.height < len(patch) or near.width < patch.shape[1]:
         return None
     scores = cv2.matchTemplate(evened(screen.fine(near)), evened(patch), cv2.TM_CCORR_NORMED)
     _, best, _, (x, y) = cv2.minMaxLoc(np.abs(scores))
     if best < LEAST_FINE_LIKENESS:
         return None
-    shift = (near[0] + x - rect[0], near[1] + y - rect[1])
-    other, other_ring = _bare(screen, shifted(rect, shift))
+    shift = (near.left + x - rect.left, near.top + y - rect.top)
+    other, other_ring = _bare(screen, rect.shifted(shift))
     ring = own_ring | other_ring
     clear = ~ring if ring.mean() < 0.7 else np.ones_like(ring)  # an icon may be little more than an outline
     return Likeness(shift, *_errors(patch * clear, other * clear, letter))
@@ -221,7 +225,8 @@ def guesses_in(source: Screen, rect: Rect, screen: Screen, letter: int, area: Re
     searched = screen.coarse[y1 : y2 + 1, x1 : x2 + 1]
     if np.any(np.greater(small.shape, searched.shape)) or not small.any():
         return []
-    peaks = _peaks(_correlations(searched, small), (min(small.shape[1] // 2, letter // 2 + 1), small.shape[0] // 2))
+    rows, columns = small.shape
+    peaks = _peaks(_correlations(searched, small), apart=(min(columns // 2, letter // 2 + 1), rows // 2))
     return [(2 * (x1 + x - margin - left // 2), 2 * (y1 + y - top // 2)) for x, y in peaks]
 
 
@@ -230,7 +235,7 @@ def likenesses(
 ) -> list[Likeness]:
     """The places on `screen` that look like the patch `rect` of `source`, the best first. All, or those guessed."""
     if guesses is None:
-        guesses = guesses_in(source, rect, screen, letter, (0, 0, *screen.size))
+        guesses = guesses_in(source, rect, screen, letter, screen.whole)
     if not (guesses := set(guesses)):
         return []
     bare = _bare(source, rect)

@@ -10,23 +10,21 @@ from typing import Any, Literal
 
 import numpy as np
 
-from lockin_kit.clicks import Point, is_on_screen, point_from
+from lockin_kit.boxes import Point, Rect, Shift, is_empty, opposite, overlap
+from lockin_kit.clicks import is_on_screen, point_from
 from lockin_kit.errors import LockinError
-from lockin_kit.landmarks import ALONG_THE_LINE, Landmarks, gaps_to
+from lockin_kit.landmarks import ALONG_THE_LINE, Landmarks
 from lockin_kit.patches import (
     BESIDE,
     CANDIDATES,
     LETTER,
     STILL,
     Likeness,
-    Rect,
     Screen,
-    Shift,
     guesses_in,
     inked_width,
     likeness_at,
     likenesses,
-    shifted,
 )
 from lockin_kit.screenshots import screenshot_of
 from lockin_kit.surroundings import (
@@ -41,11 +39,12 @@ from lockin_kit.words import Page
 
 Status = Literal["same", "moved", "gone", "unsure"]
 # These were set on captured moves of AdminLTE and SB Admin 2, and on the development part of the real desktops.
-MOST_NOISE = 0.3
-ANOTHER_LETTER = 0.15
+MOST_NOISE = 0.3  # the usual error of one label in two renderings
+ANOTHER_LETTER = 0.15  # what the worst slice has beyond that noise, if a letter differs
 SAME_WORDS = 0.2  # the usual error of a word that is still there, though its end may be cut or covered
 LEAST_DIFFERENCE = 0.02  # an error below this is the same letters, drawn at another part of a pixel
-SURROUNDINGS, OWN_LINE = (110, 60), (60, 15)  # how far they reach from the point, sideways and up or down
+SURROUNDINGS = (110, 60)  # how far they reach from the point, sideways and up or down
+LINE_ACROSS, LINE_DOWN = 60, 15  # the same for its own line
 # Shares of the surroundings that agree: few of them, enough to have gone along, most, and nearly all.
 FEW, ENOUGH, MOST, NEARLY_ALL = 0.3, 0.45, 0.6, 0.8
 NEARBY = 450  # pixels; how far a neighbour may lie after a list has been reordered
@@ -85,7 +84,7 @@ def _page_stands(then: Landmarks, now: Screen, in_place: float | None) -> bool:
     """A menu or a tooltip may have opened beside the control, so its own line counts too."""
     if in_place is None or not FEW <= in_place < MOST:
         return (in_place or 0) >= MOST
-    return (agreement(then.screen, then.around(*OWN_LINE), now, then.corner) or 0) >= MOST
+    return (agreement(then.screen, then.around(LINE_ACROSS, LINE_DOWN), now, then.corner) or 0) >= MOST
 
 
 def _is_in_place(then: Landmarks, now: Screen, page_stands: bool) -> bool:
@@ -95,7 +94,7 @@ def _is_in_place(then: Landmarks, now: Screen, page_stands: bool) -> bool:
         if not (found and _fits(found)):
             is_the_label = page_stands and patch is then.patches[0]
             return is_the_label and has_only_another_look(then.screen, patch.rect, then.point, now, then.corner)
-        if _is_clearly_best(found, patch.twin) and then.has_letters:
+        if _is_clearly_best(found, patch.rival_error) and then.has_letters:
             return True
     return page_stands
 
@@ -116,23 +115,23 @@ def _is_displaced(then: Landmarks, now: Screen) -> bool:
     One digit is within what a lone label may change by. It counts if that is all that told this one from another.
     """
     for patch in then.patches:
-        if patch.rival is None or patch.twin <= LEAST_DIFFERENCE:
+        if patch.rival is None or patch.rival_error <= LEAST_DIFFERENCE:
             continue
         here = likeness_at(then.screen, patch.rect, now, patch.letter, then.corner)
         error = here.worst if here else math.inf
-        if error <= max(patch.twin / 2, LEAST_DIFFERENCE):
+        if error <= max(patch.rival_error / 2, LEAST_DIFFERENCE):
             continue
         is_of_a_series = here and _has_another_letter(here) and _has_another_letter(patch.rival)
         if is_of_a_series and not is_covered(then.screen, patch.rect, now, then.corner):
             return True
-        in_its_place = shifted(patch.rect, then.corner)
+        in_its_place = patch.rect.shifted(then.corner)
         if now.clipped(in_its_place) != in_its_place:
             continue
         if abs(inked_width(now, in_its_place) - inked_width(then.screen, patch.rect)) > LETTER:
             continue  # no look-alike: a pointer or a selection has gone elsewhere
         # Either the label now lies elsewhere, or what lies in its place was elsewhere before.
         searches = [(then.screen, patch.rect, now), (now, in_its_place, then.screen)]
-        if any(_is_clearly_elsewhere(*search, patch.letter, patch.twin, error) for search in searches):
+        if any(_is_clearly_elsewhere(*search, patch.letter, patch.rival_error, error) for search in searches):
             return True
     return False
 
@@ -140,14 +139,14 @@ def _is_displaced(then: Landmarks, now: Screen) -> bool:
 def _neighbours_now(then: Landmarks, now: Screen, shift: Shift) -> list[Rect | None]:
     """Where the nearest other labels are, if they are near the label's place under this shift."""
     assert then.label is not None
-    left, top, *_ = nearby = now.clipped(shifted(then.label, shift), NEARBY)
-    if left >= nearby[2] or top >= nearby[3]:
+    nearby = now.clipped(then.label.shifted(shift), NEARBY)
+    if is_empty(nearby):
         return [None]
     part = now.part(nearby)
     places: list[Rect | None] = []
     for word in then.neighbours:
         found = likenesses(then.screen, then.screen.clipped(word, STILL), part, LETTER)[:1]
-        places += [shifted(shifted(word, own.shift), (left, top)) for own in found if _fits(own)] or [None]
+        places += [word.shifted(own.shift).shifted(nearby.corner) for own in found if _fits(own)] or [None]
     return places
 
 
@@ -179,8 +178,8 @@ def _traces(then: Landmarks, page: Page) -> list[Shift] | None:
 def _along_its_row_and_column(then: Landmarks, now: Screen) -> list[Shift]:
     """Where a list that was reordered may have put its label, with a ring or a pointer that hides it from `_traces`."""
     rect, letter = then.patches[0].rect, then.patches[0].letter
-    left, top, right, bottom = now.clipped(shifted(rect, then.corner), OWN_LINE[1])
-    bands = (left - NEARBY, top, right + NEARBY, bottom), (left, top - NEARBY, right, bottom + NEARBY)
+    old_place = now.clipped(rect.shifted(then.corner), LINE_DOWN)
+    bands = old_place.grown(NEARBY, 0), old_place.grown(0, NEARBY)
     return [guess for band in bands for guess in guesses_in(then.screen, rect, now, letter, band)]
 
 
@@ -191,21 +190,19 @@ def _search(then: Landmarks, now: Screen, in_place: float, guesses: list[Shift] 
         around = {own: _surroundings(then, now, own.shift) for own in found if own.usual <= MOST_NOISE}
         fitting = list(filter(_fits, found))
         others = [own.worst for own in found if fitting and math.dist(own.shift, fitting[0].shift) > STILL]
-        if fitting and _is_clearly_best(fitting[0], patch.twin, *others):
+        if fitting and _is_clearly_best(fitting[0], patch.rival_error, *others):
             best, share = fitting[0], around[fitting[0]] or 0
             if (share >= ENOUGH and share > in_place) or _has_moved_alone(then, now, best.shift):
                 return best.shift
             return "unsure" if share >= FEW or math.dist(best.shift, then.corner) <= STILL else "gone"
         along = [own for own, share in around.items() if (share or 0) >= max(NEARLY_ALL, in_place)]
-        if (
-            len(along) == 1
-            and not fitting
-            and patch is then.patches[0]
-            and has_only_another_look(then.screen, patch.rect, then.point, now, along[0].shift)
-        ):
-            return along[0].shift
-        if len(along) == 1 and along[0] in fitting and patch is then.patches[-1]:
-            return along[0].shift
+        if len(along) == 1:  # the surroundings went to one place only, so the label need not settle it alone
+            [only] = along
+            may_be_covered = not fitting and patch is then.patches[0]
+            if may_be_covered and has_only_another_look(then.screen, patch.rect, then.point, now, only.shift):
+                return only.shift
+            if only in fitting and patch is then.patches[-1]:
+                return only.shift
         if not fitting:
             return "unsure" if any(share is None or share >= ENOUGH for share in around.values()) else "gone"
     return "unsure" if not then.patches or any(share is None or share >= FEW for share in around.values()) else "gone"
@@ -213,20 +210,20 @@ def _search(then: Landmarks, now: Screen, in_place: float, guesses: list[Shift] 
 
 def _has_given_way(then: Landmarks, now: Screen) -> bool:
     """Whether the page is blank where its label was, or one of its neighbours has moved up into that place."""
-    if not (then.label and then.has_letters) or any(gap > LETTER for gap in gaps_to(then.label, then.point)):
+    if not (then.label and then.has_letters) or any(gap > LETTER for gap in then.label.gaps_to(then.point)):
         return False
     neighbours = _neighbours_now(then, now, then.corner)
-    if is_blank(now, shifted(then.label, then.corner)):
+    if is_blank(now, then.label.shifted(then.corner)):
         return None not in neighbours  # or a whole menu has closed
-    point = then.whole_point
-    return any(own and gaps_to(own, point)[0] <= OWN_LINE[0] and not gaps_to(own, point)[1] for own in neighbours)
+    gaps = [own.gaps_to(then.whole_point) for own in neighbours if own]
+    return any(across <= LINE_ACROSS and down == 0 for across, down in gaps)
 
 
 def _is_a_field_with_other_text(then: Landmarks, now: Screen, page_stands: bool) -> bool:
     """All below an address bar may have changed, so the rest of its line is enough."""
     if not is_the_same_field(then.screen, then.point, now, then.corner):
         return False
-    line = then.around(BESIDE, OWN_LINE[1])
+    line = then.around(BESIDE, LINE_DOWN)
     return page_stands or (agreement(then.screen, line, now, then.corner, then.label) or 0) >= MOST
 
 
@@ -236,14 +233,14 @@ def _has_its_witnesses(then: Landmarks, page: Page, shift: Shift) -> bool:
     Two dialogs may end in the same row of buttons, and two pages may show one picture. The other words tell them apart.
     """
     assert then.label is not None
-    label = shifted(then.label, then.corner)
+    label = then.label.shifted(then.corner)
     words, shifts = then.witnesses.matches(page.words)
     are_there = []
-    for index, whole in enumerate(map(tuple, then.witnesses.rects.tolist())):
-        word = shifted(whole, (-then.corner[0], -then.corner[1]))
-        there = shifted(word, shift)
+    for index, whole in enumerate(map(Rect._make, then.witnesses.rects.tolist())):
+        word = whole.shifted(opposite(then.corner))
+        there = word.shifted(shift)
         is_kept = then.screen.clipped(word) == word
-        if _overlap(whole, label) or not is_kept or page.screen.clipped(there) != there:
+        if overlap(whole, label) or not is_kept or page.screen.clipped(there) != there:
             continue
         guesses = [shift, then.corner, *map(tuple, (shifts[words == index][:CANDIDATES] + then.corner).tolist())]
         found = likenesses(then.screen, then.screen.clipped(word, STILL), page.screen, LETTER, guesses)
@@ -251,10 +248,6 @@ def _has_its_witnesses(then: Landmarks, page: Page, shift: Shift) -> bool:
         if len(are_there) == WITNESSES:
             break
     return 2 * sum(are_there) >= len(are_there)
-
-
-def _overlap(one: Rect, other: Rect) -> bool:
-    return one[0] < other[2] and other[0] < one[2] and one[1] < other[3] and other[1] < one[3]
 
 
 def _find(then: Landmarks, page: Page) -> Recheck:
@@ -273,26 +266,31 @@ def _find(then: Landmarks, page: Page) -> Recheck:
         traces += _along_its_row_and_column(then, now)
     found = _search(then, now, in_place or 0, traces and [then.corner, *traces])
     if not isinstance(found, str):
-        if then.label and then.size != now.size and gaps_to(then.label, then.point)[0] > ALONG_THE_LINE:
-            x = then.label[2]  # the field may have become narrower
+        if then.label and then.size != now.size and then.label.gaps_to(then.point)[0] > ALONG_THE_LINE:
+            x = then.label.right  # the field may have become narrower
+        across, down = found
+        point = (x + across, y + down)
         if math.dist(found, then.corner) <= STILL:
-            return UNSURE if _is_displaced(then, now) else Recheck("same", (x + found[0], y + found[1]))
-        return Recheck("moved", (x + found[0], y + found[1])) if _has_its_witnesses(then, page, found) else UNSURE
+            return UNSURE if _is_displaced(then, now) else Recheck("same", point)
+        return Recheck("moved", point) if _has_its_witnesses(then, page, found) else UNSURE
     if in_place is None and then.label is None:
         return Recheck("unsure")
     if (page_stands and not then.has_letters) or _is_a_field_with_other_text(then, now, page_stands):
         return UNSURE if _is_displaced(then, now) else here
     if found == "gone" and then.label:
-        rest_stands = is_much_the_same(then.screen, now, then.corner, then.screen.clipped(then.label, OWN_LINE[0]))
+        rest_stands = is_much_the_same(then.screen, now, then.corner, then.screen.clipped(then.label, LINE_ACROSS))
         if (rest_stands or page_stands) and _has_given_way(then, now):
             return Recheck("gone", is_taken_away=rest_stands)
-    return Recheck("unsure" if page_stands else "gone" if then.label is None else found)
+    if page_stands:
+        return UNSURE
+    return Recheck("gone" if then.label is None else found)
 
 
 def _scale_of_the_image(then: Landmarks, page: Page) -> float:
     """The same page may have been taken at another device scale, or shrunk for a model. It then keeps its shape."""
-    has_same_shape = math.isclose(then.size[0] / then.size[1], page.size[0] / page.size[1], rel_tol=0.02)
-    return page.size[0] / then.size[0] if has_same_shape else 1
+    (old_width, old_height), (width, height) = then.size, page.size
+    has_same_shape = math.isclose(old_width / old_height, width / height, rel_tol=0.02)
+    return width / old_width if has_same_shape else 1
 
 
 def _find_rescaled(then: Landmarks, page: Page, scale: float) -> Recheck | None:
@@ -303,8 +301,9 @@ def _find_rescaled(then: Landmarks, page: Page, scale: float) -> Recheck | None:
         return None
     x, y = then.point
     if then.label and math.dist(resized.size, then.size) > STILL and then.screen.field(then.point):
-        x = min(x, then.label[2])  # the field may have become narrower
-    point = ((x + shift[0]) * scale, (y + shift[1]) * scale)
+        x = min(x, then.label.right)  # the field may have become narrower
+    across, down = shift
+    point = ((x + across) * scale, (y + down) * scale)
     return Recheck("same" if math.dist(point, then.whole_point) <= STILL else "moved", point)
 
 

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 
 from lockin_kit.actions import Action, Reader
 from lockin_kit.agents import Agent
-from lockin_kit.clicks import Point, Size, to_numbers, to_pixels
+from lockin_kit.boxes import Point, Size
+from lockin_kit.clicks import to_numbers, to_pixels
 from lockin_kit.conversations import Conversation, Turn
 from lockin_kit.formats import possible_frames, unknown_frame
 from lockin_kit.marks import Place

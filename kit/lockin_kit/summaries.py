@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from lockin_kit.clicks import Point
+from lockin_kit.boxes import Point
 from lockin_kit.findings import LOOKED_BACK, Finding, Tally
 from lockin_kit.runs import Log
 

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from lockin_kit.clicks import Point, Size, is_on_screen
+from lockin_kit.boxes import Point, Size
+from lockin_kit.clicks import is_on_screen
 from lockin_kit.faces import Faces, look_alikes
 from lockin_kit.identities import is_named, namesakes
 from lockin_kit.landmarks import Landmarks

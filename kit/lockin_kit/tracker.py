@@ -7,7 +7,8 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
-from lockin_kit.clicks import Point, Size, point_from
+from lockin_kit.boxes import Point, Size
+from lockin_kit.clicks import point_from
 from lockin_kit.errors import LockinError
 from lockin_kit.marks import Place, parse_marks
 from lockin_kit.places import Recheck
@@ -162,7 +163,9 @@ class Tracker:
         page = self._current().page
         if not (self.relative and size and page):
             return point
-        return point[0] * page.size[0] / size[0], point[1] * page.size[1] / size[1]
+        x, y = point
+        (width, height), (old_width, old_height) = page.size, size
+        return x * width / old_width, y * height / old_height
 
 
 def _may_be_one_goal(goal: Hashable, other: Hashable) -> bool:

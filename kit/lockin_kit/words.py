@@ -10,7 +10,7 @@ from itertools import permutations
 import cv2
 import numpy as np
 
-from lockin_kit.clicks import Point
+from lockin_kit.boxes import Point
 from lockin_kit.patches import INK, Array, Screen
 
 GRID = (20, 4)  # columns and rows: about two columns to a letter of a usual label
@@ -31,7 +31,7 @@ class Words:
 
     @classmethod
     def of(cls, screen: Screen) -> "Words":
-        whole = (0, 0, *screen.size)
+        whole = screen.whole
         rects = np.array(screen.words_in(whole), np.int32).reshape(-1, 4)
         sums = cv2.integral(np.minimum(screen.steps(whole), 4 * INK))  # a hard edge must not outweigh a word
         xs, ys = (np.linspace(rects[:, axis], rects[:, axis + 2], GRID[axis] + 1, axis=1) for axis in (0, 1))

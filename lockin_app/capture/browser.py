@@ -12,9 +12,9 @@ from typing import Any
 
 from lockin_app.capture.fence import NO_SIDE_DOORS, NOWHERE, SERVED, Fence, Settings, Unusable, redirect_to
 from lockin_app.capture.moves import Control, View
+from lockin_kit.boxes import Box, Point
 from lockin_kit.errors import LockinError, tell
 from lockin_measure.stimuli.images import open_image, with_palette
-from lockin_measure.tasks import Box, Point
 
 SCRIPT = Path(__file__).with_name("page.js")
 STILL = "*, ::before, ::after { transition: none !important; scroll-behavior: auto !important }"
@@ -26,7 +26,8 @@ FLAGS = (
     "--webrtc-ip-handling-policy=disable_non_proxied_udp",
 )
 LOADING_MS = 3000  # for fonts and late requests, once the document is there
-PAUSE_SECONDS = 0.25
+PAUSE_SECONDS = 0.25  # for the page's own scripts, after each change
+MOST_PAUSES = 12  # while it settles
 
 
 def _executable(settings: Settings) -> str | None:
@@ -133,7 +134,8 @@ class Tab:
             for frame in self.page.frames:
                 if frame.url:
                     await frame.evaluate("() => window.__lockin?.hidePictures()")
-        clip = {"x": window[0], "y": window[1], "width": window[2] - window[0], "height": window[3] - window[1]}
+        left, top, right, bottom = window
+        clip = {"x": left, "y": top, "width": right - left, "height": bottom - top}
         await asyncio.sleep(PAUSE_SECONDS)
         before = set(await self.controls())
         png = await self.page.screenshot(clip=clip, animations="disabled", timeout=0)
@@ -169,7 +171,7 @@ class Tab:
     async def settle(self) -> None:
         """Wait until a preloader has gone and the controls have come to rest, for a few seconds at most."""
         before = None
-        for _ in range(12):
+        for _ in range(MOST_PAUSES):
             now = await self.controls()
             if now == before and any(control.uncovered for control in now):
                 return

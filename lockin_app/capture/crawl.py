@@ -26,9 +26,10 @@ from lockin_measure.stimuli.marks import MARKS
 from lockin_measure.storage.tables import to_csv
 
 ITEMS, PROGRESS = "items.csv", ".capture.json"  # the second is there until a capture has ended
-SCROLL_STEPS = 8
-GROUPS = 6
-SMALLER_VIEWPORT = 2 / 3
+# Each view costs a pause, so these bound the time for a page.
+SCROLL_STEPS = 8  # of half a window
+GROUPS = 6  # menus and lists that are reversed
+SMALLER_VIEWPORT = 2 / 3  # of the first: enough to cross a usual breakpoint of the layout
 SPARE_TRIES = 3  # a page may not look the same when a view is shown again
 
 
@@ -185,9 +186,9 @@ class Crawl:
             except Error as error:
                 raise Unusable(f"{subject} failed: {first_line(error).partition(' at ')[0]}") from None
             except Unusable as reason:
-                raise Unusable(str(reason).replace("it", subject, subject != "it")) from None
+                raise Unusable(str(reason).replace("it", subject, 1)) from None
 
-    def _request(self, pages: Sequence[Page]) -> str:
+    def _fingerprint(self, pages: Sequence[Page]) -> str:
         """A digest of what was asked for. The login may be renewed, and the browser given more time."""
         settings = asdict(replace(self.settings, storage_state=None, timeout=0, chromium=None))
         choice = [
@@ -223,7 +224,7 @@ class Crawl:
         write_own(self.out / ITEMS, to_csv(pd.DataFrame(rows).drop(columns="marks", errors="ignore")))
 
     async def _all(self, pages: Sequence[Page]) -> dict[str, str]:
-        request = self._request(pages)
+        request = self._fingerprint(pages)
         by_page = self._resumed(request)
         known = {Path(row["image"]).stem for rows in by_page.values() for row in rows}
         skipped = {}

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
+from lockin_kit.boxes import Size
 from lockin_kit.errors import LockinError
-from lockin_measure.tasks import Size
 
 SERVED = "http://folder.localhost"  # no request to it leaves the browser
 NOWHERE = "nowhere.invalid"  # a proxy that no request reaches

@@ -5,11 +5,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import product
 
+from lockin_kit.boxes import Box, Size, centre, contains, intersection, relative_to, size_of
 from lockin_kit.marks import Mark
 from lockin_measure.stimuli.datasets import giveaway
-from lockin_measure.tasks import Box, Size, Task, centre, is_inside
+from lockin_measure.tasks import Task
 
-LONGEST_NAME = 40
+LONGEST_NAME = 40  # characters; more is a sentence, which no user would call a control by
 OVERHANG = 4  # CSS pixels of a target that a screenshot may cut off
 CLEARANCE = 0.1  # between a target's centre and a dividing line, as a share of the screenshot
 
@@ -50,7 +51,7 @@ def windows(first: Size, second: Size, side: int | None) -> Iterator[tuple[Box, 
     if side is None:
         yield (0, 0, *first), (0, 0, *second)
         return
-    width, height = min(first[0], second[0]), min(first[1], second[1])
+    width, height = map(min, first, second)
     side = min(side, width, height)
     lefts = sorted({(width - side) * step // 4 for step in range(5)})
     tops = sorted({(height - side) * step // 4 for step in range(5)})
@@ -60,13 +61,14 @@ def windows(first: Size, second: Size, side: int | None) -> Iterator[tuple[Box, 
 
 
 def _size(window: Box) -> Size:
-    return round(window[2] - window[0]), round(window[3] - window[1])
+    width, height = size_of(window)
+    return round(width), round(height)
 
 
 def _clear_place(box: Box, size: Size, task: Task) -> str | None:
     """The box's place, if it is not close to a dividing line."""
-    x, y = (box[0] + box[2]) / 2, (box[1] + box[3]) / 2
-    reach_x, reach_y = CLEARANCE * size[0], CLEARANCE * size[1]
+    x, y = centre(box)
+    reach_x, reach_y = (CLEARANCE * side for side in size)
     place = task.place_of(box, size)
     return place if place == task.place_of((x - reach_x, y - reach_y, x + reach_x, y + reach_y), size) else None
 
@@ -77,12 +79,11 @@ def _in_window(controls: Iterable[Control], window: Box) -> list[Control]:
     names: Counter[str] = Counter()
     whole = []
     for control in controls:
-        x1, x2 = control.box[0] - window[0], control.box[2] - window[0]
-        y1, y2 = control.box[1] - window[1], control.box[3] - window[1]
-        if x2 > 0 and y2 > 0 and x1 < width and y1 < height:
+        left, top, right, bottom = box = relative_to(window, control.box)
+        if right > 0 and bottom > 0 and left < width and top < height:
             names[control.name.casefold()] += 1
-        if control.uncovered and max(-x1, -y1, x2 - width, y2 - height) <= OVERHANG:
-            whole.append(replace(control, box=(max(x1, 0), max(y1, 0), min(x2, width), min(y2, height))))
+        if control.uncovered and max(-left, -top, right - width, bottom - height) <= OVERHANG:
+            whole.append(replace(control, box=intersection(box, (0, 0, width, height))))
     return [control for control in whole if names[control.name.casefold()] == 1]
 
 
@@ -90,14 +91,13 @@ def marks_in(controls: Iterable[Control], window: Box, scale: float = 1) -> list
     """Every control whose middle and whose name show in the window, numbered in the page's order."""
 
     def in_pixels(box: Box) -> Box:
-        limits = _size(window) * 2
-        x1, y1, x2, y2 = (min(max(box[side] - window[side % 2], 0), limits[side]) for side in range(4))
-        return round(x1 * scale), round(y1 * scale), round(x2 * scale), round(y2 * scale)
+        left, top, right, bottom = intersection(relative_to(window, box), (0, 0, *_size(window)))
+        return round(left * scale), round(top * scale), round(right * scale), round(bottom * scale)
 
     marks: list[Mark] = []
     for control in controls:
         text_box = control.text_box or control.box
-        if control.uncovered and is_inside(centre(control.box), window) and is_inside(centre(text_box), window):
+        if control.uncovered and contains(window, centre(control.box)) and contains(window, centre(text_box)):
             boxes = {"box": in_pixels(control.box), "text_box": in_pixels(text_box)}
             marks.append(Mark(number=len(marks) + 1, label=control.name, id=control.element, **boxes))
     return marks
@@ -181,4 +181,6 @@ class Chooser:
 
 def _column(control: Control, window: Box) -> int:
     """In which third of the window's width the control begins."""
-    return int(3 * control.box[0] / _size(window)[0])
+    left, *_ = control.box
+    width, _ = _size(window)
+    return int(3 * left / width)

@@ -82,9 +82,9 @@ def find_pages(sources: Sequence[str], before: Sequence[str] = ()) -> list[Page]
                 "Give two addresses, two files, or two folders with the same paths inside."
             )
         for path, page in own.items():
-            names[page.name] += page.address not in pages
+            if page.address in pages:
+                continue
+            names[page.name] += 1
             name = page.name if names[page.name] == 1 else f"{page.name} ({names[page.name]})"
-            pages.setdefault(
-                page.address, replace(page, name=name, older=older[path].address if path in older else None)
-            )
+            pages[page.address] = replace(page, name=name, older=older[path].address if path in older else None)
     return list(pages.values())

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from lockin_app.capture.browser import Tab
 from lockin_app.capture.fence import Unusable
 from lockin_app.capture.moves import Chooser, Control, View
-from lockin_measure.tasks import Box
+from lockin_kit.boxes import Box
 
 CANDIDATES = 4  # windows that are looked at for one still
 LABELS_PER_PAGE = 400

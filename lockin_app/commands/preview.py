@@ -2,6 +2,7 @@
 
 import io
 import json
+import math
 from collections import Counter
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from lockin_kit.errors import LockinError
 from lockin_kit.ownership import write_own
 from lockin_measure.stimuli.datasets import Dataset
 
-ON_SHEET = 24
+IN_TEXT, ON_SHEET = 5, 24  # items that are shown
 
 
 def as_json(dataset: Dataset) -> str:
@@ -24,11 +25,12 @@ def as_text(dataset: Dataset) -> str:
         f"Boxes are {dataset.convention}.",
         f"{len(items)} items on {len({item.picture.digest for item in items})} screenshots"
         + "".join(f"; {place}: {count}" for place, count in sorted(answers.items())),
-        *(f"  {item.place:12} {item.name}  {item.target!r}" for item in items[:5]),
-        *["  ... (--json lists them all)"] * (len(items) > 5),
-        f"{len(dataset.skipped)} records skipped",
-        *(f"  record {record}: {reason}" for record, reason in dataset.skipped.items()),
+        *(f"  {item.place:12} {item.name}  {item.target!r}" for item in items[:IN_TEXT]),
     ]
+    if len(items) > IN_TEXT:
+        lines.append("  ... (--json lists them all)")
+    lines.append(f"{len(dataset.skipped)} records skipped")
+    lines += [f"  record {record}: {reason}" for record, reason in dataset.skipped.items()]
     return "\n".join(lines)
 
 
@@ -38,7 +40,10 @@ def write_sheet(dataset: Dataset, path: Path) -> None:
 
     if not dataset.items or path.suffix.lower() != ".png":
         raise LockinError("A contact sheet needs at least one usable item, and a name that ends in .png.")
-    items = dataset.items[:: -(-len(dataset.items) // ON_SHEET) | 1]  # an odd step shows both of a window's places
+    step = math.ceil(len(dataset.items) / ON_SHEET)
+    if step % 2 == 0:  # an odd one shows both of a window's places
+        step += 1
+    items = dataset.items[::step]
     images = [screens.marked(item.picture.open(), [(item.box, style.RED, "")]) for item in items]
     captions, sheet = [f"{item.place}: {item.target}" for item in items], io.BytesIO()
     with style.themed():

@@ -36,9 +36,7 @@ def require_slurm() -> None:
 def _busy_shards(run: Run) -> tuple[str, list[int]]:
     shards = run.params.slurm.shards
     owners = shard_of(run, shards)
-    if (
-        not run.measurements.known
-    ):  # the keys depend on the model's `model_info`, and a login node must not load the model
+    if not run.measurements.known:  # the keys need its revision and dtype, and a login node must not load the model
         return "States", sorted(set(owners.values()))
     phase, jobs = next_phase(run)
     return phase, sorted({owners[job.scene] for job in jobs})

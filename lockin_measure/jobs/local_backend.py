@@ -43,7 +43,7 @@ def _results(prompts: Mapping[Job, Sequence[PromptRun]]) -> Results:
 class Local:
     """`folder` holds the screenshots, and `features` their features. The fast path is checked on `probes`.
 
-    `pinned` is the model's `model_info` as it was first measured, or empty.
+    `pinned` is what was recorded of the model when it was first measured, or empty.
     """
 
     fields = ("logits",)  # of a trial that is done

@@ -129,7 +129,7 @@ class Measurements:
     def model_info(self) -> Record:
         """Depth, width, revision and dtype of the model, as first measured."""
         if not self.known:
-            unkeyed = partial(Job, scene="", keys=(), fields=(), work=ReadTrial((), ""))  # a key needs the `model_info`
+            unkeyed = partial(Job, scene="", keys=(), fields=(), work=ReadTrial((), ""))  # a key needs the model
             self._ask_first([unkeyed(queries=(query_of(trial),)) for trial in rows_of(self._design)])
             self._new_model_info = self.backend.model_info()
         return self.store.records.get(self._model_info_key, self._new_model_info)
@@ -154,12 +154,11 @@ class Measurements:
 
     @property
     def pinned(self) -> Record:
-        """What a file that the study hands on needs of the `model_info`, to know its model again."""
+        """What a file that the study hands on needs, to know its model again."""
         model_info = self.model_info
         has_no_name_to_go_by = "adapter" in model_info or bool(self._loaded)
-        if (
-            "weights" not in model_info and has_no_name_to_go_by and may_measure()
-        ):  # a `model_info` of an earlier release
+        is_of_an_earlier_release = "weights" not in model_info
+        if is_of_an_earlier_release and has_no_name_to_go_by and may_measure():
             model_info = self.local.model_info() | model_info
         return {key: model_info[key] for key in ("revision", "dtype", "adapter", "weights") if key in model_info}
 

@@ -20,7 +20,7 @@ def _of_the_processor(params: Params, processor: Any) -> Resize:
 
 
 def with_own_resizing(params: Params, model_info: Mapping[str, Any] | None = None, processor: Any = None) -> Params:
-    """The rule is on the model's `model_info`, once there is one. Behind an endpoint, only the params can tell it."""
+    """The rule is recorded when the model is first loaded. Behind an endpoint, only the params can tell it."""
     agent = params.agent
     if agent is None:
         return params

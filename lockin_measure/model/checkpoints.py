@@ -39,13 +39,13 @@ class Checkpoint:
     adapter: Source | None
 
     def commits(self) -> dict[str, Any]:
-        """What a loaded checkpoint adds to the model's `model_info`."""
+        """What a loaded checkpoint adds to what is recorded of the model."""
         commits = {"revision": self.base.commit("config.json")}
         return commits | {"adapter": {"revision": self.adapter.commit(ADAPTER_CONFIG)}} if self.adapter else commits
 
 
 def locate(settings: ModelSettings, pinned: Mapping[str, Any]) -> Checkpoint:
-    """`pinned` is the `model_info` of earlier measurements, or empty."""
+    """`pinned` is what earlier measurements recorded of the model, or empty."""
     base, adapter = Source(settings.name, settings.revision), None
     if adapter_config := find_adapter_config_file(settings.name, revision=settings.revision):
         if settings.adapter:

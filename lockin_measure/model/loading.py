@@ -1,4 +1,4 @@
-"""Load a model into an engine that has been checked against the plain forward, and describe it on a `model_info`."""
+"""Load a model into an engine that has been checked against the plain forward, and say what was loaded."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -23,7 +23,7 @@ from lockin_measure.model.self_check import self_check
 from lockin_measure.model.settings import Loaded, ModelSettings
 from lockin_measure.model.weights import sample_weights
 
-ModelInfo = dict[str, Any]
+ModelInfo = dict[str, Any]  # its depth, width, revision, dtype and a sample of its weights
 
 
 def choose_dtype(settings: ModelSettings) -> str:
@@ -130,7 +130,7 @@ def load_engine(
     *,
     to_train: bool = False,
 ) -> tuple[Engine, ModelInfo]:
-    """The engine, checked on `image`. An unpinned revision and an automatic dtype follow the `model_info` `pinned`."""
+    """The engine, checked on `image`. An unpinned revision and an automatic dtype follow those that are `pinned`."""
     with _quiet(), explained(settings.name):
         engine, model_info = (
             _from_memory(settings, queries, loaded) if loaded else _from_checkpoint(settings, queries, pinned or {})

@@ -1,10 +1,10 @@
-"""A run is one prompt, run one way: unedited, or under an intervention. It can be fed any answer, token by token.
+"""One prompt, run one way: unedited, or under an intervention. It can be fed any answer, token by token.
 
 An option is an answer, mostly of one token. A click is an answer of several, and its run also writes a reply.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -132,8 +132,9 @@ class PromptRun:
 
     def tokens_over(self, stretch: Stretch) -> Array:
         """The indices of the tokens of text that overlap these characters of `prompt.text`."""
-        starts, ends = self._offsets.T
-        return np.setdiff1d(np.flatnonzero((starts < stretch[1]) & (ends > stretch[0])), self.image_tokens)
+        (start, end), (token_starts, token_ends) = stretch, self._offsets.T
+        overlapping = np.flatnonzero((token_starts < end) & (token_ends > start))
+        return np.setdiff1d(overlapping, self.image_tokens)
 
     def _tokens_of(self, part: str | int | range | TokenSlice) -> Array:
         if isinstance(part, str):
@@ -143,12 +144,10 @@ class PromptRun:
                 return self.image_tokens
             return self.tokens_over(only_stretch(self.as_in_prompt(part), self.prompt.text))
         every = np.arange(len(self.leading_nodes) + 1)
+        if isinstance(part, TokenSlice):
+            return every[part.start : part.stop : part.step]
         try:
-            return (
-                every[part.start : part.stop : part.step]
-                if isinstance(part, TokenSlice)
-                else every[np.r_[part].astype(int)]
-            )
+            return every[np.array(part, int, ndmin=1)]
         except IndexError:
             raise LockinError(f"The prompt has the tokens 0 to {every[-1]}, and so not {part}.") from None
 
@@ -299,9 +298,8 @@ class EditedRun(PromptRun):
 
     def _last_leading_node(self) -> Node | None:
         leading_nodes = self.base.leading_nodes
-        first = min(
-            (min(own, default=len(leading_nodes)) for own in self._positions.values()), default=len(leading_nodes)
-        )
+        changed = [index for positions in self._positions.values() for index in positions]
+        first = min(changed, default=len(leading_nodes))
         node = leading_nodes[first - 1] if first else None
         for original in leading_nodes[first:]:
             node = self._edited(original, node, self.parts)
@@ -313,58 +311,58 @@ class EditedRun(PromptRun):
         return self._edited(self.base.nodes[answer], parent, parts, answer)
 
 
-def _rank(prompt_run: PromptRun) -> int:
-    return 1 + max(map(_rank, prompt_run.follows), default=0)
+def _rank(run: PromptRun) -> int:
+    """It is above that of every run that this one follows."""
+    return 1 + max(map(_rank, run.follows), default=0)
 
 
-def _want(prompt_run: PromptRun, answer: Answer, answers: dict[PromptRun, dict[Answer, None]]) -> None:
+def _want(run: PromptRun, answer: Answer, answers: dict[PromptRun, dict[Answer, None]]) -> None:
     """Add what is not yet run of it to `answers`, where each stands after its beginnings."""
-    if answer not in prompt_run.nodes and answer not in answers[prompt_run]:
+    if answer not in run.nodes and answer not in answers[run]:
         if answer:
-            _want(prompt_run, answer[:-1], answers)
-        answers[prompt_run][answer] = None
-        for other in prompt_run.follows:
+            _want(run, answer[:-1], answers)
+        answers[run][answer] = None
+        for other in run.follows:
             _want(other, answer, answers)
 
 
+def _grown(run: PromptRun, answers: Collection[Answer]) -> list[Node]:
+    """Give the run a node for each answer. Returns those that are yet to be computed."""
+    for answer in answers:
+        run.nodes[answer] = run.grow(answer)
+    return [run.nodes[answer] for answer in answers if run.nodes[answer].output is None]
+
+
 def feed(wanted: Iterable[tuple[PromptRun, Answer]]) -> None:
-    """Run each run along its answer, as far as it has not been, and before that the runs that it follows."""
+    """Compute each run along its answer, as far as it has not been, and before that the runs that it follows."""
     answers: dict[PromptRun, dict[Answer, None]] = defaultdict(dict)
-    for prompt_run, answer in wanted:
-        _want(prompt_run, answer, answers)
+    for run, answer in wanted:
+        _want(run, answer, answers)
     together = defaultdict(list)
-    for prompt_run in answers:
-        together[_rank(prompt_run), prompt_run._tree].append(prompt_run)
-    for (_, tree), prompt_runs in sorted(together.items(), key=lambda pair: pair[0][0]):
-        leaves = []
-        for prompt_run in prompt_runs:
-            for answer in answers[prompt_run]:
-                prompt_run.nodes[answer] = prompt_run.grow(answer)
-            leaves.append(
-                [prompt_run.nodes[answer] for answer in answers[prompt_run] if prompt_run.nodes[answer].output is None]
-            )
-        if any(leaves):
-            tree.run(
-                [own for own in leaves if own], will_grow=any(prompt_run.prompt.generates for prompt_run in prompt_runs)
-            )
+    for run in sorted(answers, key=_rank):
+        together[_rank(run), run._tree].append(run)
+    for (_, tree), runs in together.items():
+        leaves = [nodes for run in runs if (nodes := _grown(run, answers[run]))]
+        if leaves:
+            tree.run(leaves, will_grow=any(run.prompt.generates for run in runs))
 
 
-def generate(prompt_runs: Sequence[PromptRun]) -> list[Answer]:
+def generate(runs: Sequence[PromptRun]) -> list[Answer]:
     """Each run's greedy reply."""
-    replies: dict[PromptRun, Answer] = dict.fromkeys(prompt_runs, ())
-    going = list(replies)
-    while going := [
-        prompt_run for prompt_run in going if len(replies[prompt_run]) < prompt_run.prompt.query.longest_reply
-    ]:
-        feed((prompt_run, replies[prompt_run]) for prompt_run in going)
-        going = [
-            prompt_run
-            for prompt_run in going
-            if prompt_run.at(replies[prompt_run]).best not in prompt_run._tree.head.stops
-        ]
-        for prompt_run in going:
-            replies[prompt_run] += (prompt_run.at(replies[prompt_run]).best,)
-    return [replies[prompt_run] for prompt_run in prompt_runs]
+    replies: dict[PromptRun, Answer] = dict.fromkeys(runs, ())
+    unfinished = [run for run in replies if run.prompt.query.longest_reply]
+    while unfinished:
+        feed((run, replies[run]) for run in unfinished)
+        going_on = []
+        for run in unfinished:
+            token = run.at(replies[run]).best
+            if token in run._tree.head.stops:
+                continue
+            replies[run] += (token,)
+            if len(replies[run]) < run.prompt.query.longest_reply:
+                going_on.append(run)
+        unfinished = going_on
+    return [replies[run] for run in runs]
 
 
 def _log_probs(prompt_run: PromptRun) -> Array:
@@ -387,22 +385,24 @@ def _reading(prompt_run: PromptRun, reply: Answer) -> Reading:
     return Reading(logits.astype(np.float32), float(np.exp(log_probs).sum()), vectors, text)
 
 
-def _read_together(prompt_runs: Sequence[PromptRun]) -> None:
-    feed((prompt_run, answer[:-1]) for prompt_run in prompt_runs for answer in prompt_run.prompt.answers or [()])
-    for prompt_run, reply in zip(prompt_runs, generate(prompt_runs), strict=True):
-        prompt_run.result = _reading(prompt_run, reply)
+def _along_their_answers(runs: Iterable[PromptRun]) -> Iterator[tuple[PromptRun, Answer]]:
+    """An answer's last token is predicted, and never fed."""
+    for run in runs:
+        for answer in run.prompt.answers or [()]:
+            yield run, answer[:-1]
 
 
-def read(prompt_runs: Sequence[PromptRun]) -> list[Reading]:
+def read(runs: Sequence[PromptRun]) -> list[Reading]:
     """Runs that are read in one call share their passes through the model."""
-    unread = [prompt_run for prompt_run in dict.fromkeys(prompt_runs) if prompt_run.result is None]
-    bases = [getattr(prompt_run, "base", prompt_run) for prompt_run in unread]
-    feed((base, answer[:-1]) for base in bases for answer in base.prompt.answers or [()])
+    unread = [run for run in dict.fromkeys(runs) if run.result is None]
+    bases = [run.base if isinstance(run, EditedRun) else run for run in unread]
+    feed(_along_their_answers(bases))
     together = defaultdict(list)
-    for prompt_run, base in zip(unread, bases, strict=True):
-        together[prompt_run._tree if prompt_run._tree.is_packed else base].append(
-            prompt_run
-        )  # else each prompt has a cache of its own
+    for run, base in zip(unread, bases, strict=True):
+        shared_cache = run._tree if run._tree.is_packed else base  # unless they are packed, each prompt has its own
+        together[shared_cache].append(run)
     for own in together.values():
-        _read_together(own)
-    return [prompt_run.result for prompt_run in prompt_runs if prompt_run.result]
+        feed(_along_their_answers(own))
+        for run, reply in zip(own, generate(own), strict=True):
+            run.result = _reading(run, reply)
+    return [run.result for run in runs if run.result]

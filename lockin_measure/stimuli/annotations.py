@@ -62,8 +62,9 @@ def _labelme(export: dict[str, Any]) -> list[Any]:
     for shape in export["shapes"]:
         points = np.array(shape["points"], float)
         if shape.get("shape_type") == "circle":  # its centre, and a point on it
-            radius = np.linalg.norm(points[1] - points[0])
-            points = np.array([points[0] - radius, points[0] + radius])
+            middle, on_it = points[:2]
+            radius = np.linalg.norm(on_it - middle)
+            points = np.array([middle - radius, middle + radius])
         box = [*points.min(axis=0).tolist(), *points.max(axis=0).tolist()]
         record = {"image": image, "target": shape.get("label"), "bbox": box}
         records.append(
@@ -222,7 +223,7 @@ def _with_plain_numbers(records: list[Raw]) -> None:
     cells = [re.sub(r"[\s'’]", "", own[key]) for own, key in slots]
     mark = _decimal_mark(cells, any(raw.get("_point_may_group") for raw in records))
     for (own, key), cell in zip(slots, cells, strict=True):
-        number = re.sub(r"[.,](?=\d{3}(\D|$))", lambda found: found[0] * (found[0] == mark), cell)
+        number = re.sub(r"[.,](?=\d{3}(\D|$))", lambda found: mark if found[0] == mark else "", cell)
         own[key] = number.replace(",", ".")
 
 

@@ -7,19 +7,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from lockin_kit.boxes import Box, Size, size_of
 from lockin_kit.errors import LockinError
 from lockin_measure.params import check_unit
 from lockin_measure.stimuli.annotations import Raw
-from lockin_measure.tasks import Box
 
-Size = tuple[int, int]
 SLACK = 2  # public sets overrun their images by a pixel
 GRIDS = {"fractions": "1", "percent": "100"}
 # A unit that is often taken for pixels, and how unlikely the boxes must be as pixels before we stop to ask.
 # Real controls do keep away from the far edges, so a small device scale takes more evidence.
 SUSPECTS = {"percent": 0.2, "1000": 0.2, "3x": 1e-3, "2x": 1e-3, "1.5x": 1e-6, "1.25x": 1e-8}
 NEAR_THE_GRID = range(900, 1101)  # on an image with such sides, a grid of 1000 looks just like pixels
-FEWEST_OUTSIDE = 4
+FEWEST_OUTSIDE = 4  # boxes off their images. Fewer are slips, and say nothing of the unit
 LAYOUTS = {"xyxy": "x1, y1, x2, y2", "xywh": "x, y, width, height"}
 OVERHANG = 0.1  # of the image's side: a box that overhangs by no more is clipped
 Sample = Sequence[tuple[list[float], Size]]  # each box's numbers, and its image's size
@@ -39,16 +38,20 @@ def pixels_per(unit: str, size: Size) -> tuple[float, float]:
     across, times, down = GRIDS.get(unit, unit).partition("x")
     if times and not down:
         return float(across), float(across)
-    return size[0] / int(across), size[1] / int(down or across)
+    width, height = size
+    return width / int(across), height / int(down or across)
 
 
 def in_pixels(box: Box, unit: str, size: Size) -> Box:
     across, down = pixels_per(unit, size)
-    return box[0] * across, box[1] * down, box[2] * across, box[3] * down
+    left, top, right, bottom = box
+    return left * across, top * down, right * across, bottom * down
 
 
 def is_outside(box: Box, size: Size) -> bool:
-    return min(box) < -SLACK or max(box[::2]) > size[0] + SLACK or max(box[1::2]) > size[1] + SLACK
+    left, top, right, bottom = box
+    width, height = size
+    return min(box) < -SLACK or max(left, right) > width + SLACK or max(top, bottom) > height + SLACK
 
 
 @dataclass(frozen=True)
@@ -87,7 +90,7 @@ def doubt_about_pixels(boxes: Sequence[tuple[Box, Size]]) -> Doubt | None:
         suspects.append("1000")
     if not suspects:
         return None
-    right, bottom = (max(box[corner] for box, _ in boxes) for corner in (2, 3))
+    _, _, right, bottom = map(max, zip(*(box for box, _ in boxes), strict=True))
     width, height = max(size for _, size in boxes)
     reason = f"on images of up to {width}x{height}, no box reaches past x = {right:g} or y = {bottom:g}"
     return Doubt(reason, suspects[0])
@@ -154,7 +157,9 @@ def _share_of_misfits(sample: Sample, layout: str, unit: str) -> float:
     count = 0
     for values, size in sample:
         box = in_pixels(_corners(values, layout), unit, size)
-        count += box[2] < box[0] or box[3] < box[1] or is_outside(box, size)
+        is_inside_out = min(size_of(box)) < 0
+        if is_inside_out or is_outside(box, size):
+            count += 1
     return count / max(len(sample), 1)
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from PIL import Image, UnidentifiedImageError
 
+from lockin_kit.boxes import Box, Point, Size, centre, intersection, overlap, relative_to
 from lockin_kit.errors import LockinError
 from lockin_kit.files import digest, file_digest
 from lockin_kit.marks import Mark
@@ -18,9 +19,9 @@ from lockin_measure.stimuli.annotations import EARLIER, Raw, read_records
 from lockin_measure.stimuli.cells import among, as_written, meaning, options_in
 from lockin_measure.stimuli.images import png_bytes
 from lockin_measure.stimuli.marks import MARKS, draw_marks, is_covered, mark_on, read_marks
-from lockin_measure.tasks import TASKS, Box, Task, any_of
+from lockin_measure.tasks import TASKS, Task, any_of
 
-LONGEST_TARGET = 1000
+LONGEST_TARGET = 1000  # characters; more is a column that was taken for the label by mistake
 USUAL_STYLE = MarkParams()
 _PART = r"(?=[- ]?(?:left|right|half|part|corner|edge|side|area|section|row|bar|panel|toolbar|menu))"
 GIVEAWAYS = {
@@ -83,10 +84,6 @@ class Dataset:
     pictures: list[Picture]  # also of items that are left out, and that a stored study may have
 
 
-def overlap(one: Box, other: Box) -> bool:
-    return one[0] < other[2] and other[0] < one[2] and one[1] < other[3] and other[1] < one[3]
-
-
 def old_box(item: Item) -> Box:
     """Where a click from memory lands on the current screen: at the same shares of its width and height.
 
@@ -94,7 +91,8 @@ def old_box(item: Item) -> Box:
     """
     width, height = item.picture.size
     if item.earlier and item.earlier_box:
-        across, down = width / item.earlier.size[0], height / item.earlier.size[1]
+        old_width, old_height = item.earlier.size
+        across, down = width / old_width, height / old_height
         x1, y1, x2, y2 = item.earlier_box
         return x1 * across, y1 * down, x2 * across, y2 * down
     x1, y1, x2, y2 = item.box
@@ -250,14 +248,14 @@ def _numbered(item: Item, raw: Raw, marks: dict[str, list[Mark]], style: MarkPar
             raise ValueError(f"its control is not among the {len(drawn)} that are marked on {name!r}")
         pictures.append(replace(picture, marks=drawn, style=style))
         numbers.append(str(mark.number))
-    places = tuple(str(mark.number) for mark in pictures[0].marks)
-    if numbers[0] == numbers[1]:
+    (current, earlier), (number, old_number) = pictures, numbers
+    places = tuple(str(mark.number) for mark in current.marks)
+    if number == old_number:
         raise ValueError("its control has the same number on both screens")
-    if numbers[1] not in places:
+    if old_number not in places:
         raise ValueError("no control has its old number now")
-    _stated(raw, "outdated", places, numbers[1], "its mark on the earlier screen")
-    marked = replace(item, picture=pictures[0], earlier=pictures[1])
-    return replace(marked, place=numbers[0], outdated_place=numbers[1], places=places)
+    _stated(raw, "outdated", places, old_number, "its mark on the earlier screen")
+    return replace(item, picture=current, earlier=earlier, place=number, outdated_place=old_number, places=places)
 
 
 def _require_a_legible_mark(item: Item) -> None:
@@ -267,9 +265,10 @@ def _require_a_legible_mark(item: Item) -> None:
         raise ValueError(f"its number, {item.place}, lies under another mark's badge")
 
 
-def half_of(box: Box, size: tuple[int, int]) -> str:
+def half_of(box: Box, size: Size) -> str:
     """The place of a click: the half of the screen that holds its centre."""
-    return "top" if box[1] + box[3] < size[1] else "bottom"
+    (_, y), (_, height) = centre(box), size
+    return "top" if y < height / 2 else "bottom"
 
 
 def _clickable(item: Item) -> Item:
@@ -278,22 +277,22 @@ def _clickable(item: Item) -> Item:
     return replace(item, place=half_of(item.box, item.picture.size))
 
 
-def _window(item: Item, side: int, centre: tuple[float, float]) -> Item:
-    """The item in a crop that has its target as near to `centre`, in shares of the crop, as the image allows."""
-    x1, y1, x2, y2 = item.box
+def _window(item: Item, side: int, wanted: Point) -> Item:
+    """The item in a crop that has its target as near to `wanted`, in shares of the crop, as the image allows."""
+    (x, y), (share_across, share_down) = centre(item.box), wanted
     image_width, image_height = item.picture.size
     width, height = min(side, image_width), min(side, image_height)
-    left = round(min(max((x1 + x2) / 2 - width * centre[0], 0), image_width - width))
-    top = round(min(max((y1 + y2) / 2 - height * centre[1], 0), image_height - height))
-    crop = replace(item.picture, size=(width, height), crop=(left, top, left + width, top + height))
-    box = (max(x1 - left, 0), max(y1 - top, 0), min(x2 - left, width), min(y2 - top, height))
-    return replace(item, picture=crop, box=box, move="scroll")
+    left = round(min(max(x - width * share_across, 0), image_width - width))
+    top = round(min(max(y - height * share_down, 0), image_height - height))
+    crop = (left, top, left + width, top + height)
+    box = intersection(relative_to(crop, item.box), (0, 0, width, height))
+    return replace(item, picture=replace(item.picture, size=(width, height), crop=crop), box=box, move="scroll")
 
 
 def _windows(item: Item, task: Task, side: int) -> list[Item]:
     """Two crops with the target in either half, as if scrolled. Each is the other's earlier screen."""
     centres = [(0.5, 0.25), (0.5, 0.75)] if task.axis == 1 else [(0.25, 0.5), (0.75, 0.5)]
-    first, second = (_window(item, side, centre) for centre in centres)
+    first, second = (_window(item, side, wanted) for wanted in centres)
     if [task.place_of(view.box, view.picture.size) for view in (first, second)] != task.places:
         raise ValueError(f"its box is too large, or too near the edge, to sit in both halves of a {side} px window")
     return [

@@ -78,10 +78,8 @@ def with_notes(
         trial = _trial(params, item, notes[wording], about)
         rows.append({"condition": condition, "force": force, "wording": wording, **trial})
     columns = ["condition", "force", "wording", "note", "question", "prefill", "options", "correct", "outdated"]
-    shared = items.filter(["item", "scene", "cohort", "fold", "task", "image", "target", "places"]).reset_index(
-        drop=True
-    )
-    return shared.join(pd.DataFrame(rows, columns=None if rows else columns))
+    shared = items.filter(["item", "scene", "cohort", "fold", "task", "image", "target", "places"])
+    return shared.reset_index(drop=True).join(pd.DataFrame(rows, columns=None if rows else columns))
 
 
 def with_written_notes(params: Params, items: pd.DataFrame, condition: str, notes: Sequence[str]) -> pd.DataFrame:
@@ -132,9 +130,8 @@ def main_trials(params: Params, items: pd.DataFrame) -> pd.DataFrame:
     parts += [framed(params, items if force == STRONGEST else swept, "stale", force) for force in forces(params)]
     parts += [framed(params, items, "valid")]
     parts += [with_notes(params, swept, name, notes) for name, notes in params.prompts.conditions.items()]
-    return pd.concat([part for part in parts if len(part)]).sort_values(
-        ["cohort", "item"], kind="stable", ignore_index=True
-    )
+    trials = pd.concat([part for part in parts if len(part)])
+    return trials.sort_values(["cohort", "item"], kind="stable", ignore_index=True)
 
 
 def priming_trials(params: Params, items: pd.DataFrame) -> pd.DataFrame:

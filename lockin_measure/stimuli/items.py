@@ -1,6 +1,6 @@
 """A study's items under its `scenes/`, drawn or copied from a dataset, so that it stands alone.
 
-`scenes/spec.json` says what `scenes/items.csv` was gathered for.
+`scenes/request.json` says what `scenes/items.csv` was gathered for.
 """
 
 import json
@@ -261,7 +261,8 @@ def screens_digest(items: pd.DataFrame, folder: Path) -> str:
     """Changes with anything that the model is shown or scored against."""
     pictures = {name: digest((folder / name).read_bytes()) for name in items.image.unique()}
     columns = ["item", "turn", "target", "place", "outdated_place", "image"]
-    columns += ["places"] * ("places" in items)
+    if "places" in items:
+        columns.append("places")
     if OLD[0] in items:  # a click is scored against the boxes themselves
         columns += [*CORNERS, *OLD]
     return digest(items.assign(image=items.image.map(pictures))[columns].to_numpy().tolist())

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from PIL import Image, ImageDraw, ImageFont
 
+from lockin_kit.boxes import Box, Rect, Size, area, intersection, overlap
 from lockin_kit.errors import LockinError
 from lockin_kit.marks import Mark, parse_marks
 from lockin_measure.params import MarkParams
-from lockin_measure.tasks import Box, Size
 
 MARKS = "marks.json"
 GAP = 3  # pixels between a label and its badge
@@ -35,23 +35,15 @@ def read_marks(dataset: Path) -> dict[str, list[Mark]]:
     return {name: sorted(marks, key=lambda mark: mark.number) for name, marks in parsed.items()}
 
 
-def _area(box: Box) -> float:
-    return max(box[2] - box[0], 0) * max(box[3] - box[1], 0)
-
-
-def _shared_area(one: Box, other: Box) -> float:
-    return _area((max(one[0], other[0]), max(one[1], other[1]), min(one[2], other[2]), min(one[3], other[3])))
-
-
 def mark_on(box: Box, marks: Sequence[Mark]) -> Mark | None:
     """The one whose box overlaps this one best, if by more than half of their union."""
 
-    def overlap(mark: Mark) -> float:
-        shared = _shared_area(mark.box, box)
-        return shared / (_area(mark.box) + _area(box) - shared)
+    def intersection_over_union(mark: Mark) -> float:
+        shared = area(intersection(mark.box, box))
+        return shared / (area(mark.box) + area(box) - shared)
 
-    best = max(marks, key=overlap, default=None)
-    return best if best and overlap(best) > 0.5 else None
+    best = max(marks, key=intersection_over_union, default=None)
+    return best if best and intersection_over_union(best) > 0.5 else None
 
 
 def _corner(mark: Mark, at: str, width: float, height: float) -> tuple[float, float]:
@@ -65,17 +57,17 @@ def _corner(mark: Mark, at: str, width: float, height: float) -> tuple[float, fl
 _font = cache(ImageFont.load_default)
 
 
-def _badge(mark: Mark, style: MarkParams, size: Size) -> tuple[int, int, int, int]:
+def _badge(mark: Mark, style: MarkParams, size: Size) -> Rect:
     """Its box, which is kept inside the image."""
     width, height = round(_font(style.size).getlength(str(mark.number)) + style.size / 2), style.size + 2
     x, y = _corner(mark, style.at, width, height)
-    left, top = round(min(max(x, 0), size[0] - width)), round(min(max(y, 0), size[1] - height))
-    return left, top, left + width, top + height
+    image_width, image_height = size
+    left, top = round(min(max(x, 0), image_width - width)), round(min(max(y, 0), image_height - height))
+    return Rect(left, top, left + width, top + height)
 
 
-def _middle(badge: tuple[int, int, int, int]) -> tuple[int, int]:
-    left, top, right, bottom = badge
-    return (left + right) // 2, (top + bottom) // 2
+def _middle(badge: Rect) -> tuple[int, int]:
+    return (badge.left + badge.right) // 2, (badge.top + badge.bottom) // 2
 
 
 def is_covered(mark: Mark, marks: Sequence[Mark], style: MarkParams, size: Size) -> bool:
@@ -83,7 +75,7 @@ def is_covered(mark: Mark, marks: Sequence[Mark], style: MarkParams, size: Size)
     x, y = _middle(_badge(mark, style, size))
     left, top, right, bottom = _font(style.size).getbbox(str(mark.number), anchor="mm")
     digits = (x + left, y + top, x + right, y + bottom)
-    return any(_shared_area(digits, _badge(later, style, size)) for later in marks[marks.index(mark) + 1 :])
+    return any(overlap(digits, _badge(later, style, size)) for later in marks[marks.index(mark) + 1 :])
 
 
 def draw_marks(screenshot: Image.Image, marks: Sequence[Mark], style: MarkParams) -> Image.Image:
@@ -91,7 +83,7 @@ def draw_marks(screenshot: Image.Image, marks: Sequence[Mark], style: MarkParams
     image = screenshot.convert("RGB")
     draw = ImageDraw.Draw(image)
     for mark in marks:
-        badge = left, top, right, bottom = _badge(mark, style, image.size)
-        draw.rectangle((left, top, right - 1, bottom - 1), style.colour)
+        badge = _badge(mark, style, image.size)
+        draw.rectangle((badge.left, badge.top, badge.right - 1, badge.bottom - 1), style.colour)
         draw.text(_middle(badge), str(mark.number), "black", _font(style.size), "mm", stroke_width=0.4)
     return image

@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from lockin_kit.boxes import centre
 from lockin_kit.clicks import frame_size, write_click
 from lockin_kit.errors import LockinError
 from lockin_measure.chat import CURRENT, Chat, Message, Shot
 from lockin_measure.params import HistoryParams, Params
 from lockin_measure.spacing import BY_SCRIPT
 from lockin_measure.stimuli.annotations import CORNERS, OLD
-from lockin_measure.tasks import CLICK_OPTIONS, OLD_PLACE, SEPARATOR, TARGET, TASKS, Task, centre
+from lockin_measure.tasks import CLICK_OPTIONS, OLD_PLACE, SEPARATOR, TARGET, TASKS, Task
 
 MARKER = re.compile(r"<[^<>\s]+>|\[[^\[\]\s]+\]")  # how reserved tokens are spelt
 AGENT_FIELD = re.compile(r"\{(?:target|image|x|y|width|height)\}")  # an agent's other braces are plain text

@@ -9,7 +9,7 @@ import matplotlib
 import numpy as np
 from PIL import Image, ImageColor, ImageDraw, ImageFont
 
-from lockin_measure.tasks import Box
+from lockin_kit.boxes import Box
 
 LABELS = (
     "Save Open Print Share Delete Cancel Search Export Import Help Send Reply Edit Copy Paste Undo "

@@ -60,9 +60,8 @@ def name_spans(prompt_run: PromptRun, query: TracedQuery) -> None:
     stretches, image = _stretches(prompt_run, query), prompt_run.image_tokens
 
     def overlapping(name: str) -> Array:
-        return np.unique([token for stretch in stretches[name] for token in prompt_run.tokens_over(stretch)]).astype(
-            int
-        )
+        tokens = [token for stretch in stretches[name] for token in prompt_run.tokens_over(stretch)]
+        return np.unique(tokens).astype(int)
 
     note = overlapping(NOTE)
     asked = np.concatenate([image, note, overlapping(QUESTION)])

@@ -145,7 +145,7 @@ def _library_versions() -> dict[str, str]:
 
 
 def manifest_of(settings: Settings, model_info: dict[str, Any] | None, folder: Path, home: Path) -> dict[str, Any]:
-    """The manifest for `folder`. The model's `model_info` is None until it has been loaded."""
+    """The manifest for `folder`. `model_info` is None until the model has been loaded."""
     params = with_relative_paths(settings.params, folder)
     content = params.model_dump(exclude_unset=True)
     for section, key in FIRST_DEFAULTS:

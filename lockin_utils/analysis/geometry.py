@@ -11,14 +11,18 @@ from lockin_kit.errors import LockinError
 from lockin_measure.arrays import Array
 
 EXACT_UP_TO = 1024
+OVERSAMPLING = 32  # further directions that the iteration carries along, so that the wanted ones converge
+ITERATIONS = 3
 
 
 def _top_rows(matrix: Array, rank: int) -> Array:
-    if min(matrix.shape) > max(EXACT_UP_TO, rank + 32):
+    if min(matrix.shape) > max(EXACT_UP_TO, rank + OVERSAMPLING):
         matrix = matrix.astype(np.float32)
-        block = np.random.default_rng(0).standard_normal((rank + 32, len(matrix)), np.float32)
-        for _ in range(3):  # orthonormal after each product, or float32 would lose the weaker directions
-            block = np.linalg.qr(matrix @ np.linalg.qr((block @ matrix).T)[0])[0].T
+        block = np.random.default_rng(0).standard_normal((rank + OVERSAMPLING, len(matrix)), np.float32)
+        for _ in range(ITERATIONS):  # orthonormal after each product, or float32 would lose the weaker directions
+            right, _ = np.linalg.qr((block @ matrix).T)
+            left, _ = np.linalg.qr(matrix @ right)
+            block = left.T
         matrix = block @ matrix
     matrix = np.ascontiguousarray(matrix, dtype=float)
     wide = len(matrix) <= matrix.shape[1]

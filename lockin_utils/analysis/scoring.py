@@ -130,9 +130,8 @@ def by_rule(trials: pd.DataFrame) -> pd.DataFrame:
     versions = {"raw": trials, "calibrated": calibrated}
     both = pd.concat([versions[rule].assign(rule=rule) for rule in rules_of(trials)], ignore_index=True)
     right, locked = both.predicted == both.correct, both.predicted == both.outdated
-    return both.assign(right=right, locked=locked, other=~right & ~locked).drop(
-        columns=["predicted_calibrated", "margin_calibrated"]
-    )
+    both = both.drop(columns=["predicted_calibrated", "margin_calibrated"])
+    return both.assign(right=right, locked=locked, other=~right & ~locked)
 
 
 def against(trials: pd.DataFrame, reference: pd.DataFrame) -> pd.DataFrame:
@@ -152,5 +151,6 @@ def pooled_too(table: pd.DataFrame) -> pd.DataFrame:
 def runner_up(trials: pd.DataFrame, offsets: pd.DataFrame) -> pd.DataFrame:
     """Add the second-best option as `runner_up`, and the best one's `lead` over it, once `offsets` are subtracted."""
     logits = _logits(trials, offsets).fillna(-np.inf)
-    second = logits.columns.to_numpy()[logits.to_numpy().argsort(axis=1)[:, -2]]
-    return trials.assign(runner_up=second, lead=np.diff(np.sort(logits, axis=1)[:, -2:]).ravel())
+    order, ascending = logits.to_numpy().argsort(axis=1), np.sort(logits, axis=1)
+    second_best = logits.columns.to_numpy()[order[:, -2]]
+    return trials.assign(runner_up=second_best, lead=ascending[:, -1] - ascending[:, -2])

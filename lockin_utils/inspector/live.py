@@ -37,13 +37,9 @@ class Session:
 
     def borrow_model(self, other: "Session") -> None:
         """Use the other session's model, if it is this study's too."""
-        both = self.run.measurements, other.run.measurements
-        own, theirs = (
-            [measurements.identity, measurements.model_info["revision"], measurements.model_info["dtype"]]
-            for measurements in both
-        )
-        if own == theirs:
-            self.run.measurements.local.borrow(other.run.measurements.local)
+        own, theirs = self.run.measurements, other.run.measurements
+        if own.pinned_identity == theirs.pinned_identity and own.model_info["dtype"] == theirs.model_info["dtype"]:
+            own.local.borrow(theirs.local)
 
     def load(self) -> None:
         """The model, and the fits that the arms will want."""

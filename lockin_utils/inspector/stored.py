@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 import scipy.special
 
+from lockin_measure.params import STRONGEST
 from lockin_measure.storage.manifest import stored_settings
 from lockin_measure.storage.tables import Tables
 from lockin_utils.analysis.scoring import answer_offsets, by_rule, logit_columns
@@ -68,9 +69,8 @@ class Study:
         """Whether `item` is the same question about the same screenshot in both studies."""
         if item not in other.cases.index:
             return False
-        return screen_identity(self.folder, self.cases.loc[item]) == screen_identity(
-            other.folder, other.cases.loc[item]
-        )
+        own, others = (screen_identity(study.folder, study.cases.loc[item]) for study in (self, other))
+        return own == others
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,7 +88,7 @@ class View:
         trials = study.trials[study.trials.item == item]
         sweep = trials[trials.condition == "stale"].set_index("force")
         reference = trials[trials.condition == "irrelevant"].iloc[0]
-        return cls(study, study.cases.loc[item], reference, sweep, force if force in sweep.index else 3)
+        return cls(study, study.cases.loc[item], reference, sweep, force if force in sweep.index else STRONGEST)
 
     @property
     def trial(self) -> pd.Series:

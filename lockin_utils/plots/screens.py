@@ -8,10 +8,10 @@ import pandas as pd
 from matplotlib.figure import Figure
 from PIL import Image, ImageDraw, ImageFont
 
+from lockin_kit.boxes import Box, Point
 from lockin_measure.stimuli.annotations import CORNERS, EARLIER, OLD
 from lockin_measure.stimuli.images import open_screenshot
 from lockin_measure.storage.manifest import stored_settings
-from lockin_measure.tasks import Box, Point
 from lockin_utils.plots.sources import built_in
 from lockin_utils.plots.style import BLUE, INK, RED, panels
 

@@ -184,7 +184,8 @@ def prompt_runs_of(
 
     def realised(answer: Answer, source: Arm) -> Array:
         by_depth = prompt_runs(source)[0].at(answer).vectors
-        return by_depth[np.argsort(np.argsort(source.layers))]
+        rank_of_each_layer = [sorted(source.layers).index(layer) for layer in source.layers]
+        return by_depth[rank_of_each_layer]
 
     @cache
     def edits(arm: Arm, answer: Answer) -> list[Edit]:

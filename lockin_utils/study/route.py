@@ -60,7 +60,9 @@ def _spread_over_scenes(run: Run, cohort: str, count: int) -> Trials:
     stale = run.select("stale", cohort)
     if "answers" in stale:  # two clicks that are worded alike have no token to judge
         stale = stale[[true.text != old.text for true, old in stale.answers]]
-    answer_turn = (pd.factorize(stale.scene)[0] + pd.factorize(stale.correct)[0]) % stale.correct.nunique()
+    scene_numbers, _ = pd.factorize(stale.scene)
+    answer_numbers, answers = pd.factorize(stale.correct)
+    answer_turn = (scene_numbers + answer_numbers) % len(answers)
     order = stale.assign(lap=stale.groupby(["scene", "correct"]).cumcount(), answer_turn=answer_turn)
     items = order.sort_values(["lap", "answer_turn"], kind="stable").head(count)[["item"]]
     return Trials(*(items.merge(run.select(name, cohort)) for name in CONDITIONS))
@@ -165,7 +167,8 @@ def head_sets(run: Run, chosen: pd.DataFrame | None = None) -> HeadSets:
     if 2 * len(heads) > len(every):
         raise LockinError(f"route.heads: this model has {len(every)} heads, so choose at most {len(every) // 2}.")
     others = [head for head in every if head not in heads]
-    near = [head for head in others if min(heads)[0] <= head[0] <= max(heads)[0]]
+    layers = [layer for layer, _ in heads]
+    near = [(layer, head) for layer, head in others if min(layers) <= layer <= max(layers)]
     pool = near if len(near) >= len(heads) else others
     sets = {("chosen heads", 0): heads}
     for draw in range(own.draws):

@@ -111,20 +111,17 @@ class Run:
         """The late layers. Everything that is measured asks for them first, so the model's width is checked here."""
         if self.params.model.endpoint:
             return ()
-        analysis, model_info = self.params.analysis, self.measurements.model_info
+        analysis = self.params.analysis
         for key, largest in (("rank", analysis.rank), ("ranks", max(analysis.ranks))):
-            if largest > model_info["width"]:
-                raise LockinError(
-                    f"analysis.{key}: rank {largest} is above the model's width, {model_info['width']}. Lower it."
-                )
-        return tuple(sorted({max(round(share * model_info["depth"]) - 1, 0) for share in analysis.depths}))
+            if largest > self.width:
+                raise LockinError(f"analysis.{key}: rank {largest} is above the model's width, {self.width}. Lower it.")
+        return tuple(sorted({max(round(share * self.depth) - 1, 0) for share in analysis.depths}))
 
     def state_jobs(self) -> list[Job]:
         """The main trials. Nothing is fitted on the behavior cohort's `none` and `valid`, so they keep no states."""
         plain = (self.design.cohort == "behavior") & ~self.design.condition.isin(["irrelevant", "stale"])
-        return self.measurements.trial_jobs(self.design[~plain], self.layers) + self.measurements.trial_jobs(
-            self.design[plain]
-        )
+        with_states = self.measurements.trial_jobs(self.design[~plain], self.layers)
+        return with_states + self.measurements.trial_jobs(self.design[plain])
 
     @cached_property
     def blank_design(self) -> pd.DataFrame:
@@ -190,16 +187,16 @@ class Run:
         faults = [None if "reply" in record else record.get("fault") for record in records]
         return asked[["item", "scene", "condition", "force"]].assign(fault=faults).dropna(subset="fault")
 
+    def _any_record(self) -> Record:
+        [key] = self.measurements.keys(self.select("irrelevant").head(1))
+        return self.measurements.record(key)
+
     def with_results(self, trials: pd.DataFrame, records: Sequence[Record]) -> pd.DataFrame:
         """With what each record has: logits, or a reply with its outcome, or both."""
-        has = (
-            records[0]
-            if records
-            else self.measurements.record(self.measurements.keys(self.select("irrelevant").head(1))[0])
-        )
-        if "reply" in has:
+        example = records[0] if records else self._any_record()
+        if "reply" in example:
             trials = replies.with_replies(self.params, trials, [record["reply"] for record in records], self.items)
-        if "logits" not in has:  # an endpoint's
+        if "logits" not in example:  # an endpoint's
             return trials.assign(option_mass=1.0 * ~trials.outcome.isin([NO_CLICK, NO_ANSWER]))
         trials = with_logits(trials, [record["logits"] for record in records], self.design.options.iloc[0])
         return trials.assign(option_mass=np.array([np.ravel(record["mass"])[0] for record in records], float))

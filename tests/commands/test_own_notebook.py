@@ -1,6 +1,7 @@
 """A user's notebook is a step of a study like any of ours."""
 
 import html
+import re
 import shutil
 import subprocess
 import sys
@@ -85,6 +86,21 @@ def test_its_tables_figure_and_verdict_reach_the_report_and_the_latex(with_mine)
     assert all(f"{margin:.3f} [" in latex["mine"] for margin in margins)
     assert "Condition & Raw" in latex["named_at_run_time"]  # and not what `raw` means in a table of ours
     assert r"margin \& 100\% of it" in latex["claims"]
+
+
+def test_the_example_of_the_docs_adds_an_arm(finished, tmp_path):
+    page = (ROOT / "docs/notebooks.md").read_text(encoding="utf-8")
+    [introduction], code = (re.findall(f"(?s)```{language}\n(.*?)```", page) for language in ("markdown", "python"))
+    tagged = zip(code, (["parameters"], [], ["figure"]), strict=True)
+    cells = [new_markdown_cell(introduction), *(new_code_cell(own, metadata={"tags": tags}) for own, tags in tagged)]
+    (tmp_path / "notebooks").mkdir()
+    nbformat.write(new_notebook(cells=cells), tmp_path / "notebooks/11_mine.ipynb")
+    folder, printed = finished(notebooks=["11_mine"])
+    restored = Tables(folder / "tables")["median_arm"].set_index("arm").right
+    assert restored["prior_directions"] > restored["random"]
+    assert "median" in restored
+    assert "The median beats noise" in printed
+    assert "The share of clean cases that each edit restores." in (folder / "report.html").read_text()
 
 
 def test_a_numbered_notebook_that_was_not_run_is_mentioned(finished, tmp_path):

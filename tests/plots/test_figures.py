@@ -94,14 +94,20 @@ def drawn(axes, axis):
     return np.array([*numbers, *(size(bar) for bar in axes.patches if isinstance(bar, Rectangle))], float)
 
 
-def missing(name, figure, folder):
+def panels_of(name, figure):
+    """Each one's axes, its entry in `PLOTTED`, and the rows that it shows."""
+    for axes, panel in zip(figure.axes, PLOTTED[name], strict=True):
+        if panel:
+            table_name, _, condition = panel[0].partition(":")
+            table = Tables(folder_of(name) / "tables")[table_name]
+            yield axes, *panel, table.query(condition) if condition else table
+
+
+def missing(name, figure):
     """The table's values that the figure does not show in their panel."""
     absent = []
-    panels = [(axes, *panel) for axes, panel in zip(figure.axes, PLOTTED[name], strict=True) if panel]
-    for axes, source, columns, axis in panels:
-        table_name, _, condition = source.partition(":")
-        table = Tables(folder / "tables")[table_name]
-        wanted = (table.query(condition) if condition else table)[columns.split()].stack().dropna()
+    for axes, _, columns, axis, rows in panels_of(name, figure):
+        wanted = rows[columns.split()].stack().dropna()
         assert len(wanted)
         absent += [value for value in wanted if not np.isclose(drawn(axes, axis), value, atol=1e-9).any()]
     return absent
@@ -136,7 +142,7 @@ def test_the_figures_of_clicks_and_of_training_plot_their_tables():
 
 @pytest.mark.parametrize("name", PLOTTED)
 def test_a_figure_plots_its_table(name):
-    assert missing(name, plots.figure_of(folder_of(name), name), folder_of(name)) == []
+    assert missing(name, plots.figure_of(folder_of(name), name)) == []
 
 
 @pytest.mark.parametrize(("name", "row"), [("route_map", "span"), ("route_heads", "head")])
@@ -167,7 +173,7 @@ def test_a_flipped_curve_is_noticed():
     figure = plots.figure_of(folder_of("depth"), "depth")
     line = figure.axes[0].lines[0]
     line.set_ydata(1 - np.asarray(line.get_ydata()))
-    assert missing("depth", figure, folder_of("depth"))
+    assert missing("depth", figure)
 
 
 def test_a_curve_keeps_each_value_with_its_place_and_its_name():

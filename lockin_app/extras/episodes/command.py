@@ -75,7 +75,7 @@ def play_shard(source: Path, out: Path | None, shard: int, shards: int) -> str:
 
 def _play_on_slurm(series: Series, params: Params, folder: Path, episodes: list[Episode]) -> None:
     measurements, shards = series.agent.run.measurements, params.slurm.shards
-    # The keys depend on the model's `model_info`, and a login node must not load the model.
+    # The keys need the model's revision and dtype, and a login node must not load it.
     if not measurements.known and not params.model.endpoint:
         raise LockinError("Episodes on Slurm follow a study. Run `lockin run --slurm` on these params first.")
     if busy := [shard for shard in range(1, shards + 1) if series.missing(episodes[shard - 1 :: shards])]:

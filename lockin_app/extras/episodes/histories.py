@@ -8,13 +8,14 @@ from lockin_app.capture.fence import Unusable
 from lockin_app.capture.moves import Control
 from lockin_app.extras.episodes.agent import Agent
 from lockin_app.extras.episodes.defences import Defence
+from lockin_kit.boxes import Size
 from lockin_kit.errors import LockinError
 from lockin_kit.marks import Mark
 from lockin_kit.messages import recheck_messages
 from lockin_kit.reports import Rechecked
 from lockin_measure.params import Params
 from lockin_measure.stimuli import prompts
-from lockin_measure.tasks import SEPARATOR, Size
+from lockin_measure.tasks import SEPARATOR
 
 History = list[prompts.Step]
 

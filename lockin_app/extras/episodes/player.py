@@ -16,6 +16,7 @@ from lockin_app.extras.episodes.agent import Agent
 from lockin_app.extras.episodes.defences import FIRST_VISIT, NOTHING
 from lockin_app.extras.episodes.histories import History, Screen, Sight, Visit, history_under
 from lockin_app.extras.episodes.scripts import LoadPage, Step, arrange, targets_in
+from lockin_kit.boxes import Point, centre, contains
 from lockin_kit.clicks import read_click
 from lockin_kit.files import digest, write_atomic
 from lockin_kit.marks import Mark, numbers_in
@@ -25,7 +26,6 @@ from lockin_measure.stimuli.annotations import CORNERS
 from lockin_measure.stimuli.images import open_image, png_bytes
 from lockin_measure.stimuli.marks import draw_marks
 from lockin_measure.storage.publishing import SCREENS
-from lockin_measure.tasks import Point, centre, is_inside
 
 Record = dict[str, Any]
 FOLDER = "episodes"  # in the study's
@@ -84,7 +84,7 @@ class Player:
             box, point = control.box, read_click(reply, self.agent.run.params.clicker, screen.size)
             answer = {"reply": reply}
         reached = None
-        if point and is_inside(point, (0, 0, *screen.size)):
+        if point and contains((0, 0, *screen.size), point):
             reached = await self.tab.control_at(_in_viewport(point, step))
         x, y = point or (None, None)
         row |= dict(zip(CORNERS, box, strict=True)) | answer | {"x": x, "y": y}

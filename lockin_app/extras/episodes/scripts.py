@@ -8,8 +8,9 @@ from dataclasses import dataclass, replace
 
 from lockin_app.capture.browser import PAUSE_SECONDS, Tab
 from lockin_app.capture.moves import Chooser, Control, View, marks_in, windows
+from lockin_kit.boxes import Box, centre, contains
 from lockin_measure.params import MarkParams
-from lockin_measure.tasks import TASKS, Box, centre, is_inside
+from lockin_measure.tasks import TASKS
 
 LoadPage = Callable[[], AbstractAsyncContextManager[Tab]]  # loads the page afresh
 MOVES = ("menu", "scroll", "layout")  # episodes take these in turn
@@ -91,7 +92,7 @@ def _staying(change: Change, kept: tuple[Box, Box], mark_style: MarkParams | Non
     before, after = map(targets_in, change.controls, kept)
     if mark_style is None:
         stay = [name for name in before if name in after]
-        return list(before), {name: not is_inside(centre(before[name].box), after[name].box) for name in stay}
+        return list(before), {name: not contains(after[name].box, centre(before[name].box)) for name in stay}
     old, new = (
         {mark.id: mark.number for mark in marks_in(controls, window)[: mark_style.most]}
         for controls, window in zip(change.controls, kept, strict=True)
@@ -128,7 +129,8 @@ async def _spoiler(tab: Tab, script: list[Step], move: str) -> str | None:
         if step.target not in before:
             return step.target
         x, y = centre(before[step.target].box)
-        reached = await tab.click((step.window[0] + x, step.window[1] + y))
+        left, top, _, _ = step.window
+        reached = await tab.click((left + x, top + y))
         is_the_menu = move == "menu" and number == 2
         await (tab.settle() if is_the_menu else asyncio.sleep(PAUSE_SECONDS))
         has_changed = targets_in(await tab.controls(), step.window) != before

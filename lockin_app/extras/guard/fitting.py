@@ -135,7 +135,7 @@ def guard_of(run: Run, trials: pd.DataFrame, weights: Array, bias: Array, thresh
     model_info = run.measurements.model_info
     offsets = run.leading_offsets.loc[trials.scene, logit_columns(run.trials)].mean().to_numpy()
     model = run.params.model.model_copy(update={"dtype": model_info["dtype"]})
-    if "adapter" not in model_info:  # else the revision may be the adapter's, and the `model_info`'s is the base's
+    if "adapter" not in model_info:  # else the params may name the adapter's revision, where this is the base's
         model = model.model_copy(update={"revision": model_info["revision"]})
     prompts = run.params.prompts.model_copy(update={"control": control_phrase(run.params), "wordings": {}})
     params = run.params.model_copy(update={"model": model, "prompts": prompts})

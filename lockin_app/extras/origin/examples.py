@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import scipy.special
 
+from lockin_kit.boxes import centre
 from lockin_kit.clicks import Written, write_click
 from lockin_kit.files import digest
 from lockin_measure.chat import Chat
@@ -16,7 +17,6 @@ from lockin_measure.stimuli import prompts
 from lockin_measure.stimuli.annotations import CORNERS, OLD
 from lockin_measure.stimuli.datasets import Item, Picture, old_box
 from lockin_measure.stimuli.prompts import Row, ask_to_click
-from lockin_measure.tasks import centre
 
 # A click near the centre is nearly as good. These are even quantiles of how far from it the answers spread,
 SPREAD = scipy.special.ndtri((np.arange(15) + 0.5) / 15)

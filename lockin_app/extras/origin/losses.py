@@ -12,10 +12,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from lockin_kit.boxes import Box
 from lockin_kit.errors import LockinError
 from lockin_measure.model.engine import Engine
 from lockin_measure.model.nodes import Node
-from lockin_measure.tasks import Box
 
 LOOKING_FROM, LOOKING_TO = 1 / 3, 2 / 3  # the layers that should look, as shares of the depth
 LOOKING_WEIGHT = 2.0
