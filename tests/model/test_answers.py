@@ -183,7 +183,7 @@ def test_options_and_their_edits_work_after_a_conversation(family):
 def test_the_self_check_notices_screenshots_in_the_wrong_order(monkeypatch):
     engine = make_engine()
     prefix = engine.vision._prefix
-    monkeypatch.setattr(engine.vision, "_opening", lambda query, shown, features: prefix(query, shown[::-1], features))
+    monkeypatch.setattr(engine.vision, "_prefix", lambda query, shown, features: prefix(query, shown[::-1], features))
     with pytest.raises(LockinError, match="differs from a plain forward"):
         self_check(engine, IMAGES[0], BEFORE)
 

@@ -36,7 +36,7 @@ def watched(monkeypatch):
         model = Model(tiny.build("qwen3_vl"), tiny.StandInProcessor("qwen3_vl"), token_budget=budget)
         held, run = [], []
         monkeypatch.setattr(Tree, "clear", lambda tree, **how: held.append(tree.memory.used) or clear(tree, **how))
-        monkeypatch.setattr(Memory, "take_openings", lambda *given: run.append(given[2]) or take(*given))
+        monkeypatch.setattr(Memory, "take_prefixes", lambda *given: run.append(given[2]) or take(*given))
         return model, held, run
 
     return make
@@ -80,7 +80,7 @@ def test_a_finished_batch_is_freed_with_no_help_from_the_garbage_collector(tmp_p
         prefixes.append(weakref.ref(prefix := make(*given)))
         return prefix
 
-    monkeypatch.setattr(vision.Vision, "_opening", noting)
+    monkeypatch.setattr(vision.Vision, "_prefix", noting)
     gc.disable()
     try:
         intervene(run, Experiment(stale, reference, plan.arms(run, plan.PAPER_ARMS * 3)))

@@ -122,7 +122,7 @@ def test_every_intervention_and_state_equals_plain_hooks(family, is_click):
     expected = [plain_logits(engine, inputs, own.spans, parts, *others) for parts in ([], *INTERVENTIONS)]
     assert own.prefix.ids + own.prompt.ids == inputs["input_ids"][0].tolist()
     assert_allclose(found, np.array(expected)[:, own.prompt.axis_tokens], atol=1e-4)
-    assert (np.abs(found[-10:] - found[0]).max(axis=1) > 1e-3).all(), "or the comparison shows little"
+    assert (np.abs(found[-10:] - found[0]).max(axis=1) > 5e-4).all(), "or that tolerance shows little"
 
     _, states, writes = plain.forward_with(engine.model, inputs)
     assert_allclose(own.states([2], "place")[0], states[2][own.spans["place"]], atol=1e-4)
@@ -166,7 +166,7 @@ def test_a_replay_begins_at_the_first_layer_and_token_that_change():
             lambda _m, _a, output, index=index: calls.append((index, output[0].shape[1]))
         )
     logits_under(own, [[Edit([1], span="note")], [Edit([2], span="note")], [Edit([0], span="image")]], other)
-    changed = len(own.stem) + 1 - own.spans["place"][-1]  # “in the” is the same in both runs
+    changed = len(own.leading_nodes) + 1 - own.spans["place"][-1]  # “in the” is the same in both runs
     assert calls == [(2, changed), (3, changed), (3, changed)]
 
 

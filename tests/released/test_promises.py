@@ -136,6 +136,9 @@ def test_an_updated_project_gives_the_released_tables(project, release, in_proce
         (project / f"outputs/{study}/tables/{table}.csv").unlink()
     monkeypatch.chdir(project)
     assert cli.main(["init", "--update"]) == 0
+    # An edit by hand is stored under its arguments. That release gave one more, so today's would be measured anew.
+    by_hand, today = project / "notebooks/05_intervention.ipynb", "basis=basis.round(4),"
+    by_hand.write_text(by_hand.read_text().replace(today, f"{today} reference=run.states(toward)[0],"))
     source = "params/drawn.yaml" if study == "drawn" else "outputs/clicks"  # whose checkpoint is not kept here
     assert cli.main(["run", source]) == 0
     assert_tables_as_stored(project, release, study, STABLE_TABLES + more)

@@ -180,7 +180,7 @@ def test_screens_that_do_not_fit_together_are_run_in_smaller_groups(tmp_path, mo
             raise torch.OutOfMemoryError("CUDA out of memory")
         return add_screen(memory, *screen)
 
-    monkeypatch.setattr(Memory, "take_openings", room_for_one)
+    monkeypatch.setattr(Memory, "take_prefixes", room_for_one)
     assert_allclose(open_run(params).trials.margin, expected, atol=1e-4)
     assert refused
     halved = open_run(params, tmp_path / "half", changes={"model": {"dtype": "bfloat16"}})

@@ -33,7 +33,7 @@ def test_a_cell_is_stopped_with_the_amount_the_step_and_the_stored_results(unmea
         LockinError, match=r"\d prompts on \d+ screenshots.*minutes.*%env LOCKIN_MEASURE=1.*report.html"
     ):
         _ = run.trials
-    for ask, lack in ((plan.require_follow_ups, "no controls"), (route.for_maps, "does not trace the route")):
+    for ask, lack in ((plan.require_follow_ups, "no follow-ups"), (route.for_maps, "does not trace the route")):
         with pytest.raises(LockinError, match=lack):
             ask(run)
     monkeypatch.setenv(progress.CONSENT, "1")

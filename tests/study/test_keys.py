@@ -68,7 +68,7 @@ def test_every_field_of_an_edit_and_of_an_arm_is_in_its_key(planted):
 
 
 def test_a_study_is_made_of_three_kinds_of_work(planted):
-    run = planted(analysis={"subsample": 2})
+    run = planted(analysis={"subsample": 2}, notebooks=["06_controls", "07_guard"])
     kinds = set()
     while jobs := phases.next_phase(run)[1]:
         kinds |= {type(job.work).__name__ for job in jobs}
