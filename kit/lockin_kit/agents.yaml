@@ -93,7 +93,7 @@ pyautogui: &pyautogui
   click: "pyautogui.click(x={x}, y={y})"
   # A click, or a move that a click with no place follows.
   pattern: >-
-    pyautogui\.(?:\w*[cC]lick|moveTo(?=[^\n;]*[\n;]\s*pyautogui\.\w*[cC]lick\(\s*(?:\)|button)))\(\s*(?:x\s*=\s*)?{x}\s*,\s*(?:y\s*=\s*)?{y}\s*[,)]
+    pyautogui\.(?:\w*[cC]lick|moveTo(?=[^\n;]*[\n;]\s*(?:\w+\.sleep\([\d.]*\)[\n;]\s*)?pyautogui\.\w*[cC]lick\(\s*(?:\)|button)))\(\s*(?:x\s*=\s*)?{x}\s*,\s*(?:y\s*=\s*)?{y}\s*[,)]
   frame: pixels
 
 agentnet:

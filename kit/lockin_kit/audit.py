@@ -36,9 +36,10 @@ def _guessed(log: Log, turns: list[Turn]) -> Reader | None:
     if best:
         tell(f"Reading clicks as {best[0]} writes them. If that is wrong, give --agent.")
         return parse_agent(best[0])
-    if any(turn.place is not None for run in log.runs for turn in run.turns):
+    names_elements = formats.names_elements(turns)
+    if any(turn.place is not None for run in log.runs for turn in run.turns) and not names_elements:
         return None
-    if has_marks or formats.names_elements(turns):
+    if has_marks or names_elements:
         form = f"[{NUMBER}]" if formats.has_bracketed_numbers(turns) else NUMBER
         tell(f"Reading replies as '{form}'. If that is wrong, give --agent.")
         return Forms(form)

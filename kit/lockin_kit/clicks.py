@@ -98,7 +98,12 @@ def agent_of(agent: Any, processor: Any = None) -> Agent:
     settings = processor if isinstance(processor, Mapping) else getattr(image_processor, "__dict__", None)
     if settings is None:
         raise LockinError(f"`processor` must be a loaded processor, or a dict of its settings, not {processor!r}.")
-    return parsed.model_copy(update={"resize": resize_of(settings, parsed.resize)})
+    if isinstance(processor, Mapping) and not {"max_pixels", "min_pixels", "size", "images_kwargs"} & processor.keys():
+        raise LockinError(f'`processor` must give the size, as in {{"max_pixels": 1003520}}; not {processor!r}.')
+    try:
+        return parsed.model_copy(update={"resize": resize_of(settings, parsed.resize)})
+    except (TypeError, ValueError, AttributeError):
+        raise LockinError("`max_pixels` must be a whole number above 0, and `size` a dict of such numbers.") from None
 
 
 def write_click(point: Point, agent: Agent, size: Size) -> Written:

@@ -18,12 +18,10 @@ from lockin_kit.layouts import (
     written_role,
 )
 from lockin_kit.marks import Mark, Place, parse_marks
-from lockin_kit.replies import THINKING
+from lockin_kit.replies import THINKING, without_thoughts
 from lockin_kit.texts import Text, texts_of, words_of
+from lockin_kit.verbs import is_passive, shows_something_else
 
-NOT_THE_SCREEN = ("zoom", "crop", "view")  # actions whose result is an image of something else
-# These leave the screen as it is.
-PASSIVE = (*NOT_THE_SCREEN, "screenshot", "cursor_position", "read_page", "get_page_text", "find")
 Images = list[tuple[Any, str | None]]  # each with the id of the call that it answers
 
 
@@ -49,6 +47,11 @@ class Turn:
     def gist(self) -> str:
         """The same in a logged response and in the next request, which may trim it and leave out its thinking."""
         return " ".join(THINKING.sub("", self.reply).split())
+
+    @cached_property
+    def action(self) -> str:
+        """The same even if the next request keeps only the reply's action."""
+        return " ".join(without_thoughts(self.reply).split()).removeprefix("Action: ")
 
 
 @dataclass(frozen=True)
@@ -95,7 +98,7 @@ def _screens(images: Images, calls: Sequence[Call]) -> list[Any]:
 
     def is_a_screen(answered: str | None) -> bool:
         own = [call for call in calls if call.id == answered] or calls
-        return not own or any(call.action not in NOT_THE_SCREEN for call in own)
+        return not own or not all(shows_something_else(call.action) for call in own)
 
     return [image for image, answered in images if is_a_screen(answered)]
 
@@ -103,7 +106,7 @@ def _screens(images: Images, calls: Sequence[Call]) -> list[Any]:
 def _leaves_the_screen(reply: Message, calls: Sequence[Call]) -> bool:
     if reply.get("type") == "message" and not calls:  # in Responses, the call is the next item
         return True
-    return bool(calls) and all(call.action in PASSIVE for call in calls)
+    return bool(calls) and all(is_passive(call.action) for call in calls)
 
 
 def _as_a_thought(turn: Turn) -> Turn:

@@ -4,17 +4,17 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import count
-from typing import Any
+from typing import Any, NamedTuple
 
-from lockin_kit.actions import NO_CLICK, Reader
+from lockin_kit.actions import Reader, matches_in
 from lockin_kit.replay import CORNERS, Check
 from lockin_kit.replies import prose_part, without_typing
 from lockin_kit.texts import Text, edited
+from lockin_kit.verbs import is_no_click
 
 Span = tuple[int, int]
 Replacements = dict[int, dict[Span, str]]  # for each of a turn's texts, by its position
 LONGEST_QUOTE = 300  # of a longer line, a correction quotes only the action
-OUTDATED = "” is outdated."
 # How prose repeats a place: (1, 2) or [1, 2] or x=1, y=2; and a mark: [3].
 ECHO = re.compile(r"(?:[(\[]|\bx\s*=)\s*(?P<x>-?[\d.]*\d)\s*,\s*(?:y\s*=\s*)?(?P<y>-?[\d.]*\d)(?![.,]?\d)")
 MARK_ECHO = re.compile(r"(?<![\w\]])\[(?P<number>\d{1,9})\]")
@@ -37,8 +37,8 @@ def _new_values(checks: Sequence[Check]) -> dict[tuple[str, ...], tuple[str, ...
 
 def _echoes(text: Text, reader: Reader) -> Iterator[re.Match[str]]:
     """Where the text may talk of an action: in the agent's own format, or in prose."""
-    if not NO_CLICK.search(text.action):
-        yield from reader.find(without_typing(text.text))
+    if not is_no_click(text.action):
+        yield from matches_in(text, without_typing(text.text), reader)
     if text.kind != "call":
         prose = prose_part(text.text)
         yield from ECHO.finditer(prose)
@@ -81,19 +81,47 @@ def corrected(messages: Sequence[Any], replacements: Replacements) -> list[Any]:
     return [edited(message, edit) for message in messages]
 
 
-def correction(check: Check, replacements: Replacements) -> str:
-    """It quotes the line of the action."""
-    text, action = check.turn.texts[check.action.text].text, check.action.match.span()
-    line = text.rfind("\n", 0, action[0]) + 1, (text + "\n").index("\n", action[1])
-    quoted = line if line[1] - line[0] <= LONGEST_QUOTE else action
-    old = text[slice(*quoted)].strip()
+class Correction(NamedTuple):
+    about: str  # the words that quote the action
+    verdict: str
+
+    def __str__(self) -> str:
+        return f"{self.about} {self.verdict}"
+
+
+def _quoted(check: Check) -> tuple[str, Span]:
+    """The words that quote the line of the action, and where that line stands."""
+    text, (start, end) = check.turn.texts[check.action.text].text, check.action.match.span()
+    line_start, line_end = text.rfind("\n", 0, start) + 1, (text + "\n").index("\n", end)
+    if line_end - line_start <= LONGEST_QUOTE:
+        start, end = line_start, line_end
+    return f"Your earlier “{text[start:end].strip()}”", (start, end)
+
+
+def correction(check: Check, replacements: Replacements) -> Correction:
+    about, quoted = _quoted(check)
     if not check.numbers:
-        return f"Your earlier “{old}{OUTDATED} That control is not on this screen."
-    new = _replaced(text, replacements[check.action.text], quoted).strip()
-    return f"Your earlier “{old}{OUTDATED} On this screen, it is “{new}”"
+        return Correction(about, "is outdated. That control is not on this screen.")
+    new = _replaced(check.turn.texts[check.action.text].text, replacements[check.action.text], quoted).strip()
+    return Correction(about, f"is outdated. On this screen, it is “{new}”")
 
 
-def is_in_force(line: str, said: str) -> bool:
-    """Whether this is the last correction that was given of its action. A control may move, and move back."""
-    about = line.partition(OUTDATED)[0] + OUTDATED
-    return about in said and said.startswith(line, said.rfind(about))
+def unsaid(corrections: Sequence[Correction], checks: Sequence[Check], said: Sequence[str]) -> list[Correction]:
+    """Those that differ from the last word on their action. `said` are the user's messages, in order.
+
+    A control may move back, and its correction is then taken back.
+    """
+
+    def last_word_on(about: str) -> str:
+        return next((message for message in reversed(said) if about in message), "")
+
+    corrected_actions = {own.about for own in corrections}
+    holding = [_quoted(check)[0] for check in checks if check.found and check.found.status == "same"]
+    taken_back = [
+        Correction(about, "holds again on this screen.")
+        for about in dict.fromkeys(holding)
+        if about not in corrected_actions and last_word_on(about)
+    ]
+    current = [*corrections, *taken_back]
+    changed = {own.about for own in current if str(own) not in last_word_on(own.about)}
+    return [own for own in current if own.about in changed]

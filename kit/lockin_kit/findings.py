@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 
-from lockin_kit.actions import UNREAD, Reader, actions_in
+from lockin_kit.actions import UNREAD, Reader, actions_in, unread
 from lockin_kit.agents import Agent
 from lockin_kit.boxes import Size
 from lockin_kit.clicks import is_on_screen, to_pixels
 from lockin_kit.conversations import Turn
-from lockin_kit.marks import NUMBER, Forms, Place
+from lockin_kit.marks import AN_AMOUNT, NUMBER, Forms, Place
 from lockin_kit.replies import acting_part
 from lockin_kit.targets import OFF_SCREEN, Sight, Target
 from lockin_kit.tracker import Repeat, Tracker
@@ -21,10 +21,11 @@ EXPOSURES = ("moved", "gone", "unsure", "same")
 LOOKED_BACK = 30  # actions of a step's history that count for its exposure, so that a step's cost does not grow
 LONGEST_REQUEST = 200  # a longer one is an observation, and names no one control
 ROUTINE = re.compile(
-    r"screenshot|observation|go on|continue|next|\bstep\s*\d|current (?:url|page|screen)", re.IGNORECASE
+    r"screenshot|observation|\bstep\s*\d|current (?:url|page|screen)|next (?:step|action|move)|(?:do|what's|what) next"
+    r"|(?:^|[.!:]\s)\W*(?:please )?(?:go on|continue|next)\b(?: with\b|\W*$)",
+    re.IGNORECASE,
 )
 ANY_NUMBER = (Forms(NUMBER), Forms(f"[{NUMBER}]"))  # forms that have no verb of their own
-NO_CLICK = re.compile(r"\W*(?:(?:action|tool|name)\W+)*(?:wait|sleep|scroll|go_?back)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -78,7 +79,10 @@ class Follower:
         self._steps: dict[Target, Step] = {}
 
     def _written(self, turn: Turn, size: Size) -> list[Place]:
-        if self.reader is None or (self.reader in ANY_NUMBER and NO_CLICK.match(acting_part(turn.reply))):
+        if self.reader is None:
+            self.tally.skipped[UNREAD] += len(unread(turn.texts, has_marks=bool(turn.marks)))
+            return []
+        if self.reader in ANY_NUMBER and AN_AMOUNT.match(acting_part(turn.reply)):
             return []
         places: list[Place] = []
         for action in actions_in(turn.texts, self.reader):

@@ -12,6 +12,10 @@ def _with(marks: Sequence[Mark], name: str, value: str | None) -> list[Mark]:
     return [mark for mark in marks if value and getattr(mark, name) == value]
 
 
+def _are_alike(label: str | None, other: str) -> bool:
+    return SequenceMatcher(None, label or "", other).ratio() >= ALIKE
+
+
 def is_named(mark: Mark, marks: Sequence[Mark]) -> bool:
     """Whether it has an id or a label that no other mark of its screen has."""
     return len(_with(marks, "id", mark.id)) == 1 or len(_with(marks, "label", mark.label)) == 1
@@ -22,7 +26,15 @@ def _is_relabelled(mark: Mark, found: Mark, then: Sequence[Mark], now: Sequence[
     if not (mark.label and found.label) or mark.label == found.label:
         return False
     has_changed_hands = _with(now, "label", mark.label) or _with(then, "label", found.label)
-    return bool(has_changed_hands) or SequenceMatcher(None, mark.label, found.label).ratio() < ALIKE
+    is_one_of_a_series = any(other is not mark and _are_alike(other.label, found.label) for other in then)
+    return bool(has_changed_hands) or is_one_of_a_series or not _are_alike(mark.label, found.label)
+
+
+def _are_ids_made_anew(then: Sequence[Mark], now: Sequence[Mark]) -> bool:
+    """Whether most labels have stayed and no id has, as when a framework numbers its elements at each rendering."""
+    if any(_with(now, "id", mark.id) for mark in then):
+        return False
+    return 2 * sum(bool(_with(now, "label", mark.label)) for mark in then) > len(then)
 
 
 def namesakes(mark: Mark, then: Sequence[Mark], now: Sequence[Mark]) -> list[Mark] | None:
@@ -31,7 +43,8 @@ def namesakes(mark: Mark, then: Sequence[Mark], now: Sequence[Mark]) -> list[Mar
     An id counts if one mark alone has it on each screen. Otherwise a label that was unique decides.
     """
     by_id = _with(now, "id", mark.id)
-    if len(_with(then, "id", mark.id)) == 1 and any(other.id for other in now) and len(by_id) <= 1:
+    has_its_own_id = len(_with(then, "id", mark.id)) == 1 and len(by_id) <= 1
+    if has_its_own_id and any(other.id for other in now) and not _are_ids_made_anew(then, now):
         if not (by_id and _is_relabelled(mark, by_id[0], then, now)):
             return by_id
         if not _with(now, "label", mark.label):

@@ -62,7 +62,7 @@ def _numbers(text: str) -> list[str]:
 
 def _keys_of(run: _Run) -> list[Hashable]:
     """Under which its next request will look for it."""
-    keys: list[Hashable] = [("question", run.latest.question), ("reply", run.turns[-1].gist if run.turns else None)]
+    keys: list[Hashable] = [("question", run.latest.question), ("reply", run.turns[-1].action if run.turns else None)]
     if len(run.latest.turns) == 1:
         last = run.turns[-1]
         keys += [("step", _last_step(last.request)), *(("number", own) for own in _numbers(last.gist)[-1:])]
@@ -73,14 +73,15 @@ def _may_be_one(screenshot: object, other: object) -> bool:
     return screenshot is None or other is None or screenshot == other
 
 
-def _repeats_its_replies(entry: Entry, run: _Run) -> bool:
-    *repeated, new = entry.turns
-    if len(repeated) > len(run.turns) or not _may_be_one(run.latest.conversation.unanswered, new.screenshot):
+def _repeats_its_replies(entry: Entry, run: _Run, new: int) -> bool:
+    """All but the `new` last ones."""
+    repeated, first_new = entry.turns[:-new], entry.turns[-new]
+    if len(repeated) > len(run.turns) or not _may_be_one(run.latest.conversation.unanswered, first_new.screenshot):
         return False
     if len(repeated) < len(run.turns) and run.entries == 1 and len(run.turns) > 1 and entry.task != run.latest.task:
         return False  # two whole conversations, one of which happens to begin as the other ends
     pairs = zip(reversed(repeated[-COMPARED:]), reversed(run.turns), strict=False)
-    return all(one.gist == other.gist and _may_be_one(one.screenshot, other.screenshot) for one, other in pairs)
+    return all(one.action == other.action and _may_be_one(one.screenshot, other.screenshot) for one, other in pairs)
 
 
 def _shared(one: str, other: str) -> int:
@@ -118,12 +119,21 @@ class _Runs:
         for key in keys:
             yield from self._by_key.get((entry.name, key), ())
 
+    def after_a_gap(self, entry: Entry) -> tuple[_Run | None, int]:
+        """The run that it goes on from with several new replies, as when a request was not logged. And how many."""
+        for new in range(2, min(len(entry.turns), COMPARED)):
+            for run in self.under(entry, ("reply", entry.turns[-new - 1].action)):
+                is_its_beginning = run.latest.task == entry.task and len(run.turns) + new == len(entry.turns)
+                if is_its_beginning and _repeats_its_replies(entry, run, new):
+                    return run, new
+        return None, 0
+
     def continued_by(self, entry: Entry) -> _Run | None:
         """Where several fit, the one whose task is most like the entry's, and then the one of its length."""
         if not entry.turns:
             return None
-        previous = entry.turns[-2].gist if len(entry.turns) > 1 else None
-        runs = [run for run in self.under(entry, ("reply", previous)) if _repeats_its_replies(entry, run)]
+        previous = entry.turns[-2].action if len(entry.turns) > 1 else None
+        runs = [run for run in self.under(entry, ("reply", previous)) if _repeats_its_replies(entry, run, 1)]
         if not runs and previous is None:
             request = entry.turns[0].request
             keys = [("step", _last_step(request) - 1), *(("number", own) for own in dict.fromkeys(_numbers(request)))]
@@ -144,10 +154,12 @@ def joined(entries: Iterable[Entry], log: Log) -> list[list[Turn]]:
         is_a_copy = entry.whole in seen
         seen.add(entry.whole)
         asked = next(runs.under(entry, ("question", entry.question)), None)
-        run = runs.continued_by(entry)
+        run, new = runs.continued_by(entry), 1
+        if not (run or is_a_copy):
+            run, new = runs.after_a_gap(entry)
         if run and not (is_a_copy and len(entry.turns) < len(run.latest.turns)):  # a window of turns does not shrink
-            new = entry.turns[-1]
-            run.turns.append(replace(new, screenshot=new.screenshot or run.latest.conversation.unanswered))
+            first, *later = entry.turns[-new:]
+            run.turns += [replace(first, screenshot=first.screenshot or run.latest.conversation.unanswered), *later]
             run.entries += 1
         elif asked and asked.entries > 1:
             run = asked

@@ -13,7 +13,8 @@ Message = Mapping[str, Any]
 PLACEHOLDER = object()  # an image that is given beside the messages
 SHORTEST_IMAGE = 160  # characters of base64. A PNG of one pixel takes about 100
 ROLES = {
-    "model": "assistant",
+    **dict.fromkeys(("model", "ai", "gpt", "bot", "agent"), "assistant"),
+    "human": "user",
     "tool-call": "assistant",
     "developer": "system",
     "function": "tool",
@@ -78,7 +79,7 @@ def is_item(value: Any) -> bool:
     """Whether it can stand in a list of messages, as a turn or as something else."""
     if not isinstance(value, Mapping):
         return False
-    is_of_langchain = value.get("type") in ("human", "ai")
+    is_of_langchain = value.get("type") in ("human", "ai", "constructor")
     return bool(role_of(value)) or (isinstance(value.get("type"), str) and not is_of_langchain)
 
 
@@ -112,7 +113,7 @@ def is_call(part: Message) -> bool:
 
 def action_of(arguments: Any, tool: Any) -> str:
     own = first_of(arguments, "action", "command", "type") if isinstance(arguments, Mapping) else None
-    return str(own or tool)
+    return str(own or tool or "")
 
 
 def calls_of(message: Message) -> list[Call]:

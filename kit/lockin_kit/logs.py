@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from lockin_kit.conversations import conversation_of, with_marks
+from lockin_kit.conversations import Turn, conversation_of, with_marks
 from lockin_kit.errors import LockinError
 from lockin_kit.joining import Entry, joined
 from lockin_kit.layouts import is_item, parts_of, role_of
@@ -28,28 +28,50 @@ def _values(path: Path, log: Log) -> list[Any]:
         log.skip("files that are not UTF-8", f"{path} is not UTF-8. Save it again in that encoding.")
         return []
     except (ValueError, RecursionError) as error:
-        problem = f"{path} is neither JSON nor JSON Lines: {error}."
+        as_a_whole = f"{path} is neither JSON nor JSON Lines: {error}."
     values = []
-    for line in filter(str.strip, io.StringIO(text, newline=None)):
+    for number, line in enumerate(io.StringIO(text, newline=None), 1):
         try:
-            values.append(json.loads(line))
-        except (ValueError, RecursionError):
+            values += [json.loads(line)] if line.strip() else []
+        except (ValueError, RecursionError) as error:
+            problem = f"{path}, line {number}, is not JSON: {getattr(error, 'msg', error)}." if values else as_a_whole
             log.skip("lines that are not JSON", problem)
     return values
 
 
+def _as_a_reply(content: Any) -> list[Any]:
+    return [{"role": "assistant", "content": content}]
+
+
 def _response_in(request: dict[str, Any]) -> list[Any]:
-    """The reply that stands beside a request: its text, its message, or the API's whole response."""
-    response = request.get("response")
+    """The reply that stands beside a request: its text, its blocks, its message, or the API's whole response."""
+    if not (response := request.get("response")):
+        return []
     if not isinstance(response, dict):
-        return [{"role": "assistant", "content": response}] if isinstance(response, str) else []
-    for key, inner in (("choices", "message"), ("candidates", "content")):
-        if response.get(key):
-            return [response[key][0][inner]]
-    output = response.get("output") or []
-    if isinstance(output, dict):  # Bedrock
-        return [output["message"]]
-    return [response] if role_of(response) else list(output)
+        are_messages = all(isinstance(own, dict) and role_of(own) for own in response)
+        return list(response) if are_messages else _as_a_reply(response)
+    if choices := response.get("choices"):
+        return [choices[0]["message"]] if "message" in choices[0] else _as_a_reply(choices[0]["text"])
+    if candidates := response.get("candidates"):
+        return [candidates[0]["content"]]
+    if role_of(response):
+        return [response]
+    if "content" in response:
+        return _as_a_reply(response["content"])
+    if "output" not in response:
+        raise LockinError(f"its `response` holds no reply, only {', '.join(response)}")
+    output = response["output"] or []
+    return [output["message"]] if isinstance(output, dict) else list(output)  # Bedrock, or Responses
+
+
+def _with_thoughts_joined(turns: list[Turn]) -> list[Turn]:
+    """In Responses, the words before a call are an item of their own. The two are one step."""
+    steps: list[Turn] = []
+    for turn in turns:
+        if steps and steps[-1].texts and not steps[-1].reply and steps[-1].indexes[-1] + 1 == turn.indexes[0]:
+            turn = replace(turn, texts=steps.pop().texts + turn.texts)
+        steps.append(turn)
+    return steps
 
 
 def _tasks(messages: list[dict[str, Any]]) -> Iterator[list[dict[str, Any]]]:
@@ -88,6 +110,7 @@ def _entry(request: dict[str, Any]) -> Entry:
     if (marks := request.get("marks")) is not None:
         lacks_the_current = isinstance(marks, list) and len(marks) == len(conversation.turns)
         conversation = with_marks(conversation, [*marks, []] if lacks_the_current else marks)
+    conversation = replace(conversation, turns=_with_thoughts_joined(conversation.turns))
     task = next((words_of(message) for message in conversation.messages if role_of(message) == "user"), "")
     return Entry(conversation, run_name(request), task)
 

@@ -13,6 +13,7 @@ from lockin_kit.errors import LockinError
 
 Place = Point | int  # where an agent acts: a point, or a mark's number
 NUMBER = "{number}"
+AN_AMOUNT = re.compile(r"\W*(?:(?:action|tool|name)\W+)*(?:wait|sleep|scroll|go_?back)", re.IGNORECASE)
 
 
 class Mark(BaseModel):
@@ -88,6 +89,8 @@ class Forms:
         numbers_in("", self.forms)  # a wrong form is refused though there is no reply yet
 
     def find(self, text: str) -> list[re.Match[str]]:
-        """A bare number could be any, so then only the last one counts."""
+        """A bare number could be any, so then only the last one counts, and none in a wait or a scroll."""
         found = numbers_in(text, self.forms)
-        return found[-1:] if self.forms == NUMBER else found
+        if self.forms != NUMBER:
+            return found
+        return [] if AN_AMOUNT.match(text) else found[-1:]

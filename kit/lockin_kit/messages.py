@@ -7,7 +7,7 @@ from typing import Any
 from lockin_kit.actions import Reader, actions_in
 from lockin_kit.clicks import agent_of
 from lockin_kit.conversations import Conversation, Turn, conversation_of, with_marks
-from lockin_kit.corrections import corrected, correction, is_in_force, replacements_in
+from lockin_kit.corrections import Correction, corrected, correction, replacements_in, unsaid
 from lockin_kit.errors import LockinError
 from lockin_kit.formats import require_readable
 from lockin_kit.layouts import Message, calls_of, is_result, is_signed, parts_of, role_of, user_message
@@ -50,18 +50,18 @@ def _dropped(turns: Sequence[Turn], messages: Sequence[Message], keep_task: bool
     return {*replies, *requests}
 
 
-def _appended(corrections: Sequence[str], messages: Sequence[Message]) -> list[Message]:
+def _appended(corrections: Sequence[Correction], checks: Sequence[Check], messages: Sequence[Message]) -> list[Message]:
     """One message with those that have not been given yet. None may follow a call that still waits for its result."""
-    if not corrections or role_of(messages[-1]) == "assistant":
+    if not checks or role_of(messages[-1]) == "assistant":
         return []
-    said = "\n".join(words_of(message) for message in messages if role_of(message) == "user")
-    new = [line for line in corrections if not is_in_force(line, said)]
-    return [user_message("\n".join(new), messages)] if new else []
+    new = unsaid(corrections, checks, [words_of(message) for message in messages if role_of(message) == "user"])
+    return [user_message("\n".join(map(str, new)), messages)] if new else []
 
 
 def _checked(conversation: Conversation, reader: Reader, tracker: Tracker | None) -> list[Check]:
-    require_a_history(conversation, reader)
     actions = [actions_in(turn.texts, reader) for turn in conversation.turns]
+    if not any(actions) and not any(text.action for turn in conversation.turns for text in turn.texts):
+        require_a_history(conversation, reader)
     require_readable(conversation.turns, [action for own in actions for action in own], reader)
     checks = check_actions(conversation, actions, reader, tracker or Tracker())
     require_a_check(conversation, checks, has_a_tracker=tracker is not None)
@@ -72,7 +72,7 @@ def _checked(conversation: Conversation, reader: Reader, tracker: Tracker | None
 
 def _mended(
     messages: Sequence[Any], checks: Sequence[Check], reader: Reader, is_unwanted: Callable[[Check], bool]
-) -> tuple[list[Any], list[str], list[Turn]]:
+) -> tuple[list[Any], list[Correction], list[Turn]]:
     """The messages with their new numbers, the corrections as sentences, and the turns that have no action to keep."""
     mended, corrections, unwanted = list(messages), [], []
     for indexes, group in groupby(checks, lambda check: check.turn.indexes):
@@ -138,11 +138,11 @@ def recheck_messages(
     may_change = not (append or signed)
     dropped = _dropped(unwanted, conversation.messages, keep_task) if may_change else set()
     kept = {index: own for index, own in enumerate(mended if may_change else messages) if index not in dropped}
-    appended = _appended(corrections, conversation.messages) if append else []
+    appended = _appended(corrections, checks, conversation.messages) if append else []
     result = Rechecked([*kept.values(), *appended])
     result.report = Report.of(
         checks,
-        corrections="\n".join(corrections),
+        corrections="\n".join(map(str, corrections)),
         replies=len(conversation.turns),
         signed=signed,
         rewritten=sum(own is not messages[index] for index, own in kept.items()),

@@ -21,7 +21,8 @@ MOST_MISSES = 2  # a model may begin with so many that hit nothing. More are tak
 # Words that introduce the agent's own steps in a request, and words that introduce an example of its format.
 CUES = re.compile(
     r"\b(?:(?P<history>step\s*\d|previous|history|so far|earlier|progress|you have done)"
-    r"|examples?\b|e\.g\.|such as|format\b|form\b|like\b|as in\b|(?:reply|answer|respond) (?:with|as)\b)",
+    r"|examples?\b|e\.g\.|such as|format\b|(?:this|following|in the) form\b|like(?= this| so|\W*$)"
+    r"|as in\b|(?:reply|answer|respond) (?:with|as)\b)",
     re.IGNORECASE,
 )
 EXAMPLE_STEPS = re.compile(r"\b(examples?)\W+step\s*1.*?(?=\n\n|\Z)", re.IGNORECASE | re.DOTALL)
@@ -37,21 +38,30 @@ def _lists_actions(request: str, reader: Reader) -> bool:
     return False
 
 
+def _lists_steps(instructions: str, reader: Reader) -> bool:
+    """A system prompt talks of a history, and shows actions. So there only a numbered step counts."""
+    lines = instructions.splitlines()
+    has_a_heading = any(cue["history"] and "step" not in cue[0].lower() for cue in CUES.finditer(instructions))
+    steps = [line for line in lines if re.match(r"\W*step\s*\d", line, re.IGNORECASE) and reader.find(line)]
+    return has_a_heading and bool(steps) and "example" not in instructions.lower()
+
+
 def require_a_history(conversation: Conversation, reader: Reader) -> None:
-    """Messages with no reply are a first request, unless they show that the replies are elsewhere."""
-    if conversation.turns:
-        return
-    if any(map(is_result, conversation.messages)):
+    """Messages in which no reply acts are a first request, unless they show that the actions are elsewhere."""
+    if not conversation.turns and any(map(is_result, conversation.messages)):
         raise LockinError(
             "These messages answer a call that is not among them, as with `previous_response_id`, so nothing can be "
             "checked. Pass the whole history. If the server keeps it, tell a `Tracker` each screenshot and action."
         )
-    requests = [words_of(message) for message in conversation.messages if role_of(message) == "user"]
-    if any(_lists_actions(request, reader) for request in requests):
-        raise LockinError(
-            "The earlier actions stand in a user's text, which is never rewritten. Pass each as an `assistant` message "
-            "with its screenshot, and write the text from the result. Or ask a `Tracker` where each control is now."
-        )
+    lists = {"user": _lists_actions, "system": _lists_steps}
+    for message in conversation.messages:
+        role = role_of(message)
+        if role in lists and not is_result(message) and lists[role](words_of(message), reader):
+            raise LockinError(
+                f"The earlier actions stand in a {role}'s text, which is never rewritten. Pass each as an `assistant` "
+                "message with its screenshot, and write the text from the result. Or ask a `Tracker` where each "
+                "control is now."
+            )
 
 
 def require_a_check(conversation: Conversation, checks: Sequence[Check], has_a_tracker: bool) -> None:

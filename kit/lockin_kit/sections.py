@@ -7,7 +7,16 @@ from pathlib import Path
 from typing import Annotated, Any, get_args
 
 import yaml
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from lockin_kit.errors import LockinError
 
@@ -27,6 +36,12 @@ class Section(BaseModel):
             return content
         return {key: value for key, value in content.items() if value is not None or key not in cls.model_fields}
 
+    @field_validator("*", mode="before")
+    @classmethod
+    def _a_whole_number_may_have_a_point(cls, value: object, info: ValidationInfo) -> object:
+        takes_whole_numbers = cls.model_fields[str(info.field_name)].annotation is int
+        return int(value) if takes_whole_numbers and isinstance(value, float) and value.is_integer() else value
+
 
 def _unknown_key(location: list[str], section: Any) -> str:
     for key in location[:-1]:
@@ -42,8 +57,6 @@ def _hint(kind: str, value: object) -> str:
         return " (put the text in quotes)"
     if kind not in ("float_type", "int_type", "bool_type") or not isinstance(value, str):
         return ""
-    if re.fullmatch(r"[-+]?[\d.]+[eE][-+]?\d+", value):
-        return " (in YAML, write 1e-3 as 0.001)"
     if re.fullmatch(r"[-+]?\d+,\d+", value):
         return " (write a decimal point, and no thousands separator)"
     if re.fullmatch(r"[-+]?[\d.]+|true|false", value.strip(), re.IGNORECASE):
@@ -86,12 +99,14 @@ class _AsWritten(yaml.SafeLoader):
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         """YAML lets a repeated key replace the first, which would drop half a section."""
-        keys = [key.value for key, _ in node.value]
+        keys = [str(key.value).removeprefix("+") for key, _ in node.value]
         if repeated := [key for key in keys if keys.count(key) > 1]:
             raise yaml.YAMLError(f"the key `{repeated[0]}` is given twice; merge the two")
         return super().construct_mapping(node, deep)
 
 
+# YAML 1.1 would take 1e-3 for text.
+_AsWritten.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"[-+]?\d+\.?\d*[eE][-+]\d+$"), None)
 _AsWritten.add_constructor("tag:yaml.org,2002:int", _AsWritten.construct_number)
 _AsWritten.add_constructor("tag:yaml.org,2002:float", _AsWritten.construct_number)
 

@@ -34,7 +34,7 @@ def _is_a_number(value: Any) -> bool:
 
 def _place(action: Any) -> Place | None:
     """None for an action that is text, which is read in the agent's format."""
-    if isinstance(action, dict) and action.keys() == {"x", "y"}:
+    if isinstance(action, dict) and action.keys() - {"button"} == {"x", "y"}:
         action = [action["x"], action["y"]]
     if isinstance(action, str) and action.strip().isdecimal():
         return int(action)
@@ -44,7 +44,7 @@ def _place(action: Any) -> Place | None:
         return None
     if not (isinstance(action, list) and len(action) == 2 and all(map(_is_a_number, action))):
         raise LockinError(f"its `action` must be [x, y], a mark's number or a text, not {_text(action)[:60]}")
-    if 0 < max(action) < 1:
+    if max(action) <= 1 and any(0 < number < 1 for number in action):
         raise LockinError(f"its `action` must be in pixels, and {action} looks like shares of the screen")
     return float(action[0]), float(action[1])
 
@@ -55,7 +55,7 @@ def _plain_turn(step: Step) -> Turn:
     marks = None if step.get("marks") is None else parse_marks(step["marks"], "its screen")
     texts = _texts([step["action"]], step.get("words"))
     request = _text(step.get("request") or "")
-    return Turn(texts, step["screenshot"] or None, marks, request, place=_place(step["action"]))
+    return Turn(texts, step.get("screenshot") or None, marks, request, place=_place(step["action"]))
 
 
 def _plain(steps: list[Step], path: Path, log: Log) -> list[Run]:
@@ -132,8 +132,10 @@ LAYOUTS = (
 def runs_of_steps(values: list[Any], path: Path, log: Log) -> list[Run] | None:
     """None if the values are in none of these layouts."""
     entries = [entry for value in values for entry in (value if isinstance(value, list) else [value])]
+    records = [entry for entry in entries if isinstance(entry, dict)]
     for is_one, read in LAYOUTS:
-        if own := [entry for entry in entries if isinstance(entry, dict) and is_one(entry)]:
+        if any(is_one(entry) for entry in records):
+            own = [entry for entry in records if is_one(entry) or (read is _plain and "action" in entry)]
             for _ in range(len(entries) - len(own)):
                 log.skip("entries that are no step", f"{path} holds an entry that is no step.")
             return read(own, path, log)

@@ -18,7 +18,7 @@ from lockin_kit.layouts import (
 
 Kind = Literal["words", "thought", "call"]
 SPOKEN = (*CONTENTS, "text", "tool_calls", *CALLS)  # the keys that lead to words or to a call
-THOUGHTS = ("reasoning", "reasoning_content")
+THOUGHTS = ("thinking", "reasoning", "reasoning_content")
 
 
 class Text(NamedTuple):
