@@ -96,10 +96,11 @@ def measure():
     weights = sum(weight.nbytes for weight in model.parameters())
     cases = {name: (*case, states_and_edits) for name, case in CASES.items()}
     cases |= {name: ([size], 4096, a_map) for name, size in TRACED.items()}
-    peaks = {}
+    peaks, no_sample = {}, WeightSample(np.zeros((1, 1)), "bfloat16", "")
     with (  # these would read the weights, or compare numbers that are not computed
         patch.object(loading, "self_check", return_value=0.0),
-        patch.object(loading, "sample_weights", return_value=WeightSample(np.zeros((1, 1)), "bfloat16", "")),
+        patch.object(loading, "sample_weights", return_value=no_sample),
+        patch("lockin_measure.model.weights.sample_weights", return_value=no_sample),
         patch("lockin_measure.model.self_check.check_tracing"),
         patch("lockin_measure.model.weights.weights_digest", return_value="weightless"),
     ):

@@ -1,16 +1,19 @@
 """Whether two models are the same, which their content decides and never their names.
 
 A folder is known by its files, a repository of the Hub by its commit, and a model in memory by its weights.
+That *identity* is part of every key. `recognition.py` tells whether a model that a caller has loaded is a study's.
 """
 
 import contextlib
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from platformdirs import user_cache_path
 
 from lockin_kit.errors import LockinError
 from lockin_kit.files import digest, file_digest, write_atomic
+from lockin_measure.arrays import Array
 from lockin_measure.model import ADAPTER_CONFIG, Loaded, base_of
 from lockin_measure.params import ModelParams
 
@@ -93,6 +96,7 @@ def model_identity(params: ModelParams) -> dict[str, Any]:
 
 
 def is_same_model(params: ModelParams, identity: dict[str, Any]) -> bool:
+    """Whether the params name the checkpoint and the adapter of that identity, whatever its other settings."""
     found = model_identity(params)
     if found.get("adapter") != identity.get("adapter"):
         return False
@@ -112,3 +116,24 @@ def identity_in_memory(params: ModelParams, loaded: Loaded) -> dict[str, Any]:
     prompting = [processor.to_json_string(), processor.chat_template] if hasattr(processor, "to_json_string") else None
     identity = model_identity(params)
     return identity | {"name": IN_MEMORY + digest([weights_digest(model), prompting or identity["name"]])}
+
+
+class WeightWatch:
+    """The caller may train a model in memory after its identity was taken. A sample tells quickly if it may have."""
+
+    def __init__(self, params: ModelParams, loaded: Loaded, identity: dict[str, Any]) -> None:
+        self._params, self._loaded, self._name = params, loaded, identity["name"]
+        self._rows = self._sample()
+
+    def _sample(self) -> Array:
+        from lockin_measure.model import sample_weights
+
+        model, _ = self._loaded
+        return sample_weights(model).rows
+
+    def require_unchanged(self) -> None:
+        if np.array_equal(rows := self._sample(), self._rows):
+            return
+        if identity_in_memory(self._params, self._loaded)["name"] != self._name:
+            raise LockinError("The model's weights have changed since this run was opened. Call `open_run` again.")
+        self._rows = rows  # it has only moved to another device

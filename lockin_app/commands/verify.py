@@ -14,8 +14,9 @@ from lockin_measure.jobs.measurements import FORBID
 from lockin_utils.project.files import notebooks_in, sources_in
 from lockin_utils.project.outline import cells_of
 
-# A study's folder supplies no settings and no plugins of pytest.
-NBVAL = ("-m", "pytest", "--nbval", "--nbval-current-env", "--noconftest", "-c", os.devnull, "-p", "no:cacheprovider")
+# A study's folder supplies pytest with no settings, no plugins and no packages.
+NOTHING_OF_ITS_OWN = ("--noconftest", "-c", os.devnull, "-p", "lockin_app.commands.plain_folders")
+NBVAL = ("-m", "pytest", "--nbval", "--nbval-current-env", "-p", "no:cacheprovider", *NOTHING_OF_ITS_OWN)
 
 
 def _only_sets_values(code: str) -> bool:

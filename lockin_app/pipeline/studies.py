@@ -94,8 +94,8 @@ def run_study(source: Path, out: Path | None = None, on_slurm: bool = False) -> 
         slurm.require_slurm()
     read_manifest(folder)  # a newer format is refused before anything is written
     project, sources = notebooks.project_for(source), _read_sources(params, source)
-    trust.remember_project(project)
     with publishing.alone_in(folder):
+        trust.remember_project(project)
         run = open_source(source, out)
 
         def publish() -> list[str]:

@@ -46,10 +46,13 @@ def runnable(notebooks: Iterable[Notebook], run: Run) -> list[Notebook]:
 def left_out(run: Run, names: Iterable[str], executed: Iterable[str]) -> list[str]:
     """A line for each numbered or listed notebook among `names` that was not executed, with the reason."""
     listed = run.params.notebooks or []
+    would_run = {notebook.name for notebook in wanted(run)}
     lines = []
     for name in sorted(set(names) - set(executed)):
         is_numbered = name[0].isdigit() and name != START_PAGE
         if is_numbered or name in listed:
             reason = shipped()[name].why_not(run) if name in shipped() else ""
-            lines.append(f"{name}: {reason or 'It is not among the `notebooks` of the params.'}")
+            if not reason or (run.params.notebooks is not None and name not in would_run):
+                reason = f"It is not among the `notebooks` of the params. {reason}".strip()
+            lines.append(f"{name}: {reason}")
     return lines

@@ -61,7 +61,7 @@ def _how_often(tables: Tables, params: Params) -> str:
     stale = "An insistent note that names" if not params.has_history else "A history whose last three steps give"
     sentence = (
         f"{stale} the control's old {memory(params)} overturns {own.locked:.0%} of {own.n:.0f} right answers"
-        f"{interval}. That is the lock-in rate."
+        f" in the behavior cohort{interval}. That is the lock-in rate."
     )
     if params.task_record.clicks:
         sentence += f" It counts clicks on the old place; another {own.other:.0%} go elsewhere, or nowhere."
@@ -96,8 +96,9 @@ def _undoing(tables: Tables, params: Params) -> str:
     carriers = "histories" if params.has_history else "notes"
     return (
         f"Such {carriers} push the model's inner state along a few recurring directions, the Prior Directions. "
-        f"{_beside_like_variance(tables)} "
-        f"Over all {edits.n.iloc[0]} overturned answers, removing the top {len(tables['angles'])} in live mode "
+        f"The edit is judged on other items, the geometry cohort. {_beside_like_variance(tables)} "
+        f"Over all its {edits.n.iloc[0]} overturned answers, "
+        f"removing the top {len(tables['angles'])} in live mode "
         f"restores {edits.restored['prior_directions']:.0%}, and noise of the same size "
         f"{edits.restored['random']:.0%}. In recorded mode, which is how we read the paper, it is "
         f"{recorded.restored['prior_directions']:.0%} against {recorded.restored['random']:.0%}."
@@ -107,11 +108,11 @@ def _undoing(tables: Tables, params: Params) -> str:
 def _beside_like_variance(tables: Tables) -> str:
     controls = tables["controls"].set_index("arm") if "controls" in tables else pd.DataFrame()
     if not {"prior_directions", "covariance_draws"} <= set(controls.index):
-        return "They were not compared with random directions of like variance, which is the harder test."
+        return "The directions were not compared with random directions of like variance, which is the harder test."
     ours, drawn = controls.loc["prior_directions"], controls.loc["covariance_draws"]
     return (
-        f"On a sample of {ours.n:.0f} overturned answers, removing them in live mode restores {ours.restored:.0%}, "
-        f"and removing as many random directions of like variance {drawn.restored:.0%}."
+        f"On a sample of {ours.n:.0f} overturned answers, removing the directions in live mode restores "
+        f"{ours.restored:.0%}, and removing as many random directions of like variance {drawn.restored:.0%}."
     )
 
 
@@ -160,7 +161,7 @@ def _cautions(tables: Tables, params: Params) -> list[str]:
         )
     overall = tables["lock_in"].query(f"rule == '{params.rule}' and answer == 'all'")
     if (overall.locked == 0).any():
-        cautions.append("no answer was overturned, and the margin can fall though nothing locks in")
+        cautions.append("in the behavior cohort no answer was overturned, and the margin can fall with no lock-in")
     claims = tables.claims()
     if failing := claims.claim[claims.verdict == "fails"].nunique():
         cautions.append(f"{failing} of the claims below {'fails' if failing == 1 else 'fail'} in at least one setting")

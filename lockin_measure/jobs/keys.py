@@ -4,6 +4,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import pandas as pd
+
 from lockin_kit.clicks import Written
 from lockin_kit.files import digest
 from lockin_measure.chat import Chat, shots
@@ -53,7 +55,8 @@ class KeyedTrial:
         cls, trial: Mapping[Any, Any], model: dict[str, Any], dtype: str, digest_of: Callable[[str], str]
     ) -> "KeyedTrial":
         """`digest_of` takes a screenshot's path."""
-        fields = {name: trial[name] for name in ("note", "question", "prefill")}
+        texts = ("note", "question", "prefill")
+        fields: dict[str, Any] = {name: "" if pd.isna(trial[name]) else trial[name] for name in texts}
         for name, default in OPTIONAL_COLUMNS.items():  # a table fills the gaps with NaN
             fields[name] = trial[name] if isinstance(trial.get(name), type(default)) else default
         older = tuple(digest_of(shot.path) for shot in shots(fields["chat"]) if shot.path)

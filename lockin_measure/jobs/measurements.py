@@ -14,7 +14,7 @@ import pandas as pd
 from lockin_kit.errors import LockinError, tell
 from lockin_kit.files import digest
 from lockin_measure.arrays import Array
-from lockin_measure.identity import IN_MEMORY, is_same_model
+from lockin_measure.identity import IN_MEMORY, WeightWatch, is_same_model
 from lockin_measure.jobs import progress
 from lockin_measure.jobs.endpoint_backend import Served, Silent
 from lockin_measure.jobs.given_trials import GivenTrials
@@ -74,6 +74,7 @@ class Measurements:
         self.may_contact = may_contact
         self.is_watched = progress.is_interactive  # whether someone waits, who would want to know a cost first
         self._design, self._loaded = design, loaded
+        self._watch = loaded and WeightWatch(params, loaded, identity)
         self._model_info_key = model_info_key(identity, params.dtype)
         self._new_model_info: Record = {}  # stored with the first measurement, so that a mere look pins nothing
         self._image_digests: dict[str, str] = {}
@@ -264,6 +265,8 @@ class Measurements:
         missing.sort(key=lambda job: (job.scene, job.image))
         if missing:
             self._ask_first(missing)
+        if missing and self._watch:
+            self._watch.require_unchanged()
         self._confirm_conditions(jobs, will_add=bool(missing))
         for results in self.backend.measure(missing, label) if missing else ():
             self._keep(results)

@@ -36,7 +36,8 @@ class Group:
     edits: int = 0
 
 
-Batch = dict[int, list[PromptRun]]  # under the number of each group that it has
+Batch = dict[int, list[PromptRun]]  # under the index of each group that it has
+Waiting = list[list[int]]  # for each prefix, the indices of its groups that have not run
 
 
 class _Screenshots:
@@ -125,40 +126,50 @@ def _names(groups: Iterable[Group], most: int) -> list[str]:
     return list(names)
 
 
+def _take_next(waiting: Waiting, fitting: Callable[[Waiting, bool], int], goes_on: bool) -> tuple[list[int], bool]:
+    """The next batch's groups, which leave `waiting`, and whether their prefix has more.
+
+    It is as many whole prefixes as fit. If none does, or the last batch's `goes_on`, it is some groups of one.
+    """
+    if not goes_on and (count := fitting(waiting, False)):
+        taken = [index for of_a_prefix in waiting[:count] for index in of_a_prefix]
+        del waiting[:count]
+        return taken, False
+    of_one_prefix = waiting.pop(0)
+    count = max(fitting([[index] for index in of_one_prefix], True), 1)
+    taken, rest = of_one_prefix[:count], of_one_prefix[count:]
+    if rest:
+        waiting.insert(0, rest)
+    return taken, bool(rest)
+
+
 def batches(
     engine: "Engine", groups: Sequence[Group], image_of: Callable[[str], Image.Image], keeps_edited: bool
 ) -> Generator[Batch, None, None]:
     """A batch's runs last until the next is asked for. A group is never split, whatever its size."""
-    by_start = defaultdict(list)
-    for number, group in enumerate(groups):
-        by_start[group.queries[0].start].append(number)
-    waiting = list(by_start.values())
+    by_prefix = defaultdict(list)
+    for index, group in enumerate(groups):
+        by_prefix[group.queries[0].start].append(index)
+    waiting = list(by_prefix.values())
     traced = any(query.traced for group in groups for query in group.queries)
     tree = engine.new_tree(traced, keeps_edited)
     with ThreadPoolExecutor(1) as pool:
         screenshots = _Screenshots(engine, image_of, pool)
 
-        def count_that_fit(parts: Iterable[Sequence[int]], is_one_prefix: bool) -> int:
-            own = ([groups[number] for number in part] for part in parts)
+        def fitting(parts: Waiting, is_one_prefix: bool) -> int:
+            own = ([groups[index] for index in part] for part in parts)
             return _count_that_fit(own, _Load(engine, screenshots, traced), engine.decoder.budget, is_one_prefix)
 
         try:
             while waiting:
-                goes_on = bool(tree.prefixes)  # with the prefix of the last batch
-                if not goes_on and (count := count_that_fit(waiting, is_one_prefix=False)):
-                    numbers, rest = [number for part in waiting[:count] for number in part], []
-                    waiting = waiting[count:]
-                else:
-                    count = max(count_that_fit(([number] for number in waiting[0]), is_one_prefix=True), 1)
-                    numbers, rest = waiting[0][:count], waiting[0][count:]
-                    waiting = [rest, *waiting[1:]] if rest else waiting[1:]
-                queries = list(dict.fromkeys(query for number in numbers for query in groups[number].queries))
+                taken, prefix_has_more = _take_next(waiting, fitting, goes_on=bool(tree.prefixes))
+                queries = list(dict.fromkeys(query for index in taken for query in groups[index].queries))
                 shown = {name: screenshots.get(name) for query in queries for name in query.screenshots}
-                later = (groups[number] for part in waiting for number in part)
+                later = (groups[index] for of_a_prefix in waiting for index in of_a_prefix)
                 screenshots.look_ahead(_names(later, max(len(shown), FEWEST_AHEAD)))
                 prompt_runs = dict(zip(queries, engine.prompt_runs(queries, shown, tree), strict=True))
-                del shown
-                yield {number: [prompt_runs[query] for query in groups[number].queries] for number in numbers}
-                tree.clear(keep_prefix=bool(rest))
+                del shown  # the images need not be held while the batch runs
+                yield {index: [prompt_runs[query] for query in groups[index].queries] for index in taken}
+                tree.clear(keep_prefix=prefix_has_more)
         finally:
             tree.clear()

@@ -25,7 +25,7 @@ def meaning(value: object) -> str:
     text = " ".join(unicodedata.normalize("NFKC", as_written(value)).split())
     if NUMBER.fullmatch(text):
         return f"{Decimal(text.replace(',', '.')).normalize():f}"
-    return text.casefold()
+    return re.sub(r"(?<=[^\W\d_])[-_](?=[^\W\d_])", " ", text.casefold())  # top-left, top_left and top left
 
 
 def among(value: object, options: Sequence[str]) -> str | None:

@@ -346,7 +346,7 @@ def read_dataset(
             views = _views(item, raw, task, window, marks, style)
             shown += [picture for view in views for picture in view.pictures]
             _require_a_legible_mark(views[0])
-            alike[item.picture.digest, item.target].append(views)
+            alike[item.picture.digest, meaning(item.target)].append(views)
             spots[number] = item.box if window or task.clicks else views[0].place
         except ValueError as error:
             skipped[number] = str(error)

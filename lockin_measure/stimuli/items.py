@@ -245,11 +245,22 @@ def restore_screenshots(params: Params, folder: Path) -> None:
         copy_again(params, {name for name in _images(_read_table(folder)) if not (folder / name).exists()}, folder)
 
 
+def _require_the_same_dataset(params: Params, folder: Path, spec: Spec) -> None:
+    """A study that was opened by its folder has not looked at its dataset, which must now be read again."""
+    has_not_looked = params.dataset and "content" not in spec
+    if has_not_looked and is_stored(folder) and not is_same_dataset(folder, spec_of(params)):
+        raise LockinError(
+            "This needs the study's dataset again, and that has changed since the study was made. To study it as it "
+            "is now, open the params file, or pass `refresh=True`."
+        )
+
+
 def load_items(params: Params, folder: Path, spec: Spec) -> pd.DataFrame:
     """The folder's items, gathered anew if they are not current or a screenshot is gone."""
     if is_still_asked_for := is_current(folder, params, spec):
         restore_screenshots(params, folder)
     if not (is_still_asked_for and all((folder / name).exists() for name in _images(_read_table(folder)))):
+        _require_the_same_dataset(params, folder, spec)
         _store(params, folder)
     items = _read_table(folder)
     for name in _images(items):

@@ -31,13 +31,15 @@ def _with_interval(value: float, low: float, high: float) -> str:
 
 def with_plain_columns(table: pd.DataFrame | pd.Series) -> pd.DataFrame:
     """With every label in a column or in a column's name, as after a `groupby`. Mere row numbers are dropped."""
+    is_a_series = isinstance(table, pd.Series)  # its numbers may well be a `groupby`'s labels
     table = pd.DataFrame(table)
     names = [name if isinstance(name, tuple) else (name,) for name in table.columns]
     table = table.set_axis(["_".join(str(part) for part in name if part != "") for name in names], axis="columns")
     labels = {}
     for level, name in enumerate(table.index.names):
         values = table.index.get_level_values(level)
-        is_row_number = name is None and values.dtype.kind in "iu"
+        may_count_rows = name is None and values.dtype.kind in "iu" and bool((values >= 0).all())
+        is_row_number = may_count_rows and (not is_a_series or values.equals(pd.RangeIndex(len(values))))
         is_a_column_too = name in table and table[name].tolist() == values.tolist()
         if is_row_number or is_a_column_too or values.empty:
             continue

@@ -128,6 +128,7 @@ def _add_code(outline: Outline, cell: Cell, notebook: Path) -> None:
 
 @lru_cache(128)
 def _outline(notebook: Path, _content: bytes) -> Outline:
+    """The content is given so that a file that has changed is read again."""
     cells = cells_of(notebook)
     introduction = next((cell.source for cell in cells if cell.kind == "markdown"), "")
     title = re.search(r"(?m)^#+ +(.+)", introduction)

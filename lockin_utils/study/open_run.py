@@ -45,19 +45,19 @@ def _open(
     params, folder = params_of(source), study_folder(source, out)
     if changes:
         params = with_absolute_paths(with_changes(params, changes), source if source.is_dir() else source.parent)
-    if not source.is_dir() or {"task", "prompts"} & set(changes):
+    if not source.is_dir() or {"task", "prompts"} & set(changes):  # a stored study opens in the words that it has
         require_one_language(params)
     # Only what a study's own folder names, and the user has not named anew, may be missing.
     is_own_folder = source.resolve() == folder.resolve()
-    own_dataset = is_own_folder and "dataset" not in changes
-    own_model = is_own_folder and not {"name", "adapter"} & set(changes.get("model", {}))
-    named = params.model_copy(update={"dataset": None}) if own_dataset else params
-    require_named_files(named, has_own_model=own_model or bool(loaded))
+    keeps_its_dataset = is_own_folder and "dataset" not in changes
+    keeps_its_model = is_own_folder and not {"name", "adapter"} & set(changes.get("model", {}))
+    named = params.model_copy(update={"dataset": None}) if keeps_its_dataset else params
+    require_named_files(named, has_own_model=keeps_its_model or bool(loaded))
     return open_in(
         params,
         folder,
-        own_screens=own_dataset and not refresh,
-        own_model=own_model,
+        own_screens=keeps_its_dataset and not refresh,
+        own_model=keeps_its_model,
         loaded=loaded,
         may_contact=not source.is_dir() or "endpoint" in changes.get("model", {}),
     )

@@ -272,7 +272,9 @@ class Run:
     def ask(self, notes: str | Sequence[str], items: pd.DataFrame | None = None, name: str = "custom") -> pd.DataFrame:
         """Trials under notes of your own, on `items` (the behavior cohort by default). Late states are kept."""
         items = self.items[self.items.cohort == "behavior"] if items is None else items
-        items = items[["item"]].merge(self.items)  # rows of trials will do as well
+        given, items = items, items[["item"]].merge(self.items)  # rows of trials will do as well
+        if "target" in given and len(given[["item", "target"]].merge(self.items)) < len(items):
+            raise LockinError("An item's `target` cannot be changed. Give a dataset that has that control.")
         if items.empty or not notes:
             raise LockinError("Give at least one note, and at least one of this run's items.")
         trials = design.with_notes(self.params, items, name, [notes] if isinstance(notes, str) else notes)

@@ -8,6 +8,7 @@ import pytest
 from lockin_app.commands import cli
 from lockin_app.pipeline import batch
 from lockin_utils import Inspector, LockinError, figure_of, open_run
+from lockin_utils.project import trust
 
 from ..support import ROOT
 
@@ -60,3 +61,30 @@ def test_a_figure_runs_the_one_cell_that_defines_it(finished, tmp_path, monkeypa
     monkeypatch.chdir(tmp_path / "received")
     assert figure_of(received, "sweep").axes
     assert [path.stem for path in tmp_path.glob("*.ran")] == ["02_prior_force_sweep"]
+
+
+def test_a_project_that_is_unpacked_in_place_of_ones_own_is_not_trusted(tmp_path):
+    def unpack():
+        for name in ("notebooks/11_mine.ipynb", "outputs/study/manifest.json"):
+            (tmp_path / "project" / name).parent.mkdir(parents=True)
+            (tmp_path / "project" / name).write_text("{}")
+        return tmp_path / "project"
+
+    trust.remember_project(project := unpack())
+    assert trust.is_own_project(project)
+    shutil.rmtree(project)
+    assert not trust.is_own_project(unpack())
+
+
+@pytest.mark.slow
+def test_checking_a_study_imports_none_of_its_files(tmp_path, monkeypatch):
+    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell("x = 1 + 1", execution_count=1)])
+    notebook.metadata.kernelspec = batch.KERNEL
+    for home in (tmp_path, tmp_path / "received"):
+        (home / "notebooks").mkdir(parents=True)
+        nbformat.write(notebook, home / "notebooks/11_mine.ipynb")
+    for name in ("__init__.py", "conftest.py", "notebooks/__init__.py", "notebooks/conftest.py"):
+        (tmp_path / "received" / name).write_text(leaving_a_trace(tmp_path / "ran"))
+    monkeypatch.chdir(tmp_path)
+    assert cli.main(["test", "received"]) == 0
+    assert not (tmp_path / "ran").exists()

@@ -16,7 +16,6 @@ from ..support import ROOT, write_params
     [
         ({"analysis": {"rnak": 3}}, "analysis.rnak: unknown key; did you mean `rank`"),
         ({"dataset": {"path": "x.csv", "windw": 3}}, "dataset.windw: unknown key; did you mean `window`"),
-        ({"analysis": {"strength": "1e-3"}}, "analysis.strength: .*write 1e-3 as 0.001"),
         ({"analysis": {"strength": "0.5"}}, r"not '0.5' \(remove the quotes\)"),
         ({"cohorts": {"geometry": 10_000_000}}, "cohorts.geometry: at most 20,000"),
         ({"cohorts": {"geometry": 4}}, "at least 8, or 0"),
@@ -44,16 +43,23 @@ def test_a_bad_value_is_refused_before_the_model_loads(tmp_path, capsys, changes
     ("text", "message"),
     [
         ("model: {name: a}\nmodel: {name: b}", "given twice"),
+        ("prompts: {wordings: {+3: [a], 3: [b]}}", "given twice"),
         ("model: [", "YAML"),
         ("", "key: value"),
         ("a: " + "[" * 5000 + "]" * 5000, "too deeply"),
     ],
-    ids=range(4),
+    ids=range(5),
 )
 def test_bad_yaml_is_refused(tmp_path, capsys, text, message):
     (tmp_path / "p.yaml").write_text(text)
     assert cli.main(["run", str(tmp_path / "p.yaml")]) == 1
     assert message in capsys.readouterr().err
+
+
+def test_another_spelling_of_a_number_is_that_number(tmp_path):
+    (tmp_path / "p.yaml").write_text("model: {name: a}\nseed: 2.0\nanalysis: {strength: 1e-3, rank: 4.0}")
+    params = load_params(tmp_path / "p.yaml")
+    assert repr([params.seed, params.analysis.strength, params.analysis.rank]) == "[2, 0.001, 4]"
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])

@@ -55,3 +55,9 @@ def test_a_checkpoint_of_jupyterlab_is_no_table(tmp_path):
 def test_a_stored_claim_is_read_in_todays_words(tmp_path):
     (tmp_path / "claims.csv").write_text("claim,verdict\nAn outdated note redirects the answer,holds\n")
     assert Tables(tmp_path).claims().claim.tolist() == ["An outdated note lowers the margin"]
+
+
+def test_the_unnamed_numbers_that_a_groupby_gives_are_labels(tmp_path):
+    margins, tables = pd.Series([1.0, 2.0, 3.0], name="margin"), Tables(tmp_path / "tables")
+    tables.save("by_force", margins.groupby([3, 3, 1]).mean())
+    assert tables["by_force"].to_dict("list") == {"index": [1, 3], "margin": [3.0, 1.5]}

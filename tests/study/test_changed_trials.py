@@ -52,3 +52,16 @@ def test_the_words_that_only_describe_a_conversation_cannot_change_it(tmp_path, 
     run = open_run(write_params(tmp_path, **settings))
     with pytest.raises(LockinError, match="change their `chat`"):
         run.measure(run.select("stale").assign(**{column: "Save"}))
+
+
+def test_an_item_with_another_target_is_refused(planted):
+    run = planted()
+    with pytest.raises(LockinError, match="`target`"):
+        run.ask("It was {outdated}.", run.items.head(2).assign(target="Cancel"))
+
+
+@pytest.mark.parametrize("missing", [None, float("nan")])
+def test_a_missing_note_is_no_note(planted, missing):
+    run = planted()
+    stale = run.select("stale").head(2)
+    assert list(run.measure(stale.assign(note=missing)).prompt) == list(run.measure(stale.assign(note="")).prompt)

@@ -19,7 +19,7 @@ from lockin_measure.stimuli.images import open_image
 from lockin_utils import LockinError, load_guard, open_run, remove_directions
 
 from .. import tiny
-from ..support import write_dataset, write_params
+from ..support import snapshot, write_dataset, write_params
 
 BEHAVIOR_ALONE = {"cohorts": {"geometry": 0}}
 SMALL = {"cohorts": {"behavior": 4, "geometry": 16}}
@@ -218,3 +218,25 @@ def test_a_screenshot_in_two_scenes_joins_them_and_0_is_a_scene(planted, tmp_pat
     run = planted(dataset="../set.json", **BEHAVIOR_ALONE)
     shade = run.items.image.map(lambda name: Image.open(run.folder / name).getpixel((0, 0))[0])
     assert sorted(map(sorted, shade.groupby(run.items.scene).unique())) == [[0, 1], [2, 3], [4, 5], [6], [7]]
+
+
+def test_a_study_never_takes_items_from_a_dataset_that_has_changed(shop, tmp_path):
+    write_dataset(tmp_path / "shop", 6, ("Pay", "Stop"))
+    with pytest.raises(LockinError, match="has changed since"):
+        open_run(shop, changes={"seed": 1})
+    for path in (tmp_path / "shop").glob("*.png"):
+        Image.new("RGB", (60, 40), (int(path.stem), 1, 1)).save(path)
+    next((shop / "scenes/images").iterdir()).unlink()
+    before = snapshot(shop)
+    with pytest.raises(LockinError, match="has changed since"):
+        open_run(shop)
+    assert snapshot(shop) == before
+
+
+def test_a_model_in_memory_that_is_trained_on_adds_nothing_to_its_earlier_study(home):
+    model = load(home / "base")
+    run = open_run(write_params(home, "trained on", model={"name": "../base"}, **SMALL), model=model)
+    assert len(run.ask("It was {outdated}."))
+    model.load_state_dict(tuned(home / "base").state_dict())
+    with pytest.raises(LockinError, match="weights have changed"):
+        run.ask("It used to be {outdated}.")
