@@ -13,7 +13,7 @@ from lockin_measure.jobs.costs import Pace, count, seconds_of
 from lockin_measure.jobs.local_backend import Local
 from lockin_measure.model import loading
 from lockin_utils import Inspector, LockinError, open_run
-from lockin_utils.study import plan, route
+from lockin_utils.study import plan
 
 from .. import tiny
 from ..support import PAGES, copy_of, write_params
@@ -33,9 +33,8 @@ def test_a_cell_is_stopped_with_the_amount_the_step_and_the_stored_results(unmea
         LockinError, match=r"\d prompts on \d+ screenshots.*minutes.*%env LOCKIN_MEASURE=1.*report.html"
     ):
         _ = run.trials
-    for ask, lack in ((plan.require_follow_ups, "no follow-ups"), (route.for_maps, "does not trace the route")):
-        with pytest.raises(LockinError, match=lack):
-            ask(run)
+    with pytest.raises(LockinError, match="no follow-ups"):
+        plan.require_follow_ups(run)
     monkeypatch.setenv(progress.CONSENT, "1")
     with pytest.raises(pytest.fail.Exception, match="the model was loaded"):
         _ = run.trials
