@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from lockin_kit.boxes import Box, Size, contains, intersection
+from lockin_kit.errors import LockinError
 from lockin_kit.sections import Count, Section
 from lockin_measure.spacing import BY_SCRIPT, may_touch_a_word, whole_reply
 
@@ -48,6 +49,7 @@ def any_of(words: Iterable[str]) -> str:
 
 Question = Annotated[str, with_fields("control", "Control", "target", "choices")]
 Prefill = Annotated[str, with_fields("control", "Control", "target")]
+Phrase = Annotated[str, with_fields("place")]
 Words = list[Annotated[str, Field(min_length=1)]]
 
 
@@ -61,7 +63,7 @@ class Task(Section):
     places: Words = []
     grid: Annotated[list[Count], Field(min_length=2, max_length=2)] | None = None
     letters: Words = []  # that the model answers with, in place of the places' own words
-    phrase: Annotated[str, with_fields("place")] = "{place}"  # how a note names a place
+    phrase: Phrase | dict[str, str] = "{place}"  # how a note names a place, or the words for each
     reply: Literal["option", "click", "mark"] = "option"
     ending: str | None = None  # what follows the answer in the agent's earlier replies; by default, a full stop
     language: str | None = None  # by default, English unless the study's words are plainly not
@@ -88,8 +90,17 @@ class Task(Section):
             raise ValueError("letters: give one for each place")
         if self.has_marks and (self.grid or self.places or self.letters):
             raise ValueError("reply: the answers are each screen's marks, so give no grid, places or letters")
-        if "{place}" not in self.phrase:
-            raise ValueError("phrase: it must hold {place}")
+        return self
+
+    @model_validator(mode="after")
+    def _every_place_can_be_named(self) -> Self:
+        if isinstance(self.phrase, str):
+            if "{place}" not in self.phrase:
+                raise ValueError("phrase: it must hold {place}")
+        elif not self.places or set(self.phrase) != set(self.places):
+            raise ValueError(f"phrase: give words for each of the task's places, which are {self.places}")
+        elif len({words.strip() for words in self.phrase.values()} - {""}) < len(self.places):
+            raise ValueError("phrase: each place needs words of its own")
         return self
 
     @property
@@ -140,7 +151,11 @@ class Task(Section):
         return self.places[0] if mirrored == place else mirrored
 
     def naming(self, place: str) -> str:
-        return self.phrase.format(place=place)
+        if isinstance(self.phrase, str):
+            return self.phrase.format(place=place)
+        if place not in self.phrase:
+            raise LockinError(f"task.phrase has no words for {place!r}, which the dataset gives as an option.")
+        return self.phrase[place]
 
 
 _WHERE = "Where is {control} in the screenshot?"

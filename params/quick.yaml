@@ -13,4 +13,5 @@ cohorts:
   behavior: 64
   geometry: 96
 analysis:
+  rivals: [covariance_draws]  # random directions of like variance, a fairer rival than the paper's noise
   subsample: 0  # leaves out 06_controls

@@ -9,7 +9,7 @@ from lockin_app.planning.notebook import Edits, Notebook, States
 from lockin_measure.model import Edit
 from lockin_utils.analysis import geometry
 from lockin_utils.study import plan
-from lockin_utils.study.interventions import edit_jobs
+from lockin_utils.study.interventions import Experiment, edit_jobs, intervene
 from lockin_utils.study.lens import lens
 from lockin_utils.study.run import Run
 
@@ -43,6 +43,8 @@ def _edit_one_case(run: Run) -> None:
     """As 05 does by hand."""
     case, toward = plan.worked_case(run)
     basis, strength = run.basis(case.fold.item()), run.params.analysis.strength
+    mode = "live" if run.has_long_answers else "recorded"
+    intervene(run, Experiment(case, toward, plan.arms(run, ["prior_directions"], [mode])))  # it may not be clean
     if run.has_long_answers:
         run.edit(case, [Edit(run.layers, basis=basis.round(DECIMALS), strength=strength)], toward)
     else:

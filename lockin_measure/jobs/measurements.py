@@ -21,7 +21,7 @@ from lockin_measure.jobs.given_trials import GivenTrials
 from lockin_measure.jobs.job import Job, ReadTrial
 from lockin_measure.jobs.keys import KEYED_COLUMNS, KeyedTrial, model_info_key, query_of
 from lockin_measure.jobs.local_backend import Local
-from lockin_measure.model import Loaded, Query
+from lockin_measure.model import Loaded, Model, Query
 from lockin_measure.params import ModelParams
 from lockin_measure.storage.manifest import read_manifest
 from lockin_measure.storage.store import Record, Store, from_16_bits, to_16_bits
@@ -48,6 +48,11 @@ def forbidding_measurement() -> Iterator[None]:
         yield
     finally:
         os.environ[FORBID] = before
+
+
+def _unkeyed(queries: Iterable[Query]) -> list[Job]:
+    """Jobs that are only counted."""
+    return [Job(scene="", queries=(query,), keys=(), fields=(), work=ReadTrial((), "")) for query in queries]
 
 
 class Measurements:
@@ -130,8 +135,7 @@ class Measurements:
     def model_info(self) -> Record:
         """Depth, width, revision and dtype of the model, as first measured."""
         if not self.known:
-            unkeyed = partial(Job, scene="", keys=(), fields=(), work=ReadTrial((), ""))  # a key needs the model
-            self._ask_first([unkeyed(queries=(query_of(trial),)) for trial in rows_of(self._design)])
+            self._ask_first(_unkeyed(map(query_of, rows_of(self._design))))  # a key needs the model
             self._new_model_info = self.backend.model_info()
         return self.store.records.get(self._model_info_key, self._new_model_info)
 
@@ -139,6 +143,13 @@ class Measurements:
         if may_measure() and self.is_watched():
             model_info = self.model_info if self.known else read_manifest(self.folder).get("model")
             progress.require_consent(jobs, self.params, model_info, self.folder)
+
+    def model_for(self, queries: Sequence[Query]) -> Model:
+        """The loaded model, for work that is no job of the study. The same is checked first as before any job."""
+        self._ask_first(_unkeyed(queries))
+        if self._watch:
+            self._watch.require_unchanged()
+        return self.local.model
 
     def _image_digest(self, image: str) -> str:
         if image not in self._image_digests:

@@ -8,6 +8,7 @@ import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from lockin_measure.model.arguments import Images, heads_of, intervention_of, rows_of, sides_of
 from lockin_measure.model.batches import Group
 from lockin_measure.model.edits import IMAGE, Block, Edit, Intervention, Span, as_array, check_layers
 from lockin_measure.model.interface import Model, Result
@@ -31,6 +32,7 @@ __all__ = [
     "Block",
     "Edit",
     "Group",
+    "Images",
     "Intervention",
     "Loaded",
     "Model",
@@ -47,12 +49,16 @@ __all__ = [
     "check_layers",
     "choose_device",
     "free_device_memory",
+    "heads_of",
+    "intervention_of",
     "locate",
     "own_resizing",
     "read",
     "removing",
+    "rows_of",
     "sample_checkpoint",
     "sample_weights",
+    "sides_of",
     "weights_digest",
 ]
 _NEED_TORCH = {

@@ -40,6 +40,15 @@ def rows_of(**arguments: Any) -> list[dict[str, Any]]:
     return [{name: values[row % len(values)] for name, values in listed.items()} for row in range(count)]
 
 
+def sides_of(row: Mapping[str, Any]) -> list[tuple[Any, Any]]:
+    """A row's image and prompt, and those that it is patched toward, if it has any."""
+    sides = [(row["image"], row["prompts"])]
+    if row.get("toward") is not None or row.get("toward_image") is not None:
+        image = row["image"] if row["toward_image"] is None else row["toward_image"]
+        sides.append((image, row["prompts"] if row["toward"] is None else row["toward"]))
+    return sides
+
+
 def layers_of(layers: Sequence[int] | int, depth: int) -> list[int]:
     """A negative one counts from the end."""
     listed = [layers] if isinstance(layers, int) else [int(layer) for layer in layers]

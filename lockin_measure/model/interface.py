@@ -13,7 +13,15 @@ from pydantic import ValidationError
 from lockin_kit.errors import LockinError
 from lockin_kit.sections import problems_of
 from lockin_measure.arrays import Array
-from lockin_measure.model.arguments import Images, heads_of, intervention_of, layers_of, needs_tracing, rows_of
+from lockin_measure.model.arguments import (
+    Images,
+    heads_of,
+    intervention_of,
+    layers_of,
+    needs_tracing,
+    rows_of,
+    sides_of,
+)
 from lockin_measure.model.batches import Batch, Group, batches
 from lockin_measure.model.edits import Intervention, Span, as_array
 from lockin_measure.model.prompt_runs import PromptRun, read
@@ -292,10 +300,7 @@ class Model:
         """Run each row's query, as it is `asked`, under its edits."""
         images, groups, interventions = Images(), [], []
         for row in rows:
-            sides = [(row["image"], row["prompts"])]
-            if row.get("toward") is not None or row.get("toward_image") is not None:
-                image = row["image"] if row["toward_image"] is None else row["toward_image"]
-                sides.append((image, row["prompts"] if row["toward"] is None else row["toward"]))
+            sides = sides_of(row)
             parts = intervention_of(row.get("edits"), self.depth, self.width, has_toward=len(sides) > 1)
             queries = [asked(images.query(image, prompt, row["prefill"])) for image, prompt in sides]
             groups.append(Group(list(map(_traced, queries)) if needs_tracing(parts) else queries, edits=1))

@@ -35,7 +35,8 @@ def require_one_language(params: Params) -> None:
     task, prompts = params.task_record, params.prompts
     if params.is_english:
         return
-    built_in = {text for own in TASKS.values() for text in (own.question, own.prefill, own.phrase, *own.places) if text}
+    built_in = {text for own in TASKS.values() for text in (own.question, own.prefill, *own.places) if text}
+    built_in_phrases = [own.phrase for own in TASKS.values() if own.phrase != "{place}"]
     is_english = {"task.step": params.history_place == "after" and params.has_history and task.step == "Step"}
     if not task.clicks:
         is_english |= {
@@ -45,7 +46,7 @@ def require_one_language(params: Params) -> None:
             "task.places": bool(built_in & set(task.places)),
         }
     if not params.has_history:
-        is_english |= {"task.phrase": task.phrase in built_in - {"{place}"}}
+        is_english |= {"task.phrase": task.phrase in built_in_phrases}
         is_english |= {"prompts.nowhere": bool(set(prompts.fillers) & set(WORDINGS["fillers"]))}
         is_english |= {f"prompts.wordings.{force}": force not in prompts.wordings for force in (0, STRONGEST)}
     if left := [key for key, is_left in is_english.items() if is_left]:

@@ -89,6 +89,8 @@ NotebookNames = Annotated[list[Annotated[str, AfterValidator(_notebook_name)]], 
 Force = Annotated[int, Field(ge=-STRONGEST, le=STRONGEST, strict=False)]  # a key, so text in the manifest
 Frame = Annotated[str, with_fields("control", "Control", "target", "place")]
 Note = Annotated[str, with_fields(*NOTE_FIELDS)]
+# Arms that need no states beyond those of the main trials.
+Rival = Literal["covariance_draws", "reference_pcs", "valid_notes", "mean_displacement", "place_means"]
 BoxFormat = Literal["xyxy", "xywh", "xyxy01", "xywh01"]
 
 
@@ -159,6 +161,7 @@ class AnalysisParams(Section):
     rank: Count = 16
     strength: float = 1.0
     draws: Annotated[int, Field(ge=1, le=1000)] = 20
+    rivals: list[Rival] = []
     subsample: Annotated[int, Field(ge=0)] = 40
     inside: Annotated[int, Field(ge=0)] = 48
     guard_scenes: Annotated[int, Field(ge=0, le=5000)] = 0

@@ -114,7 +114,7 @@ def _clean_pairs(run: Run, items: pd.DataFrame) -> list[pd.DataFrame]:
 
 def restoration(run: Run) -> Experiment:
     stale, reference = _clean_pairs(run, run.items)
-    return Experiment(stale, reference, arms(run, PAPER_ARMS, MODES))
+    return Experiment(stale, reference, arms(run, [*PAPER_ARMS, *run.params.analysis.rivals], MODES))
 
 
 def worked_case(run: Run) -> tuple[pd.DataFrame, pd.DataFrame]:

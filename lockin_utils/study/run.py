@@ -19,11 +19,12 @@ from lockin_measure.jobs.job import Job
 from lockin_measure.jobs.keys import model_info_key
 from lockin_measure.jobs.measurements import Measurements
 from lockin_measure.jobs.resizing import with_own_resizing
+from lockin_measure.jobs.stored_model import StoredModel
 from lockin_measure.model import Edit, Loaded
 from lockin_measure.params import STRONGEST, Params
 from lockin_measure.stimuli import design
 from lockin_measure.stimuli.cohorts import SPARE
-from lockin_measure.stimuli.images import png_bytes
+from lockin_measure.stimuli.images import open_screenshot, png_bytes
 from lockin_measure.stimuli.prompts import with_others
 from lockin_measure.storage.manifest import Settings
 from lockin_measure.storage.store import Record, Store
@@ -116,6 +117,15 @@ class Run:
             if largest > self.width:
                 raise LockinError(f"analysis.{key}: rank {largest} is above the model's width, {self.width}. Lower it.")
         return tuple(sorted({max(round(share * self.depth) - 1, 0) for share in analysis.depths}))
+
+    @cached_property
+    def model(self) -> StoredModel:
+        """For prompts, images and edits of your own. Its results are stored with the study."""
+        return StoredModel(self.measurements)
+
+    def screenshot(self, name: str) -> Image.Image:
+        """The picture that an `image` column names."""
+        return open_screenshot(self.measurements.folder, name)
 
     def state_jobs(self) -> list[Job]:
         """The main trials. Nothing is fitted on the behavior cohort's `none` and `valid`, so they keep no states."""
@@ -226,9 +236,18 @@ class Run:
         """One row per item and condition."""
         return self.measure(self.design)
 
+    @property
+    def _is_measured(self) -> bool:
+        return self.measurements.known and not self.measurements.pending(self.state_jobs())
+
     @cached_property
     def gate(self) -> Gate:
-        """Whether the model grounds, on the reference trials of both cohorts."""
+        """Whether the model grounds, on the reference trials of both cohorts.
+
+        A study that came without its measurements has the answer in its tables, and is not measured again for it.
+        """
+        if "grounding" in self.tables and not self._is_measured:
+            return Gate.from_table(self.tables["grounding"], self.params.rule)
         reference = self.select("irrelevant")
         table = grounding(reference, self.blank_trials if is_pooled(reference) else None)
         return Gate.from_table(self.with_best_frame(table, reference), self.params.rule)

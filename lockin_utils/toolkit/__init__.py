@@ -9,7 +9,7 @@ from lockin_utils.analysis import geometry
 from lockin_utils.analysis.claims import judge, judge_across_models
 from lockin_utils.analysis.concentration import compactness, concentration_terms, recurrence_terms
 from lockin_utils.analysis.gate import grounding
-from lockin_utils.analysis.scoring import against, by_rule, pooled_too, runner_up
+from lockin_utils.analysis.scoring import against, answer_offsets, by_rule, pooled_too, runner_up, score
 from lockin_utils.analysis.stats import auroc, auroc_interval, partial_rank_correlation, rank_correlation
 from lockin_utils.plots import draw, style
 from lockin_utils.study import comparing, route
@@ -31,6 +31,7 @@ __all__ = [
     "Tables",
     "against",
     "animate",
+    "answer_offsets",
     "auroc",
     "auroc_interval",
     "by_rule",
@@ -55,6 +56,7 @@ __all__ = [
     "recurrence_terms",
     "route",
     "runner_up",
+    "score",
     "study_folder",
     "style",
     "with_geometry",
