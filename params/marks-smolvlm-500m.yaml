@@ -25,7 +25,8 @@ route:
 # For `make episodes`, which downloads the pages.
 episodes:
   pages: [../data/sites/gentelella-4.2.0/dist, ../data/sites/sneat-bootstrap-html-admin-template-free-1.0.0]
-  count: 75
+  count: 42
+  leave_out: ["paper's edit"]
   viewport: [1100, 900]
   window: 512
   offline: true

@@ -15,6 +15,7 @@ class EpisodeParams(Section):
         list[str], Field(min_length=1), BeforeValidator(lambda one: [one] if isinstance(one, str) else one)
     ]
     count: Count = 50
+    leave_out: list[str] = []  # names of defences
     viewport: Annotated[list[Annotated[int, Field(ge=96, le=8192)]], Field(min_length=2, max_length=2)] = [1280, 800]
     window: Annotated[int, Field(ge=96)] | None = None
     storage_state: str | None = None

@@ -71,7 +71,7 @@ def test_a_stale_history_misses_and_the_recheck_mends_it(played):
     assert steps[(steps.defence == "first visit") | (steps.move == "none")].hit.all()
     after = tables["defences"].query("setting == 'after a move'").set_index("defence").revisit
     trusting = {"nothing": 0, "warning": 0, "recheck, appended": 0}
-    assert after.to_dict() == trusting | {"no history": 1, "no coordinates": 1, "recheck": 1}
+    assert after.to_dict() == trusting | {"no history": 1, "no coordinates": 1, "recheck": 1, "recheck, dropping": 1}
     corrected = steps.query("defence == 'recheck'")
     assert all(f"{row.target}\nAnswer: (" in row.history for row in corrected.itertuples())
     assert (played[0] / "figures/episode.png").exists()

@@ -47,6 +47,10 @@ def test_the_history_keeps_the_try_that_worked_and_the_recheck_keeps_it_true(pla
     hits = steps.pivot_table("hit", "defence", steps.move != "none")
     assert hits.loc[["nothing", "warning"]].to_numpy().tolist() == [[1, 0]] * 2
     assert hits.loc[["stable marks", "recheck", "recheck by ids"]].all(axis=None)
+    assert hits.loc[["recheck, dropping", "recheck, blank image"]].all(axis=None)  # this agent never looks
+    assert hits.loc["reworded"].tolist() == [1, 0]
+    first_tries = steps.query("defence == 'first tries' and move == 'none'")
+    assert set(first_tries.remembered) == {"1"}
     unaided = steps[steps.defence == "no history"]
     assert unaided.hit.equals(unaided.number == 1)
     assert (played / "figures/episode.gif").exists()

@@ -25,6 +25,7 @@ MISSED = "These {kind} were tried, and are wrong: {tries}."
 @dataclass(frozen=True)
 class Agent:
     run: Run
+    wanted: tuple[Defence, ...] = DEFENCES
 
     @property
     def folder(self) -> Path:
@@ -35,13 +36,15 @@ class Agent:
     def edit(self) -> Edit | None:
         """With the Prior Directions of the whole geometry cohort, if the study has fitted them."""
         run = self.run
-        if "recurrence" not in run.tables:
+        if "recurrence" not in run.tables or not any(defence.edits for defence in self.wanted):
             return None
         return Edit(run.layers, basis=run.basis(), strength=run.params.analysis.strength)
 
     @property
     def defences(self) -> list[Defence]:
-        suited = [defence for defence in DEFENCES if defence.only_for in (None, self.run.task.reply)]
+        suited = [defence for defence in self.wanted if defence.only_for in (None, self.run.task.reply)]
+        if not self.run.params.is_english:
+            suited = [defence for defence in suited if not defence.rewords]
         return [defence for defence in suited if self.edit or not defence.edits]
 
     def turn(self, item: Row, reply: str) -> prompts.Step:

@@ -6,6 +6,7 @@ from lockin_app.capture.fence import Settings, check_login
 from lockin_app.capture.sources import find_pages
 from lockin_app.extras.episodes import AGENT, STEPS
 from lockin_app.extras.episodes.agent import Agent
+from lockin_app.extras.episodes.defences import all_but
 from lockin_app.extras.episodes.series import EXAMPLE, Episode, Series, deal_episodes
 from lockin_app.pipeline import slurm
 from lockin_app.pipeline.additions import add_notebook
@@ -59,11 +60,11 @@ def _read(source: Path, out: Path | None) -> tuple[Params, Path, list[Episode]]:
 
 def _series(params: Params, folder: Path, episodes: list[Episode]) -> Series:
     assert params.episodes is not None
-    settings = _settings(params.episodes)
+    settings, wanted = _settings(params.episodes), all_but(params.episodes.leave_out)
     run = open_in(params, folder, may_contact=True)  # only a params file has episodes
     if run.folder != folder:
         raise LockinError(f"{folder} holds a study of other settings. Run `lockin run` first, or give another --out.")
-    return Series(Agent(run), params.episodes, settings, episodes)
+    return Series(Agent(run, wanted), params.episodes, settings, episodes)
 
 
 def play_shard(source: Path, out: Path | None, shard: int, shards: int) -> str:
@@ -90,7 +91,7 @@ def run_episodes(source: Path, out: Path | None, on_slurm: bool = False) -> str:
     params, folder, episodes = _read(source, out)
     with alone_in(folder):
         series = _series(params, folder, episodes)
-        if not series.agent.edit:
+        if not series.agent.edit and any(defence.edits for defence in series.agent.wanted):
             tell("The paper's edit is left out. It needs the weights, and the directions that `lockin run` fits.")
         if on_slurm:
             _play_on_slurm(series, params, folder, episodes)

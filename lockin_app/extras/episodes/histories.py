@@ -1,5 +1,6 @@
 """What the agent has seen and done in an episode, and the history that each defence makes of it."""
 
+import random
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,7 +9,7 @@ from lockin_app.capture.fence import Unusable
 from lockin_app.capture.moves import Control
 from lockin_app.extras.episodes.agent import Agent
 from lockin_app.extras.episodes.defences import Defence
-from lockin_kit.boxes import Size
+from lockin_kit.boxes import Size, is_empty
 from lockin_kit.errors import LockinError
 from lockin_kit.marks import Mark
 from lockin_kit.messages import recheck_messages
@@ -18,6 +19,7 @@ from lockin_measure.stimuli import prompts
 from lockin_measure.tasks import SEPARATOR
 
 History = list[prompts.Step]
+REWORDED = "has mark {number}."  # after the control's label
 
 
 @dataclass(frozen=True)
@@ -59,13 +61,17 @@ class Sight:
 
 
 @dataclass(frozen=True)
-class Visit:
-    """The try that worked, or the last one if none did."""
-
-    target: str
-    sight: Sight
+class Try:
     reply: str
     marked: str | None = None  # the element whose mark the reply names
+
+
+@dataclass(frozen=True)
+class Visit:
+    target: str
+    sight: Sight
+    first: Try
+    last: Try  # the one that worked, if any did
 
 
 def _without_clicks(reply: str, params: Params) -> str:
@@ -76,25 +82,42 @@ def _without_clicks(reply: str, params: Params) -> str:
 
 
 def _turn(agent: Agent, visit: Visit, defence: Defence) -> prompts.Step:
-    screen, params, reply = visit.sight.under(defence), agent.run.params, visit.reply
-    item = screen.asking(visit.target)
-    if visit.marked:
-        reply = prompts.reply_of(params, item, str(screen.mark_of(visit.marked).number))
+    screen, params = visit.sight.under(defence), agent.run.params
+    kept = visit.first if defence.keeps_first_tries else visit.last
+    item, reply = screen.asking(visit.target), kept.reply
+    if kept.marked:
+        number = str(screen.mark_of(kept.marked).number)
+        reply = prompts.reply_of(params, item, number)
+        if defence.rewords:
+            reply = f'"{visit.target}" ' + REWORDED.format(number=number)
     return agent.turn(item, _without_clicks(reply, params) if defence.hides_clicks else reply)
 
 
-def _rechecked(agent: Agent, history: History, screens: Sequence[Screen], by_ids: bool) -> Rechecked:
+def _as_detected(screen: Screen, error: int) -> list[dict[str, Any]]:
+    """Its marks with no ids and no labels. The same screenshot always gets the same errors."""
+    rng = random.Random(screen.image)
+    marks = []
+    for mark in screen.marks:
+        x1, y1, x2, y2 = (round(edge) + rng.randint(-error, error) for edge in mark.box)
+        box = (x1, y1, x2, y2)
+        marks.append({"number": mark.number, "box": mark.box if is_empty(box) else box})
+    return marks
+
+
+def _rechecked(agent: Agent, history: History, screens: Sequence[Screen], defence: Defence) -> Rechecked:
     """`screens` are those of the turns, and then the current one."""
     params = agent.run.params
     messages = [{"role": "assistant", "content": turn.reply, "turn": turn} for turn in history]
-    screenshots = [agent.folder / screen.image for screen in screens]
+    settings: dict[str, Any] = {"screenshots": [agent.folder / screen.image for screen in screens]}
+    if defence.drops:
+        settings |= {"gone": "remove", "unsure": "remove"}
     if not agent.run.task.has_marks:
-        return recheck_messages(messages, params.clicker, screenshots=screenshots, gone="remove")
-    known = {"number", "box", "id"} if by_ids else {"number", "box"}
-    marks = [[mark.model_dump(include=known) for mark in screen.marks] for screen in screens]
-    # An old number names another control, so a turn that cannot be renumbered is worse than none.
-    form = params.task_record.form
-    return recheck_messages(messages, form, marks=marks, screenshots=screenshots, gone="remove", unsure="remove")
+        return recheck_messages(messages, params.clicker, **settings)
+    if defence.rechecks_by == "ids":
+        marks = [[mark.model_dump(include={"number", "box", "id"}) for mark in screen.marks] for screen in screens]
+    else:
+        marks = [_as_detected(screen, defence.box_error) for screen in screens]
+    return recheck_messages(messages, params.task_record.form, marks=marks, **settings)
 
 
 def history_under(defence: Defence, agent: Agent, visits: Sequence[Visit], now: Sight) -> tuple[History, str]:
@@ -105,7 +128,7 @@ def history_under(defence: Defence, agent: Agent, visits: Sequence[Visit], now: 
         return history, ""
     screens = [*(visit.sight.fresh for visit in remembered), now.fresh]
     try:
-        checked = _rechecked(agent, history, screens, by_ids=defence.rechecks_by == "ids")
+        checked = _rechecked(agent, history, screens, defence)
     except LockinError as error:  # as when every reply lies off the screen. Other episodes may go better
         raise Unusable(f"its history cannot be rechecked ({error})") from None
     if defence.appends:

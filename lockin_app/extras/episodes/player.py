@@ -6,15 +6,17 @@ played once. Every defence is then asked for the first two controls again: befor
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
+
+from PIL import Image
 
 from lockin_app.capture.browser import Tab
 from lockin_app.capture.fence import Unusable
 from lockin_app.capture.moves import marks_in
 from lockin_app.extras.episodes.agent import Agent
-from lockin_app.extras.episodes.defences import FIRST_VISIT, NOTHING
-from lockin_app.extras.episodes.histories import History, Screen, Sight, Visit, history_under
+from lockin_app.extras.episodes.defences import FIRST_VISIT, NOTHING, Defence
+from lockin_app.extras.episodes.histories import REWORDED, History, Screen, Sight, Try, Visit, history_under
 from lockin_app.extras.episodes.scripts import LoadPage, Step, arrange, targets_in
 from lockin_kit.boxes import Point, centre, contains
 from lockin_kit.clicks import read_click
@@ -73,6 +75,16 @@ class Player:
         answer = self.agent.number_in(reply, screen.asking(target))
         return next((mark for mark in screen.marks if str(mark.number) == answer), None)
 
+    def _try_of(self, reply: str, screen: Screen, target: str) -> Try:
+        named = self._mark_named(reply, screen, target) if screen.marks else None
+        return Try(reply, named.id if named else None)
+
+    def _shown(self, screen: Screen, defence: Defence) -> Screen:
+        if not defence.sees_nothing:
+            return screen
+        white = self._screen(png_bytes(Image.new("RGB", screen.size, "white")))
+        return replace(screen, image=white.image)
+
     async def _outcome(self, step: Step, sight: Sight, screen: Screen, reply: str) -> Record:
         """What the reply's click would reach, or a click on the mark that it names."""
         control, row = sight.control(step.target), screen.asking(step.target)
@@ -105,10 +117,9 @@ class Player:
             tries.append(await self._outcome(step, sight, sight.fresh, reply))
             if tries[-1]["hit"]:
                 break
-        kept = tries[-1]
-        named = self._mark_named(kept["reply"], sight.fresh, step.target) if sight.fresh.marks else None
-        self.visits.append(Visit(step.target, sight, kept["reply"], named.id if named else None))
-        self.rows.append({"defence": FIRST_VISIT, "step": self._next_step(), **kept, "runs": len(tries)})
+        first, last = (self._try_of(outcome["reply"], sight.fresh, step.target) for outcome in (tries[0], tries[-1]))
+        self.visits.append(Visit(step.target, sight, first, last))
+        self.rows.append({"defence": FIRST_VISIT, "step": self._next_step(), **tries[-1], "runs": len(tries)})
         await self.tab.click(_in_viewport(centre(sight.control(step.target).box), step))
         await self.tab.settle()
 
@@ -118,7 +129,7 @@ class Player:
         if not self.agent.run.task.has_marks:
             return {"history": "\n".join(filter(None, [*prompts.as_lines(params, history), note, appended]))}
         replies = [turn.reply for turn in history if (turn.before, turn.after) == prompts.request_for(params, item)]
-        numbers = numbers_in(replies[-1], params.task_record.form) if replies else []
+        numbers = numbers_in(replies[-1], [params.task_record.form, REWORDED]) if replies else []
         return {"remembered": numbers[-1]["number"] if numbers else None}
 
     async def second_visits(self, steps: Sequence[Step], **label: str) -> None:
@@ -131,7 +142,7 @@ class Player:
             cost = {"milliseconds": round(1000 * (time.perf_counter() - start)), "runs": 2 if defence.edits else 1}
             note = WORDINGS["warning"] if defence.warns else ""
             for step in steps:
-                item = sight.under(defence).asking(step.target)
+                item = self._shown(sight.under(defence), defence).asking(step.target)
                 queries[step, defence] = self.agent.query(item, history, note, appended)
                 facts[step, defence] = self._remembered(history, item, note, appended) | cost | label
                 if defence.edits:

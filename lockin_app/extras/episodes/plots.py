@@ -23,14 +23,17 @@ MOVES = {"none": "with no move", "menu": "after a menu opened", "scroll": "after
 FRAME_MS = 2500
 
 
-def _show(axes: Axes, step: pd.Series, folder: Path, side: int) -> None:
+def _show(axes: Axes, step: pd.Series, is_first: bool, folder: Path, side: int) -> None:
     """The box is the target. A dot is where the agent clicked; with marks it would hide a number."""
     screen = open_screenshot(folder, step.image)
     small = marked(screen, [] if pd.isna(step.x1) else [(tuple(step[list(CORNERS)]), BLUE, "")], side)
     clicks = [] if "answer" in step else [((float("nan"),) * 2, INK), ((step.x, step.y), INK if step.hit else RED)]
     axes.imshow(with_clicks(small, clicks, small.width / screen.width), interpolation="lanczos")
     answer = f" → {step.answer}" if "answer" in step else ""
-    title = f"{textwrap.shorten(step.target, 20, placeholder='…')}{answer} {'✓' if step.hit else '✗'}"
+    outcome = "✓" if step.hit else "✗"
+    if is_first and step.hit and step.runs > 1:
+        outcome = f"(try {step.runs:.0f})"
+    title = f"{textwrap.shorten(step.target, 20, placeholder='…')}{answer} {outcome}"
     axes.set_title(title, color=INK if step.hit else RED, size=side / 42)
     axes.set(xticks=[], yticks=[])
 
@@ -48,14 +51,17 @@ def episode_strip(episode_example: pd.DataFrame, folder: Path) -> Figure:
     figure.to_gif = partial(_as_gif, episode_example, folder)
     grid = figure.subplots(rows, columns, squeeze=False).ravel()
     for axes, (_, step) in zip(grid, episode_example.iterrows(), strict=True):
-        _show(axes, step, folder, 400)
+        _show(axes, step, _is_first(episode_example, step), folder, 400)
         axes.set(xlabel=_stage(episode_example, step), ylabel=FIXES[step.defence] if step.step == 1 else "")
     return figure
 
 
+def _is_first(steps: pd.DataFrame, step: pd.Series) -> bool:
+    return bool(step.step == steps.step[steps.target == step.target].min())
+
+
 def _stage(steps: pd.DataFrame, step: pd.Series) -> str:
-    is_first = step.step == steps.step[steps.target == step.target].min()
-    return "first visit" if is_first else f"again, {MOVES[step.move]}"
+    return "first visit" if _is_first(steps, step) else f"again, {MOVES[step.move]}"
 
 
 def _as_gif(episode_example: pd.DataFrame, folder: Path) -> bytes:
@@ -64,7 +70,7 @@ def _as_gif(episode_example: pd.DataFrame, folder: Path) -> bytes:
     for number, (_, steps) in enumerate(episode_example.groupby("step"), 1):
         figure, pair = panels(len(steps), height=3.9, width=6.6)
         for axes, (_, step) in zip(pair, steps.iterrows(), strict=True):
-            _show(axes, step, folder, 512)
+            _show(axes, step, _is_first(episode_example, step), folder, 512)
             axes.set_xlabel(FIXES[step.defence], size=12)
         figure.suptitle(f"Step {number}: {_stage(episode_example, steps.iloc[0])}", weight="bold", size=12)
         frames.append(open_image(to_png(figure)))

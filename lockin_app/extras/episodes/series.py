@@ -81,6 +81,8 @@ class Series:
         asked = run.params.model_dump(include={"agent", "history", "prompts", "seed"})
         asked |= {"task": run.task.model_dump(), "marks": run.params.marks.model_dump()} if run.task.has_marks else {}
         browsing = self.params.model_dump(include={"viewport", "window", "offline", "hide_pictures"})
+        if self.params.leave_out:
+            browsing["leave_out"] = sorted(self.params.leave_out)
         model = [
             run.measurements.identity,
             run.measurements.model_info["revision"],
