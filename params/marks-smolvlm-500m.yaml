@@ -22,10 +22,11 @@ route:
   testing: 24
   maps: 10
   draws: 3
+notebooks: [06_controls, 06b_numbers, 08_route, 08b_number_heads, 11_copying]  # after the paper's five
 # For `make episodes`, which downloads the pages.
 episodes:
   pages: [../data/sites/gentelella-4.2.0/dist, ../data/sites/sneat-bootstrap-html-admin-template-free-1.0.0]
-  count: 42
+  count: 36
   leave_out: ["paper's edit"]
   viewport: [1100, 900]
   window: 512

@@ -17,4 +17,4 @@ analysis:
   inside: 32  # items that are kept at every layer
   guard_scenes: 32  # the pages that the cohorts leave
 route: {}  # the default sizes
-notebooks: [06_controls, 07_guard, 08_route]  # after the paper's five
+notebooks: [06_controls, 07_guard, 08_route, 11_copying]  # after the paper's five

@@ -16,4 +16,5 @@ cohorts:
   geometry: 320
 analysis:
   subsample: 0  # leaves out 06_controls
-route: {}  # adds 08_route, with its default sizes
+route: {}  # the default sizes
+notebooks: [08_route, 11_copying]  # after the paper's five

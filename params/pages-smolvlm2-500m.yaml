@@ -16,3 +16,4 @@ cohorts:
   geometry: 320
 analysis:
   subsample: 0  # leaves out 06_controls
+notebooks: [11_copying]  # after the paper's five

@@ -171,7 +171,7 @@ def contrast(
     An item's draws, its seeds and its levels of `over` are averaged first.
     """
     by, over = _listed(by), _listed(over)
-    summed = [value, per] if per else [value]
+    summed = [value, per] if per and per != value else [value]
     _require_columns(table, *summed, column, *by, *over)
     one = _side(table, column, first, summed, by, over)
     other = _side(table, column, second, [value], by, over).rename(columns={value: "subtracted"})
