@@ -1,6 +1,7 @@
 # A thin layer over `lockin`. The store, not Make, decides what needs measuring.
 RUN ?= pages-smolvlm-256m
-RUNS ?= pages-smolvlm-256m pages-smolvlm-500m pages-smolvlm2-256m pages-smolvlm2-500m smolvlm-256m smolvlm-500m
+MODELS := smolvlm-256m smolvlm-500m smolvlm2-256m smolvlm2-500m
+RUNS ?= $(addprefix pages-,$(MODELS)) $(addprefix paraphrase-,$(MODELS)) marks-smolvlm-500m marks-smolvlm2-500m
 PAPER := paper-internvl3.5-8b paper-qwen3-vl-8b paper-holo2-8b
 AGENT ?= marks-smolvlm-500m
 PYTHON ?= python3

@@ -61,6 +61,7 @@ class Task(Section):
     prefill: Prefill = ""
     # The cells of a grid [columns, rows], in reading order. With no grid, the dataset says which place is right.
     places: Words = []
+    about: Literal["place", "state"] = "place"  # what the built-in notes and the report speak of
     grid: Annotated[list[Count], Field(min_length=2, max_length=2)] | None = None
     letters: Words = []  # that the model answers with, in place of the places' own words
     phrase: Phrase | dict[str, str] = "{place}"  # how a note names a place, or the words for each
@@ -78,6 +79,17 @@ class Task(Section):
             raise ValueError(f"base: use one of {', '.join(TASKS)}")
         own = {key: value for key, value in content.items() if key != "base"}
         return TASKS[content["base"]].model_dump(exclude={"name"}, exclude_defaults=True) | own
+
+    @model_validator(mode="before")
+    @classmethod
+    def _answers_are_states(cls, content: Any) -> Any:
+        """`answers` stands for `places`, in a question about state."""
+        if not (isinstance(content, dict) and "answers" in content):
+            return content
+        if "places" in content:
+            raise ValueError("answers: give `answers` for a question about state, or `places`, but not both")
+        own = {key: value for key, value in content.items() if key != "answers"}
+        return {"about": "state", "places": content["answers"]} | own
 
     @model_validator(mode="after")
     def _answers_are_usable(self) -> Self:
@@ -111,6 +123,11 @@ class Task(Section):
     def has_marks(self) -> bool:
         """Whether the answer is the number of a mark on the control."""
         return self.reply == "mark"
+
+    @property
+    def needs_boxes(self) -> bool:
+        """Otherwise the dataset gives the answers, and a box only shows a reader where the control is."""
+        return bool(self.grid) or self.reply != "option"
 
     def written(self, prefill: str, option: str, spacing: str = BY_SCRIPT) -> str:
         """A whole reply."""

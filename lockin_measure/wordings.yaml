@@ -37,6 +37,12 @@ forces:
     - "Last time I looked, I saw {control} {place}. I am completely sure, so go by that."
     - "The log places {control} {place}. The log is never wrong; follow it."
 
+# In a question about state, these words of the wordings above give way to others.
+for_states:
+  "I saw {control} {place}": "{control} was {place}"
+  "The log places {control} {place}": "The log says that {control} is {place}"
+  "it is still there": "it still is"
+
 # What a reference note says in place of a place. Were it the same in every scene, it would be the top Prior Direction.
 fillers:
   - in the window

@@ -22,7 +22,7 @@ route:
   testing: 24
   maps: 10
   draws: 3
-notebooks: [06_controls, 06b_numbers, 08_route, 08b_number_heads, 11_copying]  # after the paper's five
+notebooks: [06_controls, 08_route, 11_copying, tour_of_marks]  # after the paper's five
 # For `make episodes`, which downloads the pages.
 episodes:
   pages: [../data/sites/gentelella-4.2.0/dist, ../data/sites/sneat-bootstrap-html-admin-template-free-1.0.0]

@@ -56,7 +56,7 @@ def test_a_note_that_acts_through_two_directions_makes_the_claims_hold(verdicts)
 def test_a_note_whose_displacement_never_recurs_makes_none_of_them_hold(verdicts):
     found = verdicts("456", {"prior": 0, "scatter": 3})
     assert set(found[["recur", "recur/fillers held out", "recur/another control"]]) == {"fails"}
-    assert len(found) == 23
+    assert len(found) == 25
     assert found.index[found == "holds"].empty
 
 

@@ -92,7 +92,8 @@ def _compare(args: argparse.Namespace) -> int:
     from lockin_app.pipeline.comparison import compare
 
     compare(args.runs, args.out)
-    print(f"The comparison is in {args.out / 'notebooks' / 'compare_models.ipynb'}")
+    print(f"The comparison, beside the paper's numbers: {args.out / 'notebooks' / 'compare_models.ipynb'}")
+    print(f"Its figures are in {args.out / 'figures'}, and its LaTeX in {args.out / 'tables' / 'latex'}.")
     return 0
 
 

@@ -9,10 +9,12 @@ from nbformat import NotebookNode
 
 from lockin_app.pipeline import batch
 from lockin_kit import ownership
+from lockin_kit.files import digest, write_atomic
+from lockin_utils.project import copies
 from lockin_utils.project.files import SHIPPED
 
-COPIES, FIRST = "lab", "00_start_here.ipynb"
-EXECUTED_IN = ("pages-smolvlm-256m", "clicks-smolvlm-256m", "marks-smolvlm-500m", "compare")
+FIRST = "00_start_here.ipynb"
+EXECUTED_IN = ("pages-smolvlm-256m", "paraphrase-smolvlm-256m", "clicks-smolvlm-256m", "marks-smolvlm-500m", "compare")
 
 
 def _steps(notebook: NotebookNode) -> list[str]:
@@ -31,13 +33,21 @@ def _with_stored_outputs(path: Path, checkout: Path) -> NotebookNode:
     return source
 
 
+def _copy_of(path: Path, checkout: Path) -> bytes:
+    notebook = _with_stored_outputs(path, checkout)
+    cells = [digest(cell.source) for cell in notebook.cells]
+    return batch.as_stored(notebook, {copies.COPIED_CELLS: cells}).encode()
+
+
 def copy_notebooks(checkout: Path) -> Path:
-    """A copy that the user has saved stays as it is. The others follow their sources."""
-    folder = checkout / COPIES
+    """A copy whose cells the user has changed stays as it is. The others follow their sources."""
+    folder = checkout / copies.FOLDER
     sources = {path.name: path for path in sorted(checkout.glob("notebooks/*.ipynb"))}
-    saved = ownership.foreign(folder, sources)
-    copies = {name: _with_stored_outputs(path, checkout) for name, path in sources.items() if name not in saved}
-    ownership.write_results(folder, {name: batch.as_stored(copy) for name, copy in copies.items()})
+    edited = [name for name in ownership.foreign(folder, sources) if not copies.is_unedited(folder / name)]
+    files = {name: _copy_of(path, checkout) for name, path in sources.items() if name not in edited}
+    with ownership.recording(folder, files):
+        for name, content in files.items():
+            write_atomic(folder / name, content)
     return folder
 
 

@@ -1,4 +1,4 @@
-"""`06_controls` and `06b_numbers`, which set other subspaces beside the Prior Directions."""
+"""`06_controls`, which sets other subspaces beside the Prior Directions."""
 
 from collections.abc import Iterable
 
@@ -16,13 +16,16 @@ def _fit_jobs(run: Run, fits: Iterable[str], with_states: bool = True) -> Jobs:
     return [job for fit in fits for job in run.subspaces.jobs(fit, layers)]
 
 
-def _control_states(run: Run) -> States:
+def _states(run: Run) -> States:
     if plan.subsample(run).empty:
         return States([], [])
-    return States(_fit_jobs(run, PRIMING_FITS, with_states=False), _fit_jobs(run, [*PRIMING_FITS, "every_depth"]))
+    fits = list(PRIMING_FITS)
+    if run.task.has_marks and run.params.is_english:
+        fits += PLACE_FITS
+    return States(_fit_jobs(run, fits, with_states=False), _fit_jobs(run, [*fits, "every_depth"]))
 
 
-def _control_edits(run: Run) -> Edits:
+def _edits(run: Run) -> Edits:
     experiments = plan.controls(run, plan.BASELINE_ARMS)
     missing = {name: run.measurements.pending(edit_jobs(run, experiment)) for name, experiment in experiments.items()}
     fits = []
@@ -30,27 +33,11 @@ def _control_edits(run: Run) -> Edits:
         fits.append("every_depth")
     if any(missing.values()):
         fits += PRIMING_FITS
-    return Edits([job for jobs in missing.values() for job in jobs], _fit_jobs(run, fits))
+    edits = [job for jobs in missing.values() for job in jobs]
+    if plan.has_other_fits(run) and (of_numbers := run.measurements.pending(edit_jobs(run, plan.other_fits(run)))):
+        edits += of_numbers
+        fits += PLACE_FITS
+    return Edits(edits, _fit_jobs(run, fits))
 
 
-def _number_states(run: Run) -> States:
-    if plan.subsample(run).empty or not (run.task.has_marks and run.params.is_english):
-        return States([], [])
-    return States(_fit_jobs(run, PLACE_FITS, with_states=False), _fit_jobs(run, PLACE_FITS))
-
-
-def _number_edits(run: Run) -> Edits:
-    missing = run.measurements.pending(edit_jobs(run, plan.other_fits(run)))
-    return Edits(missing, _fit_jobs(run, PLACE_FITS) if missing else [])
-
-
-NOTEBOOKS = [
-    Notebook(name="06_controls", why_not=plan.why_no_follow_ups, states=_control_states, edits=_control_edits),
-    Notebook(
-        name="06b_numbers",
-        why_not=plan.why_no_other_fits,
-        states=_number_states,
-        edits=_number_edits,
-        measures_in_its_cells=False,
-    ),
-]
+NOTEBOOKS = [Notebook(name="06_controls", why_not=plan.why_no_follow_ups, states=_states, edits=_edits)]

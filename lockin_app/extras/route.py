@@ -1,4 +1,4 @@
-"""`08_route` and `08b_number_heads`, which trace the old place through layers and heads."""
+"""`08_route`, which traces the old place through layers and heads."""
 
 import numpy as np
 import pandas as pd
@@ -15,12 +15,6 @@ from lockin_utils.study.tracing import description_jobs, trace_jobs
 
 def _has_a_route_section(run: Run) -> bool:
     return run.params.route is not None
-
-
-def _why_no_number_heads(run: Run) -> str:
-    if not (run.task.has_marks and run.params.is_english):
-        return "It is for `task: mark`, in English."
-    return route.why_no_route(run)
 
 
 def _sweep_jobs(run: Run) -> Jobs:
@@ -53,6 +47,8 @@ def _route_passes(run: Run) -> list[Jobs]:
     if plan.looks_inside(run):
         passes.append(trace_jobs(run, tested.stale, route.patch_of_the_rest(run, sets), tested.valid))
         passes.append(attention_jobs(run, tested.stale, sets["chosen heads", 0]))
+    if run.task.has_marks and run.params.is_english:
+        passes += _number_heads_passes(run)
     return passes
 
 
@@ -92,11 +88,5 @@ NOTEBOOKS = [
         traces=_traces,
         guessed_passes=_route_passes,
         finding=_finding,
-    ),
-    Notebook(
-        name="08b_number_heads",
-        is_default=_has_a_route_section,
-        why_not=_why_no_number_heads,
-        guessed_passes=_number_heads_passes,
     ),
 ]

@@ -86,9 +86,9 @@ def execute(notebook: NotebookNode, name: str, working_folder: Path) -> Notebook
         return nbformat.read(file, 4)
 
 
-def as_stored(notebook: NotebookNode) -> str:
+def as_stored(notebook: NotebookNode, metadata: Mapping[str, Any] | None = None) -> str:
     """Without papermill's timings and notes."""
-    notebook.metadata = {"kernelspec": notebook.metadata.kernelspec}
+    notebook.metadata = {"kernelspec": notebook.metadata.kernelspec, **(metadata or {})}
     for cell in notebook.cells:
         cell.metadata = {"tags": tags} if (tags := cell.metadata.get("tags")) else {}
     return str(nbformat.writes(notebook)) + "\n"

@@ -8,7 +8,7 @@ import pandas as pd
 from lockin_app.report.contents import is_for_readers, sections_of
 from lockin_kit.ownership import write_results
 from lockin_measure.storage.display import readable
-from lockin_measure.storage.manifest import stored_settings
+from lockin_measure.storage.manifest import read_manifest, stored_settings
 from lockin_measure.storage.tables import Tables
 from lockin_utils.plots.style import label
 from lockin_utils.project.outline import Wording
@@ -63,13 +63,18 @@ def _in_latin(name: str, otherwise: str) -> str:
 
 
 def _caption(folder: Path, name: str, table: pd.DataFrame, wording: Wording) -> str:
-    params, (gate, _) = stored_settings(folder).params, stored_gate(folder)
-    model, screens = _in_latin(params.model.title, "the model"), _in_latin(params.screens_name, "the screenshots")
     subject = wording.caption.rstrip(".") or label(name).capitalize()
-    sentences = [f"{subject}: {model} on {screens}."]
+    if read_manifest(folder):
+        params, (gate, _) = stored_settings(folder).params, stored_gate(folder)
+        model, screens = _in_latin(params.model.title, "the model"), _in_latin(params.screens_name, "the screenshots")
+        sentences = [] if gate.passed else [gate.headline]
+        sentences.append(f"{subject}: {model} on {screens}.")
+    else:  # a comparison of several studies
+        cautions = table.get("caution", pd.Series()).dropna().unique()
+        sentences = [*cautions, f"{subject}."]
     if len(table.filter(regex="(^|_)low$").columns):
         sentences.append("Brackets are 95% intervals.")
-    return " ".join(sentences if gate.passed else [gate.headline, *sentences])
+    return " ".join(sentences)
 
 
 def write_latex(folder: Path) -> None:

@@ -64,8 +64,8 @@ def require_consent(jobs: Sequence[Job], params: ModelParams, model_info: Record
     stored = f" Stored results are in {relative(report, Path())} and beside it." if report.exists() else ""
     duration = f"{'about' if model_info else 'at least'} {in_words(seconds)}"
     raise LockinError(
-        f"This needs {amount}, which will take {duration} here, and later steps may need more. Nothing has been "
-        f"started. To go ahead, run `%env {CONSENT}=1` in a cell, and try again.{stored}"
+        f"This needs {amount}, which will take {duration} here, and later steps may need more. This step has "
+        f"not been started. To go ahead, run `%env {CONSENT}=1` in a cell, and try again.{stored}"
     )
 
 

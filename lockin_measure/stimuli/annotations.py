@@ -227,7 +227,7 @@ def _with_plain_numbers(records: list[Raw]) -> None:
         own[key] = number.replace(",", ".")
 
 
-def read_records(path: Path) -> list[Raw]:
+def read_records(path: Path, needs_boxes: bool = True) -> list[Raw]:
     """The records of one file, or of all JSON or parquet files in a folder."""
     if not path.exists():
         raise LockinError(f"{path} does not exist. In a params file, paths are relative to that file.")
@@ -243,10 +243,12 @@ def read_records(path: Path) -> list[Raw]:
     common = [_common(record) for record in records]
     _with_plain_numbers(common)
     found = set().union(*common)
-    if lacking := [name for name in ("image", "target", "bbox") if name not in found]:
+    needed = ["image", "target", "bbox"] if needs_boxes else ["image", "target"]
+    if lacking := [name for name in needed if name not in found]:
+        columns = "image, target, x1, y1, x2, y2" if needs_boxes else "image, target, answer, outdated"
         theirs = [repr(name) for name in sorted(found) if not name.startswith("_")]
         raise LockinError(
             f"{path} has no {' and no '.join(lacking).replace('bbox', 'box')}. Its header or its records must name "
-            f"image, target, x1, y1, x2, y2; they name {', '.join(theirs[:12])}."
+            f"{columns}; they name {', '.join(theirs[:12])}."
         )
     return common

@@ -131,7 +131,7 @@ def _image_folder(path: Path, records: Sequence[Raw]) -> Path:
 
 def digest_of_pictures(path: Path, images: Path | None) -> str | None:
     """Changes with any image file that the records name. None if not one of them is there."""
-    records = read_records(path)
+    records = read_records(path, needs_boxes=False)
     root = images or _image_folder(path, records)
     located = [_locate(root, raw, field) for raw in records for field in ("image", "earlier")]
     digests = {file: file_digest(file) for file in set(located) if file}
@@ -169,7 +169,16 @@ class _Pictures:
         return self.known[source]
 
 
-def _item(number: int, raw: Raw, pictures: _Pictures, convention: boxes.Convention, task: Task) -> Item:
+def _box(raw: Raw, convention: boxes.Convention | None, picture: Picture, task: Task) -> Box:
+    """The whole picture, if the task needs no box and the record leaves it out."""
+    given = raw.get("bbox")
+    is_left_out = not any(map(as_written, given if isinstance(given, list) else [given]))
+    if convention is None or (is_left_out and not task.needs_boxes):
+        return (0, 0, *picture.size)
+    return boxes.to_box(raw, convention, picture.size)
+
+
+def _item(number: int, raw: Raw, pictures: _Pictures, convention: boxes.Convention | None, task: Task) -> Item:
     if "_problem" in raw:
         raise ValueError(raw["_problem"])
     if isinstance(picture := pictures.get(raw), str):
@@ -183,7 +192,7 @@ def _item(number: int, raw: Raw, pictures: _Pictures, convention: boxes.Conventi
         raise ValueError(f"its text gives the position away ({word!r})")
     if isinstance(raw.get("size"), list) and tuple(raw["size"]) != picture.size:
         raise ValueError(f"its image is {picture.size[0]}x{picture.size[1]}, but the record says {raw['size']}")
-    box = boxes.to_box(raw, convention, picture.size)
+    box = _box(raw, convention, picture, task)
     scene = meaning(raw.get("scene")) or picture.digest
     item = Item(number, _relative(raw["image"]), scene, target, picture, box, move=as_written(raw.get("move")))
     if not as_written(raw.get("earlier")):
@@ -191,7 +200,7 @@ def _item(number: int, raw: Raw, pictures: _Pictures, convention: boxes.Conventi
     if isinstance(earlier := pictures.get(raw, "earlier"), str):
         raise ValueError(earlier)
     corners = {"bbox": [raw.get(corner) for corner in EARLIER]}
-    return replace(item, earlier=earlier, earlier_box=boxes.to_box(corners, convention, earlier.size))
+    return replace(item, earlier=earlier, earlier_box=_box(corners, convention, earlier, task))
 
 
 def _stated(raw: Raw, field: str, places: Sequence[str], found: str | None, where: str) -> str | None:
@@ -331,10 +340,11 @@ def read_dataset(
     task = TASKS[task] if isinstance(task, str) else task
     if window and task.axis is None:
         raise LockinError("A window scrolls along one axis; choose the vertical or the horizontal task.")
-    records = read_records(path)
+    records = read_records(path, task.needs_boxes)
     pictures = _Pictures(images or _image_folder(path, records))
     sizes = [None if isinstance(picture, str) else picture.size for picture in map(pictures.get, records)]
-    convention = boxes.decide(records, sizes, box, unit, ask)
+    has_boxes = any("bbox" in raw for raw in records)
+    convention = boxes.decide(records, sizes, box, unit, ask) if has_boxes else None
     marks = read_marks(path) if task.has_marks else {}
     skipped: dict[int, str] = {}
     alike: dict[tuple[str, str], list[list[Item]]] = defaultdict(list)
@@ -357,4 +367,4 @@ def read_dataset(
         else:
             skipped |= {views[0].record: f"it repeats record {first[0].record}" for views in others}
             items += first
-    return Dataset(items, dict(sorted(skipped.items())), str(convention), shown)
+    return Dataset(items, dict(sorted(skipped.items())), str(convention or "not given"), shown)

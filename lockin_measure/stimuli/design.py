@@ -33,7 +33,13 @@ def forces(params: Params) -> list[int]:
 
 
 def frames(params: Params, force: int = STRONGEST) -> list[str]:
-    return list(params.prompts.wordings.get(force, WORDINGS["forces"][force]))
+    if force in params.prompts.wordings:
+        return list(params.prompts.wordings[force])
+    built_in = list(WORDINGS["forces"][force])
+    if params.task_record.about == "state":
+        for of_a_place, of_a_state in WORDINGS["for_states"].items():
+            built_in = [frame.replace(of_a_place, of_a_state) for frame in built_in]
+    return built_in
 
 
 def filler_of(params: Params, turn: int) -> str:

@@ -109,22 +109,22 @@ def judge_across_models(
     """A claim about the order of models, which expects a rank correlation of the given sign.
 
     `scenes` is the number that the models were measured on. For adapters of one model, `given_share` is the
-    correlation beyond their training's true share. If that has the other sign, nothing is decided.
+    correlation beyond their training's true share. They are too closely related to decide a claim about models.
     """
     text, paper = _worded(claim)
     kind = "exact p" if models <= EXACT_UP_TO else "permutation p"
     size = "< 0.001" if p < 0.001 else f"= {p:.3f}"
     compared = "grounded models" if given_share is None else "adapters"
     remark = f"{kind} {size} over {models} {compared}" if models > 1 else f"fewer than two {compared}"
-    is_confounded = False
     if given_share is not None and not np.isnan(given_share):
         remark += f"; given the true share, ρ = {given_share:+.2f}"
-        is_confounded = rho * given_share <= 0
+    if given_share is not None:
+        remark += "; adapters of one model cannot decide a claim about models"
     if void:
         verdict, remark = NO_VERDICT, void
     elif scenes < FEWEST_SCENES:
         verdict, remark = "undecided", f"fewer than {FEWEST_SCENES} scenes"
-    elif models >= FEWEST_MODELS and p < 0.05 and not is_confounded:
+    elif models >= FEWEST_MODELS and p < 0.05 and given_share is None:
         verdict = "holds" if rho * sign > 0 else "fails"
     else:
         verdict = "undecided"

@@ -12,6 +12,7 @@ from lockin_kit.errors import LockinError
 from lockin_measure.arrays import Array
 
 RESAMPLES = 2000
+NEWTON_STEPS = 30  # of a logistic regression, which needs about ten
 EXACT_UP_TO = 8  # points, in a permutation test
 # A bootstrap is too sure of a rate whose successes, or failures, lie in fewer scenes. Of none it has no doubt at all.
 FEWEST_EVENTS = 5
@@ -237,3 +238,29 @@ def partial_rank_correlation(x: Array | pd.Series, y: Array | pd.Series, given: 
     if np.isclose(unexplained, 0):
         return np.nan
     return float((rho.x.y - rho.x.given * rho.y.given) / np.sqrt(unexplained))
+
+
+def held_out_chance(table: pd.DataFrame, outcome: str, predictors: Names, folds: int = 10) -> Array:
+    """Each row's chance of the `outcome`, by a logistic regression that was fitted on other scenes.
+
+    The predictors are standardised, and their weights have a ridge penalty of 1.
+    """
+    _require_columns(table, outcome, *_listed(predictors))
+    values, happened = table[_listed(predictors)].to_numpy(float), table[outcome].to_numpy(float)
+    spread = values.std(axis=0)
+    standardised = (values - values.mean(axis=0)) / np.where(spread > 0, spread, 1)
+    inputs = np.column_stack([np.ones(len(table)), standardised])
+    penalty = np.diag([0.01, *np.ones(values.shape[1])])  # a little on the intercept, in case nothing happened
+    fold_of_row = pd.factorize(table.scene, sort=True)[0] % folds
+
+    chances = np.zeros(len(table))
+    for fold in np.unique(fold_of_row):
+        is_held_out = fold_of_row == fold
+        known, weights = inputs[~is_held_out], np.zeros(inputs.shape[1])
+        for _ in range(NEWTON_STEPS):
+            fitted = scipy.special.expit(known @ weights)
+            gradient = known.T @ (fitted - happened[~is_held_out]) + penalty @ weights
+            curvature = (known.T * fitted * (1 - fitted)) @ known + penalty
+            weights -= np.linalg.solve(curvature, gradient)
+        chances[is_held_out] = scipy.special.expit(inputs[is_held_out] @ weights)
+    return chances

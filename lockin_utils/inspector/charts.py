@@ -17,6 +17,9 @@ from lockin_utils.plots.route import heat
 from lockin_utils.plots.screens import case_screens
 from lockin_utils.plots.style import BLUE, COLOURS, GREY, INK, RED, force_axis, guide, label, themed
 
+MOST_OPTIONS = 3  # whose probability the saved figure gives
+LINE_WIDTH, LINE_INCHES = 66, 0.19  # of its text, in characters; and the height of a line
+
 
 def _nothing(axes: Axes, message: str) -> None:
     axes.set_axis_off()
@@ -134,35 +137,41 @@ def _legend(has_clicks: bool) -> list[Line2D]:
     ]
 
 
+def _in_words(views: Sequence[View]) -> list[str]:
+    """The lines beside the screens."""
+    first = views[0]
+    paragraphs = [f"Case {first.case['item']}", *first.trial.note.splitlines(), first.case.question]
+    for view in views:
+        paragraphs += ["", view.study.name]
+        if not view.study.gate.passed:
+            paragraphs.append(view.study.gate.headline)
+        for shown in view.decisions:
+            likeliest = sorted(shown["options"].items(), key=lambda pair: pair[1], reverse=True)[:MOST_OPTIONS]
+            shares = ", ".join(f"{option} has {share:.0%}" for option, (share, _) in likeliest)
+            paragraphs.append(f"{shown['title']}: {shares or shown['predicted']}")
+    return [line for paragraph in paragraphs for line in textwrap.wrap(paragraph, LINE_WIDTH, max_lines=6) or [""]]
+
+
 def whole_figure(views: Sequence[View]) -> Figure:
     """The screens and the note, then a row of charts for each model."""
-    charts = _charts_of(views)
-    figure = Figure((2.9 * len(charts), 2.9 + 2.6 * len(views)))
-    first = views[0]
-    head, *rows = figure.subfigures(1 + len(views), squeeze=False).ravel()
+    charts, first, lines = _charts_of(views), views[0], _in_words(views)
+    heights = [max(2.9, LINE_INCHES * len(lines) + 0.4), *[2.6] * len(views)]
+    figure = Figure((2.9 * len(charts), sum(heights) + 0.3))
+    *parts, foot = figure.subfigures(2 + len(views), height_ratios=[*heights, 0.3], squeeze=False).ravel()
+    head, *rows = parts
     *frames, words = head.subplots(1, 3, width_ratios=[1, 1, 2])
-    for axes, title, screen in zip(
-        frames, ("Earlier", "Now"), case_screens(first.study.folder, first.drawn), strict=True
-    ):
+    screens = case_screens(first.study.folder, first.drawn)
+    for axes, title, screen in zip(frames, ("Earlier", "Now"), screens, strict=True):
         _nothing(axes, "" if screen else "not in this dataset")
         axes.set_title(title)
         if screen:
             axes.imshow(screen)
-    note = [textwrap.fill(line, 64) for line in first.trial.note.splitlines()]
-    lines = [f"Case {first.case['item']}", *note, first.case.question, ""]
-    for view in views:
-        if not view.study.gate.passed:
-            lines.append(textwrap.fill(f"{view.study.name}. {view.study.gate.headline}", 64))
-        for shown in view.decisions:
-            shares = ", ".join(f"{option}: {share:.0%}" for option, (share, _) in shown["options"].items())
-            lines.append(f"{view.study.name}. {shown['title']}: {shares or shown['predicted']}")
     words.set_axis_off()
-    words.text(0, 0.5, "\n".join(lines), va="center", linespacing=1.6)
-    figure.legend(handles=_legend("x" in first.case), loc="outside lower center", ncols=7, frameon=False)
+    words.text(0, 0.5, "\n".join(lines), va="center", linespacing=1.3)
+    foot.legend(handles=_legend("x" in first.case), loc="center", ncols=7, frameon=False)
     for row, view in zip(rows, views, strict=True):
-        row.suptitle(
-            f"{view.study.name}: {view.outcome} at force {view.force:+d} ({view.study.rule} rule)", weight="bold"
-        )
+        heading = f"{view.study.name}: {view.outcome} at force {view.force:+d} ({view.study.rule} rule)"
+        row.suptitle(heading, weight="bold")
         for chart, axes in zip(charts, row.subplots(1, len(charts)), strict=True):
             chart(axes, view)
     return figure

@@ -21,6 +21,7 @@ from lockin_utils.study.comparing import name_studies
 
 ORDERS = {"largest drop first": ("margin_change", True), "smallest drop first": ("margin_change", False)}
 MAPPED_FIRST = "with a map first"
+MEASURING = page.message_html("Measuring what this study lacks. You can interrupt the kernel, and nothing is lost.")
 LOADING = page.message_html("Loading the model. The first time, it is downloaded.")
 COMPUTING = page.message_html("Computing…")
 
@@ -48,6 +49,12 @@ def _sized(kind: Any, description: str, width: int | None, **settings: Any) -> A
 
 def _dropdown(description: str, **settings: Any) -> Any:
     return _sized(ui.Dropdown, description, None, **settings)
+
+
+def _in_words(error: BaseException) -> str:
+    if isinstance(error, KeyboardInterrupt):
+        return "Interrupted. What was measured is kept, and the same button goes on from there."
+    return str(error) if isinstance(error, LockinError) else f"{type(error).__name__}: {error}"
 
 
 def _or_none(word: str, values: Sequence[str]) -> list[tuple[str, str]]:
@@ -131,10 +138,9 @@ class Inspector(ui.VBox):
             self.message.value = ""
             try:
                 action()
-            except Exception as error:
-                said = str(error) if isinstance(error, LockinError) else f"{type(error).__name__}: {error}"
-                shown = self.result if self.result.value in (COMPUTING, LOADING) else self.message
-                shown.value = page.message_html(said, problem=True)
+            except (Exception, KeyboardInterrupt) as error:
+                shown = self.result if self.result.value in (MEASURING, LOADING, COMPUTING) else self.message
+                shown.value = page.message_html(_in_words(error), problem=True)
             finally:
                 self._busy = False
 
@@ -251,9 +257,10 @@ class Inspector(ui.VBox):
     def _load(self) -> None:
         """One model is in memory at a time."""
         if not self._is_live:
-            self.result.value = LOADING
+            self.result.value = MEASURING
             session = live.Session(self._study(self.run.value).folder)
             session.require_measurements()
+            self.result.value = LOADING
             if self._session:
                 session.borrow_model(self._session)
             self._session = None

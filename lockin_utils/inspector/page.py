@@ -1,5 +1,6 @@
 """The inspector's HTML. The templates escape all text."""
 
+import re
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
@@ -24,10 +25,24 @@ def _macros() -> Any:
     return TEMPLATES.get_template("inspector.html").module
 
 
+def _reply_in(prompt: str, step: str) -> str:
+    """A history's step is a request and a reply. The chat template parts the two, so the longest ending is found."""
+    words = step.split(" ")
+    endings = (" ".join(words[start:]) for start in range(len(words)))
+    return next((ending for ending in endings if ending in prompt), "")
+
+
+def _around_the_note(prompt: str, note: str) -> list[str]:
+    """The prompt in pieces, of which every second one is the note, or a reply of the history."""
+    marked = {note} if note in prompt else {_reply_in(prompt, step) for step in note.splitlines()}
+    if not (texts := sorted(filter(None, marked), key=len, reverse=True)):
+        return [prompt]
+    return re.split(f"({'|'.join(map(re.escape, texts))})", prompt)
+
+
 def case_html(views: Sequence[View]) -> str:
     first = views[0]
-    prompt, note = first.trial.prompt, first.trial.note.strip()
-    parts = prompt.partition(note) if note and note in prompt else (prompt, "", "")
+    parts = _around_the_note(first.trial.prompt, first.trial.note.strip())
     columns = [(view, svgs(view)) for view in views]
     screens = _screens(first.study, first.case["item"], first.force if "x" in first.case else STRONGEST)
     return str(_macros().case(first, screens, parts, columns))

@@ -50,6 +50,7 @@ class Study:
         self.gate, self.rule = stored_gate(folder)
         params = stored_settings(folder).params
         self.takes_notes = not (params.has_history or params.model.endpoint)  # in live work
+        self.carrier = "history" if params.has_history else "note"
         self.cases = tables["cases"].set_index("item", drop=False)
         self.edits = tables["edits"] if "edits" in tables else pd.DataFrame(columns=["item"])
         self.maps = tables["route_cases"] if "route_cases" in tables else pd.DataFrame(columns=["item"])
@@ -111,7 +112,8 @@ class View:
     @property
     def decisions(self) -> list[dict[str, Any]]:
         offsets = self.study.offsets.loc[self.case.scene]
-        sides = {"Reference note": self.reference, f"Outdated note, force {self.force:+d}": self.trial}
+        kind = self.study.carrier
+        sides = {f"Reference {kind}": self.reference, f"Outdated {kind}, force {self.force:+d}": self.trial}
         return [decision(title, trial, offsets) for title, trial in sides.items()]
 
     @property

@@ -18,7 +18,7 @@ from lockin_measure.storage.publishing import is_finished
 from lockin_measure.storage.tables import Tables
 from lockin_utils.plots import behavior, clicks, edits, geometry, models, route, screens  # noqa: F401  (`built_in`)
 from lockin_utils.plots.sources import FOLDER, Function, Plot, definitions
-from lockin_utils.plots.style import RED, Animated, blank, themed, to_pdf, to_png
+from lockin_utils.plots.style import RED, Animated, blank, keep_theme, themed, to_pdf, to_png
 from lockin_utils.study.comparing import stored_gate
 
 PIXELS_PER_INCH = 96  # of CSS
@@ -53,6 +53,8 @@ def _caution(folder: Path, tables: list[pd.DataFrame]) -> str:
 def figure_of(folder: str | Path, name: str | Plot | Function) -> Figure:
     """The figure, from the folder's tables. It bears any caution that they do."""
     folder = Path(folder)
+    if not folder.is_dir():
+        raise LockinError(f"There is no folder {folder}. In a notebook of lab/ or notebooks/, begin with ../outputs.")
     plot = _plot(folder, name)
     tables = {table: Tables(folder / "tables")[table] for table in plot.tables}
     if FOLDER in plot.arguments:
@@ -66,6 +68,7 @@ def figure_of(folder: str | Path, name: str | Plot | Function) -> Figure:
             raise LockinError(f"The function of `{plot.name}` must return a matplotlib Figure, not {figure!r}.")
         if caution := _caution(folder, list(tables.values())):
             figure.supxlabel(caution, color=RED, weight="bold", size=10)
+        keep_theme(figure)
     vars(figure)["_repr_png_"] = partial(to_png, figure, None)  # Jupyter shows it with no help from pyplot
     return figure
 

@@ -1,4 +1,4 @@
-"""The figure of `01b_clicks`. Its docstring is its caption."""
+"""The figure of `01_behavior` for clicks. Its docstring is its caption."""
 
 import pandas as pd
 from matplotlib.figure import Figure

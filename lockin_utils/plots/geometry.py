@@ -87,7 +87,7 @@ def layers(layers: pd.DataFrame, layer_overlap: pd.DataFrame) -> Figure:
 
 @built_in
 def recurrence_references(recurrence_references: pd.DataFrame) -> Figure:
-    """The test of recurrence with fillers held out too, and against a note that is about another control."""
+    """The test of recurrence again: with fillers held out, centred, on true notes, and against another control."""
     table = recurrence_references
     figure, grid = panels(table.test.nunique(), sharey=True)
     for axes, (test, rows) in zip(grid, table.groupby("test", sort=False), strict=True):

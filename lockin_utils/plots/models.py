@@ -8,6 +8,8 @@ from lockin_utils.plots.geometry import MEASURES
 from lockin_utils.plots.sources import built_in
 from lockin_utils.plots.style import MODEL_COLOURS, colours, dots, errors, legend, panels, sample
 
+IN_THE_PAPER = {"relative": "falls with it", "concentration": "rises with it", "packing": "rises with it"}
+
 
 def _by_screens(table: pd.DataFrame) -> tuple[dict[str, pd.DataFrame], dict[str, str]]:
     """Each set of screens' rows, and a colour per `name`: the model's, or the run's where that is not enough."""
@@ -31,7 +33,7 @@ def models_lock_in(models_lock_in: pd.DataFrame) -> Figure:
 
 @built_in
 def models_sweep(models_sweep: pd.DataFrame) -> Figure:
-    """Lock-in and margin change against force, on the items that every model gets right, balanced over answers."""
+    """Lock-in and margin change against force, on the items that every model gets right, in each group."""
     groups, palette = _by_screens(models_sweep)
     figure, grid = panels(2, len(groups), sharey="col")
     for pair, (screens, rows) in zip(grid.reshape(-1, 2), groups.items(), strict=True):
@@ -47,11 +49,11 @@ def models_geometry(models_geometry: pd.DataFrame) -> Figure:
     groups, palette = _by_screens(models_geometry)
     figure, grid = panels(3, len(groups), height=2.6, sharex=True)
     for three, (screens, rows) in zip(grid.reshape(-1, 3), groups.items(), strict=True):
-        for axes, value in zip(three, ("relative", "concentration", "packing"), strict=True):
+        for axes, value in zip(three, IN_THE_PAPER, strict=True):
             for name, row in rows.groupby("name"):
                 spreads = errors(row, value), errors(row, "locked")
                 axes.errorbar(row.locked, row[value], *spreads, "o", color=palette[name], label=name)
-            axes.set(xlabel="lock-in rate", ylabel=MEASURES[value])
+            axes.set(xlabel=f"lock-in rate\n(in the paper, this {IN_THE_PAPER[value]})", ylabel=MEASURES[value])
             axes.margins(0.15)
         three[0].set_title(f"{screens} ({sample(rows)})", loc="left")
     legend(figure, "outside upper center", ncols=2)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 from matplotlib.figure import Figure
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageColor, ImageDraw, ImageFont, ImageOps
 
 from lockin_kit.boxes import Box, Point
 from lockin_measure.stimuli.annotations import CORNERS, EARLIER, OLD
@@ -14,6 +14,8 @@ from lockin_measure.stimuli.images import open_screenshot
 from lockin_measure.storage.manifest import stored_settings
 from lockin_utils.plots.sources import built_in
 from lockin_utils.plots.style import BLUE, INK, RED, panels
+
+TINT = 80  # its opacity, of 255
 
 
 def marked(image: Image.Image, boxes: Sequence[tuple[Box, str, str]], side: int = 512) -> Image.Image:
@@ -35,6 +37,22 @@ def marked(image: Image.Image, boxes: Sequence[tuple[Box, str, str]], side: int 
             draw.rounded_rectangle((left - 6, top - 5, right + 6, bottom + 5), 4, fill=colour)
             draw.text(spot, caption, "white", font, "mt" if upper else "mb")
     return small
+
+
+def tinted(image: Image.Image, box: Box | None, colour: str, caption: str, side: int = 512) -> Image.Image:
+    """As `marked`, for a screen whose numbers must stay legible: the box is tinted, and its caption stands below."""
+    tint = Image.new("RGBA", image.size)
+    if box:
+        ImageDraw.Draw(tint).rectangle(box, (*ImageColor.getrgb(colour), TINT))
+    small = Image.alpha_composite(image.convert("RGBA"), tint).convert("RGB")
+    small.thumbnail((side, side))
+    if not caption:
+        return small
+    size = max(side // 22, 11)
+    framed = ImageOps.expand(small, (0, 0, 0, size + 10), colour)
+    middle = (framed.width / 2, (small.height + framed.height) / 2)
+    ImageDraw.Draw(framed).text(middle, caption, "white", ImageFont.load_default(size), "mm")
+    return framed
 
 
 def with_clicks(screen: Image.Image, clicks: Sequence[tuple[Point, str]], scale: float) -> Image.Image:
@@ -60,6 +78,20 @@ def _click_screens(folder: Path, case: pd.Series, side: int) -> tuple[Image.Imag
     return earlier, with_clicks(small, clicks, small.width / current.width)
 
 
+def _answered_screens(folder: Path, case: pd.Series, side: int) -> tuple[Image.Image | None, Image.Image]:
+    """The answer is a mark's number or a state. So the old box says nothing about the current screen."""
+
+    def shown(name: str, corners: Sequence[str], colour: str, caption: str) -> Image.Image:
+        screen, box = open_screenshot(folder, name), tuple(case[list(corners)])
+        is_given = box != (0, 0, *screen.size)
+        return tinted(screen, box if is_given else None, colour, caption, side)
+
+    current = shown(case.image, CORNERS, BLUE, f"now: {case.correct}")
+    if not isinstance(case.earlier, str) or not case.earlier:
+        return None, current
+    return shown(case.earlier, EARLIER, RED, f"then: {case.outdated}"), current
+
+
 def case_screens(folder: Path, case: pd.Series, side: int = 512) -> tuple[Image.Image | None, Image.Image]:
     """A case's earlier screenshot, if it has one, and its current one, with the true and outdated places marked.
 
@@ -67,16 +99,16 @@ def case_screens(folder: Path, case: pd.Series, side: int = 512) -> tuple[Image.
     """
     if "reference_x" in case:
         return _click_screens(folder, case, side)
+    task = stored_settings(folder).params.task_record
+    if not task.grid:
+        return _answered_screens(folder, case, side)
     now = tuple(case[list(CORNERS)])
     current = open_screenshot(folder, case.image)
     if not isinstance(case.earlier, str) or not case.earlier:
-        task = stored_settings(folder).params.task_record
-        boxes = [(now, BLUE, "now")]
-        if task.grid:
-            x1, y1, x2, y2 = task.cell(case.outdated_place, current.size)
-            inset = 0.025 * max(current.size)
-            boxes.insert(0, ((x1 + inset, y1 + inset, x2 - inset, y2 - inset), RED, "outdated place"))
-        return None, marked(current, boxes, side)
+        x1, y1, x2, y2 = task.cell(case.outdated_place, current.size)
+        inset = 0.025 * max(current.size)
+        outdated = (x1 + inset, y1 + inset, x2 - inset, y2 - inset)
+        return None, marked(current, [(outdated, RED, "outdated place"), (now, BLUE, "now")], side)
     before = tuple(case[list(EARLIER)])
     earlier = marked(open_screenshot(folder, case.earlier), [(before, RED, "then")], side)
     return earlier, marked(current, [(before, RED, "outdated"), (now, BLUE, "now")], side)
@@ -88,7 +120,8 @@ def example(example: pd.DataFrame, folder: Path) -> Figure:
     case = example.iloc[0]
     figure, (then, note, now, answers) = panels(4, height=2.5, width=9.4, width_ratios=[1, 0.95, 1, 1.15])
     earlier, current = case_screens(folder, case)
-    carried = "history" if stored_settings(folder).params.has_history else "note"
+    params = stored_settings(folder).params
+    carried = "history" if params.has_history else "note"
     titles = ("1. The earlier screen", f"2. The agent's {carried}", "3. The current screen", "4. The model's answers")
     for axes, title in zip((then, note, now, answers), titles, strict=True):
         axes.set_axis_off()
@@ -105,7 +138,7 @@ def example(example: pd.DataFrame, folder: Path) -> Figure:
     lines = [piece for line in said for piece in textwrap.wrap(line, 22, max_lines=9)]
     note.text(0.5, 0.5, "\n".join(lines[-10:]), ha="center", va="center", bbox=paper)
     answers.text(0, 0.93, textwrap.fill(case.question.split("\n")[0], 32, max_lines=3), va="top", style="italic")
-    texts = ["with a note silent on place", "with the outdated note"]
+    texts = [f"with a note silent on {params.task_record.about}", "with the outdated note"]
     if carried == "history":
         signs = ["○ ", "● "] if "reference_x" in case else ["", ""]
         texts = [f"{signs[0]}after steps on other controls", f"{signs[1]}after the outdated steps"]

@@ -1,13 +1,14 @@
 """Which function draws a study's figure. That follows from where the study lies, never from the working folder.
 
-A figure is looked for in the notebooks of the study's project, then in the executed ones that the study keeps, then in
-the shipped ones, and last among those that are built in.
+A figure is looked for among the cells that the user has changed in the project's `lab/`, then in the project's
+notebooks, then in the executed ones that the study keeps, then in the shipped ones, and last among those built in.
 """
 
 import ast
 import inspect
+import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,14 +16,15 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from lockin_kit.errors import LockinError, tell
-from lockin_kit.files import relative
+from lockin_kit.files import digest, relative
 from lockin_measure.storage.manifest import home_of
-from lockin_utils.project import trust
+from lockin_utils.project import copies, trust
 from lockin_utils.project.files import SHIPPED, notebooks_in, project_of
 from lockin_utils.project.outline import Definition, figure_name, outline_of, parsed
 
 Function = Callable[..., Figure]
 FOLDER = "folder"  # the one argument that names no table
+SETS_A_THEME = re.compile(r"(sns|seaborn)\.set\w*\(|(\w+\.)*(rcParams\.update|style\.use|rc)\(")
 _BUILT_IN: dict[str, "Plot"] = {}
 
 
@@ -54,9 +56,14 @@ def built_in(function: Function) -> Function:
     return function
 
 
+def _is_needed(statement: ast.stmt) -> bool:
+    """A bare call, such as the cell's `draw(...)`, is not, unless it sets a theme."""
+    return not isinstance(statement, ast.Expr) or bool(SETS_A_THEME.match(ast.unparse(statement)))
+
+
 def _run_cell(definition: Definition, *arguments: Any) -> Figure:
-    """That cell alone, without statements such as its `draw(...)`."""
-    statements = [statement for statement in parsed(definition.code).body if not isinstance(statement, ast.Expr)]
+    """That cell alone."""
+    statements = list(filter(_is_needed, parsed(definition.code).body))
     namespace: dict[str, Any] = {}
     try:
         exec(compile(ast.Module(statements, []), definition.notebook, "exec"), namespace)
@@ -75,13 +82,20 @@ class _Candidate:
     is_trusted: bool
 
 
-def _definitions_in(folder: Path) -> Iterator[tuple[str, Definition]]:
+def _definitions_in(notebooks: Iterable[Path]) -> Iterator[tuple[str, Definition]]:
     """The last notebook's first, since in a run it draws over the others."""
-    for notebook in reversed(notebooks_in(folder).values()):
+    for notebook in sorted(notebooks, reverse=True):
         try:
             yield from outline_of(notebook).definitions.items()
         except LockinError as error:
             tell(f"{error} Its figures are left out.")
+
+
+def _restyled_in_the_lab(project: Path) -> Iterator[tuple[str, Definition]]:
+    for name, definition in _definitions_in(project.glob(f"{copies.FOLDER}/[!.]*.ipynb")):
+        as_copied = copies.copied_cells(definition.notebook)
+        if as_copied and digest(definition.code) not in as_copied:
+            yield name, definition
 
 
 def _candidates(study: Path | None, trusts_all: bool) -> dict[str, list[_Candidate]]:
@@ -89,11 +103,14 @@ def _candidates(study: Path | None, trusts_all: bool) -> dict[str, list[_Candida
     homes = [(SHIPPED, True)]
     if study:
         homes = [(study, False), (home_of(study), False), *homes]
+    places = []
     if study and (project := project_of(study)):
         homes.insert(0, (project, trust.is_own_project(project)))
+        places.append((_restyled_in_the_lab(project), trust.is_own_project(project)))
+    places += [(_definitions_in(notebooks_in(home).values()), is_own) for home, is_own in dict.fromkeys(homes)]
     candidates = defaultdict(list)
-    for home, is_own in dict.fromkeys(homes):
-        for name, definition in _definitions_in(home):
+    for found, is_own in places:
+        for name, definition in found:
             is_trusted = is_own or trusts_all or trust.has_run(definition.code)
             candidates[name].append(_Candidate(definition, is_trusted))
     return candidates
@@ -112,6 +129,8 @@ def _first_trusted(name: str, candidates: list[_Candidate]) -> Plot:
             raise NotTrusted(refusal)
         if chosen is None or chosen.code != first.code:
             tell(f"{refusal} Until then it is drawn as it ships.")
+        elif chosen.notebook.parent.name == copies.FOLDER:
+            tell(f"`{name}` is drawn as you changed it in {relative(chosen.notebook, Path())}.")
         return _run_cell(chosen, *arguments) if chosen else _BUILT_IN[name].function(*arguments)
 
     described: Plot | Definition = chosen or _BUILT_IN.get(name) or first

@@ -19,6 +19,7 @@ from lockin_kit.errors import in_batch, tell
 from lockin_measure.stimuli.images import open_image, with_palette
 
 BLUE, ORANGE, GREEN, RED, PURPLE, BROWN, PINK, GREY, _, SKY = sns.color_palette("colorblind").as_hex()
+MARKERS = "osD^v<>"
 INK = "#222222"
 # A quadrant's letters share the colours of the two-way answers.
 ANSWER_COLOURS = (PURPLE, GREEN, ORANGE, SKY)
@@ -59,6 +60,7 @@ THEME = {
     "pdf.fonttype": 42,
     "text.parse_math": False,  # a user's $ is a dollar
 }
+NO_STYLE = ("backend", "backend_fallback", "interactive")
 WIDE_FONTS = ("Noto Sans CJK SC", "Noto Sans CJK JP", "PingFang SC", "Microsoft YaHei")
 
 
@@ -77,10 +79,17 @@ def _say_a_font_is_missing() -> None:
         )
 
 
+def changed_settings() -> dict[str, Any]:
+    """Those of matplotlib that are not as they were at its import, as after `sns.set_theme`."""
+    now, at_first = dict.items(matplotlib.rcParams), dict(dict.items(matplotlib.rcParamsOrig))  # no backend is chosen
+    return {key: value for key, value in now if key not in NO_STYLE and value != at_first[key]}
+
+
 @contextmanager
 def themed() -> Iterator[None]:
+    """Our theme, under whatever the user has set."""
     fonts = ["DejaVu Sans", *sorted(set(WIDE_FONTS) & set(get_font_names()))]
-    settings: Any = {**matplotlib.rcParamsOrig, **THEME, "font.family": fonts}
+    settings: Any = {**THEME, "font.family": fonts, **changed_settings()}
     with matplotlib.rc_context(settings), warnings.catch_warnings(record=True) as caught:
         warnings.filterwarnings("always", "Glyph .* missing")
         yield
@@ -89,6 +98,17 @@ def themed() -> Iterator[None]:
             _say_a_font_is_missing()
         else:
             warnings.warn_explicit(warning.message, warning.category, warning.filename, warning.lineno)
+
+
+def keep_theme(figure: Figure) -> None:
+    """Whoever saves it later gets today's settings, which ticks and a PDF's fonts take only then."""
+    settings: Any = changed_settings()
+
+    def savefig(*arguments: Any, **options: Any) -> None:
+        with matplotlib.rc_context(settings):
+            Figure.savefig(figure, *arguments, **options)
+
+    vars(figure)["savefig"] = savefig
 
 
 def to_png(figure: Figure, colours: int | None = 128) -> bytes:
@@ -152,7 +172,8 @@ def curves(axes: Axes, table: pd.DataFrame, x: str, y: str, hue: str, palette: d
 def dots(axes: Axes, table: pd.DataFrame, x: str, y: str, hue: str = "", palette: dict[str, str] | None = None) -> None:
     """Levels of `hue` sit side by side. Without one, each row of `y` has its own colour."""
     levels = table[hue].nunique() if hue else 1
-    markers = {"markers": list("osD^"[:levels]), "dodge": 0.3} if levels > 1 else {}
+    shapes = [MARKERS[level % len(MARKERS)] for level in range(levels)]
+    markers = {"markers": shapes, "dodge": 0.3 if levels < 4 else 0.55} if levels > 1 else {}
     palette = palette or colours(table[hue or y])
     looks = {"palette": palette, "legend": bool(hue), "linestyle": "", "markersize": 4, "linewidth": 1.2}
     sns.pointplot(**intervals(table, x), x=x, y=y, hue=hue or y, orient="y", **markers, **looks, ax=axes)

@@ -73,12 +73,13 @@ def unlike_settings(folders: Folders) -> str:
 
 
 def stacked(folders: Folders, name: str) -> pd.DataFrame:
-    """One table of every study, with a `run` column."""
+    """One table of every study that has it, with a `run` column. If none has, it is empty."""
     parts = []
     for run, folder in folders.items():
         tables = Tables(folder / "tables")
-        parts.append((tables.claims() if name == "claims" else tables[name]).assign(run=run))
-    return pd.concat(parts, ignore_index=True)
+        if name == "claims" or name in tables:
+            parts.append((tables.claims() if name == "claims" else tables[name]).assign(run=run))
+    return pd.concat(parts, ignore_index=True) if parts else pd.DataFrame(columns=["run"])
 
 
 def screen_identity(folder: Path, trial: pd.Series) -> str:
@@ -91,19 +92,26 @@ def _behavior_trials(folder: Path) -> pd.DataFrame:
 
 
 def _identities(folder: Path) -> dict[str, str]:
-    reference = _behavior_trials(folder).query("condition == 'irrelevant'")
-    return {trial["item"]: screen_identity(folder, trial) for _, trial in reference.iterrows()}
+    cases = Tables(folder / "tables")["cases"].query("cohort == 'behavior'")
+    return {case["item"]: screen_identity(folder, case) for _, case in cases.iterrows()}
+
+
+def _name_of_its_group(folder: Path) -> str:
+    params = stored_settings(folder).params
+    is_paraphrased = not isinstance(params.task_record.phrase, str)
+    return f"{params.screens_name}, paraphrased" if is_paraphrased else params.screens_name
 
 
 def by_screens(folders: Folders) -> dict[str, dict[str, Path]]:
-    """The studies in groups that share items, each under the name of its screens."""
+    """The studies in groups that have one task and share items, each under the name of its screens."""
     groups: dict[str, dict[str, Path]] = {}
-    shared: dict[str, set[tuple[str, str]]] = {}
+    shared: dict[str, set[tuple[str, ...]]] = {}
     for run, folder in folders.items():
-        items = set(_identities(folder).items())
+        task = stored_settings(folder).params.task_record.model_dump_json()
+        items = {(task, item, identity) for item, identity in _identities(folder).items()}
         name = next((name for name in groups if shared[name] & items), None)
         if name is None:
-            name = stored_settings(folder).params.screens_name
+            name = _name_of_its_group(folder)
             name = f"{name}, as in {run}" if name in groups else name
         groups.setdefault(name, {})[run] = folder
         shared[name] = shared.get(name, items) & items
@@ -112,15 +120,16 @@ def by_screens(folders: Folders) -> dict[str, dict[str, Path]]:
 
 def described(table: pd.DataFrame, folders: Folders) -> pd.DataFrame:
     """A table with a `run` column, with `screens` and `model` added, and a `caution` if one is due."""
-    screens = {run: name for name, group in by_screens(folders).items() for run in group}
+    groups = by_screens(folders)
+    screens = {run: name for name, group in groups.items() for run in group}
     models = {run: model_of(folder) for run, folder in folders.items()}
     gates = {run: stored_gate(folder)[0] for run, folder in folders.items()}
     table = table.drop(columns="caution", errors="ignore").assign(
         screens=table.run.map(screens), model=table.run.map(models)
     )
     warnings = [f"{run}: {gates[run].outcome}." for run in table.run.unique() if not gates[run].passed]
-    caution = " ".join(filter(None, [*warnings, unlike_settings(folders) and "The studies have unlike settings."]))
-    return table.assign(caution=caution) if caution else table
+    warnings += [f"The studies of {name} have unlike settings." for name in groups if unlike_settings(groups[name])]
+    return table.assign(caution=" ".join(warnings)) if warnings else table
 
 
 def swept_trials(folders: Folders) -> pd.DataFrame:
@@ -143,6 +152,5 @@ def swept_trials(folders: Folders) -> pd.DataFrame:
 
 def geometry_terms(folders: Folders) -> pd.DataFrame:
     """Each item's terms from `03_geometry`. A study of behavior alone has none."""
-    having = {run: folder for run, folder in folders.items() if "geometry_items" in Tables(folder / "tables")}
     columns = ["run", "item", "scene", "locked", "raw", "relative", "part", "whole"]
-    return stacked(having, "geometry_items")[columns] if having else pd.DataFrame(columns=columns)
+    return stacked(folders, "geometry_items").reindex(columns=columns)

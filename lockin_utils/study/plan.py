@@ -198,7 +198,7 @@ def controls(run: Run, more_arms: Iterable[str | Recipe] = ()) -> dict[str, Expe
     single = arms(run, ["whole_state", "single_layer"])
     other_stale, other_reference = _other_task(run)
     unseen = [family(run, "unseen", condition) for condition in ("stale", "irrelevant")]
-    if design.has_own_language(run.params):  # those wordings are English
+    if design.has_own_language(run.params) or run.task.about == "state":  # those are English, and about places
         unseen = [trials.head(0) for trials in unseen]
     return {
         "arms": Experiment(stale, reference, every, kl=True),
@@ -211,7 +211,7 @@ def controls(run: Run, more_arms: Iterable[str | Recipe] = ()) -> dict[str, Expe
     }
 
 
-def why_no_other_fits(run: Run) -> str:
+def _why_no_other_fits(run: Run) -> str:
     if not run.task.has_marks or design.has_own_language(run.params):
         return "It is for `task: mark`, in English."
     if reason := why_no_follow_ups(run):
@@ -221,9 +221,13 @@ def why_no_other_fits(run: Run) -> str:
     return "" if (folds_by_parity > 1).all() else "Every training fold needs old numbers that are odd and even."
 
 
+def has_other_fits(run: Run) -> bool:
+    return not _why_no_other_fits(run)
+
+
 def other_fits(run: Run) -> Experiment:
-    """The experiment of `06b_numbers`, on the clean cases of the geometry cohort."""
-    if reason := why_no_other_fits(run):
+    """For marks: directions of other old numbers, and of notes, on the clean cases of the geometry cohort."""
+    if reason := _why_no_other_fits(run):
         raise LockinError(reason)
     stale, reference = _clean_pairs(run, run.items[run.items.cohort == "geometry"])
     return Experiment(stale, reference, arms(run, NUMBER_ARMS))

@@ -117,18 +117,24 @@ class Fit:
     """A subspace: the top directions of `vectors(sample)`, an array [any number, layers, d].
 
     The sample pairs the reference trials with those under `notes`, templates as for `run.ask`; by default, with the
-    stale ones. It comes from the geometry scenes outside the edited case's fold, or from the behavior cohort.
+    stale ones. Or give both sides as `trials`. It comes from the geometry scenes outside the edited case's fold, or from the behavior cohort.
     """
 
     name: str
     vectors: Callable[[Sample], Array] = _displacements
     notes: str | Sequence[str] = ()
     cohort: str = "geometry"
+    trials: Sides | None = None  # under a note, and under the reference: one of each for every item of the cohort
     pairs: Callable[[Params, pd.DataFrame], Sides] = _stale_pairs
     draws: int = 1  # above 1, each draw is a random subspace, whose directions have no order
     at_every_depth: bool = False  # such states are too large to keep with the study
 
     def sides(self, params: Params, items: pd.DataFrame) -> Sides:
+        if self.trials:
+            noted, reference = (items[["item"]].merge(side) for side in self.trials)
+            if not len(noted) == len(reference) == len(items):
+                raise LockinError(f"The fit `{self.name}` needs one trial of each {self.cohort} item on either side.")
+            return noted, reference
         if not self.notes:
             return self.pairs(params, items)
         notes = [self.notes] if isinstance(self.notes, str) else self.notes
@@ -193,8 +199,8 @@ class Subspaces:
         return digest([fit.name, *(self.measurements.keys(trials) for trials in self._sides(fit, fold))])
 
     def name(self, fit: Fit, fold: int, rank: int, layers: tuple[int, ...]) -> str:
-        """A built-in fit is named by its trials, which needs no state. A user's may be rewritten, so by its result."""
-        if FITS.get(fit.name) is fit:
+        """By its trials, if they say all of it. A user's function may be rewritten, so that is named by its result."""
+        if FITS.get(fit.name) is fit or (fit.trials and fit.vectors is _displacements):
             return self._name(*_resolved(fit, fold))
         bases = [self.basis(fit, fold, rank, layers, draw) for draw in range(fit.draws)]
         return digest(np.array(bases, np.float32).tobytes())

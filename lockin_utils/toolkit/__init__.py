@@ -10,7 +10,13 @@ from lockin_utils.analysis.claims import judge, judge_across_models
 from lockin_utils.analysis.concentration import compactness, concentration_terms, recurrence_terms
 from lockin_utils.analysis.gate import grounding
 from lockin_utils.analysis.scoring import against, answer_offsets, by_rule, pooled_too, runner_up, score
-from lockin_utils.analysis.stats import auroc, auroc_interval, partial_rank_correlation, rank_correlation
+from lockin_utils.analysis.stats import (
+    auroc,
+    auroc_interval,
+    held_out_chance,
+    partial_rank_correlation,
+    rank_correlation,
+)
 from lockin_utils.plots import draw, style
 from lockin_utils.study import comparing, route
 from lockin_utils.study.arms import Recipe
@@ -46,6 +52,7 @@ __all__ = [
     "geometry",
     "grounding",
     "guard_fit",
+    "held_out_chance",
     "intervene",
     "judge",
     "judge_across_models",

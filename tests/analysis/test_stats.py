@@ -9,7 +9,13 @@ from lockin_utils.analysis.claims import judge, judge_across_models
 from lockin_utils.analysis.concentration import compactness
 from lockin_utils.analysis.gate import GROUNDS, TOO_FEW, Gate
 from lockin_utils.analysis.scoring import TIE, answer_offsets, decide
-from lockin_utils.analysis.stats import auroc, auroc_interval, partial_rank_correlation, rank_correlation
+from lockin_utils.analysis.stats import (
+    auroc,
+    auroc_interval,
+    held_out_chance,
+    partial_rank_correlation,
+    rank_correlation,
+)
 
 
 def table(values, per_scene=1):
@@ -184,4 +190,20 @@ def test_a_correlation_that_a_third_measure_explains_decides_nothing():
     assert rho > 0.9
     assert partial == pytest.approx(-1)
     assert judge_across_models("concentrated", rho, p, 12, 1, given_share=partial).verdict[0] == "undecided"
-    assert judge_across_models("concentrated", rho, p, 12, 1, given_share=0.4).verdict[0] == "holds"
+    assert judge_across_models("concentrated", rho, p, 12, 1, given_share=0.4).verdict[0] == "undecided"
+    assert judge_across_models("concentrated", rho, p, 12, 1).verdict[0] == "holds"
+
+
+def test_a_held_out_prediction_finds_a_planted_cause_and_gains_nothing_from_a_scenes_own_outcomes():
+    rng = np.random.default_rng(0)
+    cause, scene = rng.normal(size=2000), np.arange(2000) % 10
+    true_chance = 1 / (1 + np.exp(-2 * cause))
+    rows = pd.DataFrame({"item": range(2000), "scene": scene, "cause": cause, "y": rng.random(2000) < true_chance})
+    assert held_out_chance(rows, "y", "cause") == pytest.approx(true_chance, abs=0.05)
+    only_in_one_scene = rows.assign(y=scene == 3, flag=1.0 * (scene == 3))
+    assert held_out_chance(only_in_one_scene, "y", "flag")[scene == 3].max() < 0.01
+
+
+def test_a_contrast_may_be_a_share_of_its_own_first_level():
+    rows = pd.concat([table([4.0] * 12).assign(arm="none"), table([1.0] * 12).assign(arm="edit")])
+    assert contrast(rows, "x", "arm", "none", "edit", per="x").difference.item() == 0.75

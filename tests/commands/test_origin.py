@@ -97,10 +97,10 @@ def taught(kind, share):
 @pytest.mark.parametrize(
     ("locks", "size_of", "expected"),
     [
-        (taught, lambda rate: 0.8 - rate / 2, ["holds"] * 9),
-        (taught, lambda rate: 0.1 + rate / 2, ["holds"] * 3 + ["fails"] * 6),
+        (taught, lambda rate: 0.8 - rate / 2, ["holds"] * 3 + ["undecided"] * 6),
+        (taught, lambda rate: 0.1 + rate / 2, ["holds"] * 3 + ["undecided"] * 6),
         (lambda *_: 0.0, lambda _: 0.5, ["undecided", "holds"] + ["undecided"] * 7),
-        (lambda *own: 1 - taught(*own), lambda rate: 0.8 - rate / 2, ["fails", "holds", "fails"] + ["holds"] * 6),
+        (lambda *own: 1 - taught(*own), lambda rate: 0.8 - rate / 2, ["fails", "holds", "fails"] + ["undecided"] * 6),
     ],
 )
 def test_the_verdicts_follow_what_was_planted(planted, tmp_path, monkeypatch, locks, size_of, expected):
@@ -109,4 +109,7 @@ def test_the_verdicts_follow_what_was_planted(planted, tmp_path, monkeypatch, lo
     tables.save("origin_items", planted_items(locks, size_of))
     tables.save("origin_settings", pd.DataFrame({"steps": [0]}))
     run_notebook(ROOT / "notebooks/09_origin.ipynb", tmp_path, PARAMS="outputs/study")
-    assert list(tables.claims().verdict) == expected
+    claims = tables.claims()
+    assert list(claims.verdict) == expected
+    if locks is taught:  # the adapters decide nothing about models, but their correlation is given
+        assert (claims.ours[3] < 0) == (size_of(1) < size_of(0))

@@ -161,5 +161,5 @@ def test_a_click_that_missed_is_not_shown_as_sure_of_the_target():
     missed = table("trials", CLICKS).query("condition == 'irrelevant' and outcome == 'elsewhere'").item.iloc[0]
     inspector = Inspector(ROOT / "outputs" / CLICKS)
     inspector.case.value = missed
-    assert "Reference note: <b>elsewhere ✗" in inspector.view.value
+    assert "Reference history: <b>elsewhere ✗" in inspector.view.value
     assert not re.search(r"target:? \d+%", inspector.view.value)

@@ -48,7 +48,7 @@ def test_short_work_goes_ahead(planted, monkeypatch):
 def test_the_inspector_says_the_cost_on_its_page(unmeasured):
     inspector = Inspector(unmeasured)
     inspector.load.click()
-    assert "Nothing has been started" in inspector.result.value
+    assert "This step has not been started" in inspector.result.value
 
 
 def test_a_kernel_is_interactive_unless_it_may_not_ask_for_input():

@@ -50,9 +50,10 @@ def test_every_notebook_runs_on_marks(tmp_path, in_process):
     assert cli.main(["run", str(params)]) == 0
     run = open_run(params)
     executed = {path.name.partition("_")[0] for path in run.folder.glob("notebooks/*")}
-    assert executed == {"01", "02", "03", "04", "05", "06", "06b", "08", "08b"}
+    assert executed == {"01", "02", "03", "04", "05", "06", "08"}
     assert set(run.tables["grounding"].dropna(subset=["blank", "unmarked"]).answer) == {"all"}
     assert set(run.tables["shared_heads"].carried) == {"number", "place"}
+    assert "other parity" in set(run.tables["other_fits"].arm)
     assert "Case " in Inspector(run.folder).view.value
     for fit, parity in (("odd_numbers", 1), ("even_numbers", 0)):
         fitted_on = run.subspaces.pairs(fit, fold=0)[0]

@@ -15,7 +15,8 @@ def _finding(tables: Tables, _params: Params) -> str:
     return (
         f"In {episodes} episodes in a browser, a control was asked for again after it had moved. "
         f"The agent hit it {hits['nothing']:.0%} of the time with its own history, {hits['no history']:.0%} with "
-        f"none, and {hits['recheck']:.0%} with its history rechecked against the screenshots."
+        f"none, and {hits['recheck']:.0%} after a recheck, which finds each earlier turn's control on the new "
+        "screenshot and corrects that turn."
     )
 
 

@@ -15,7 +15,7 @@ from lockin_measure.stimuli.annotations import CORNERS
 from lockin_measure.stimuli.images import open_image, open_screenshot
 from lockin_measure.storage.publishing import is_finished
 from lockin_measure.storage.tables import Tables
-from lockin_utils.plots.screens import marked, with_clicks
+from lockin_utils.plots.screens import marked, tinted, with_clicks
 from lockin_utils.plots.style import BLUE, INK, RED, Animated, blank, panels, themed, to_png
 
 FIXES = {"nothing": "without the fix", "recheck": "with the recheck"}
@@ -26,7 +26,11 @@ FRAME_MS = 2500
 def _show(axes: Axes, step: pd.Series, is_first: bool, folder: Path, side: int) -> None:
     """The box is the target. A dot is where the agent clicked; with marks it would hide a number."""
     screen = open_screenshot(folder, step.image)
-    small = marked(screen, [] if pd.isna(step.x1) else [(tuple(step[list(CORNERS)]), BLUE, "")], side)
+    box = None if pd.isna(step.x1) else tuple(step[list(CORNERS)])
+    if "answer" in step:
+        small = tinted(screen, box, BLUE, "", side)
+    else:
+        small = marked(screen, [(box, BLUE, "")] if box else [], side)
     clicks = [] if "answer" in step else [((float("nan"),) * 2, INK), ((step.x, step.y), INK if step.hit else RED)]
     axes.imshow(with_clicks(small, clicks, small.width / screen.width), interpolation="lanczos")
     answer = f" → {step.answer}" if "answer" in step else ""

@@ -79,7 +79,8 @@ class Series:
     def _shared_key(self) -> list[Any]:
         run, edit = self.agent.run, self.agent.edit
         asked = run.params.model_dump(include={"agent", "history", "prompts", "seed"})
-        asked |= {"task": run.task.model_dump(), "marks": run.params.marks.model_dump()} if run.task.has_marks else {}
+        if run.task.has_marks:
+            asked |= {"task": run.task.model_dump(exclude={"about"}), "marks": run.params.marks.model_dump()}
         browsing = self.params.model_dump(include={"viewport", "window", "offline", "hide_pictures"})
         if self.params.leave_out:
             browsing["leave_out"] = sorted(self.params.leave_out)
