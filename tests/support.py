@@ -17,6 +17,7 @@ ROOT = Path(__file__).parent.parent
 LOCKIN = [sys.executable, "-m", "lockin_utils"]
 DRAWN = ("smolvlm-256m", "smolvlm-500m")
 PAGES = ("pages-smolvlm-256m", "pages-smolvlm-500m", "pages-smolvlm2-256m", "pages-smolvlm2-500m")
+PARAPHRASES = tuple(name.replace("pages", "paraphrase") for name in PAGES)
 MARKS = ("marks-smolvlm-500m", "marks-smolvlm2-500m")
 CLICKS = "clicks-smolvlm-256m"
 MEASURED = PAGES[0]  # the committed study that keeps its measurements

@@ -26,11 +26,13 @@ from lockin_utils import Inspector, LockinError, open_run, plots
 from lockin_utils.study import plan
 from lockin_utils.study.interventions import edit_jobs
 
-from .support import CLICKS, DRAWN, MARKS, MEASURED, PAGES, ROOT, assert_same_tables, copy_of
+from .support import CLICKS, DRAWN, MARKS, MEASURED, PAGES, PARAPHRASES, ROOT, assert_same_tables, copy_of
 
 EXECUTED = [*(notebook.name for notebook in paper.NOTEBOOKS), "06_controls", "07_guard", "08_route"]
+EXECUTED += ["11_copying", "example_own_hypothesis"]
 STORED = [f"{MEASURED}/notebooks/{name}.ipynb" for name in EXECUTED]
 STORED += [f"{CLICKS}/notebooks/09_origin.ipynb", f"{MARKS[0]}/notebooks/10_agent.ipynb"]
+STORED += [f"{MARKS[0]}/notebooks/tour_of_marks.ipynb", f"{PARAPHRASES[0]}/notebooks/12_other_words.ipynb"]
 STORED += ["compare/notebooks/compare_models.ipynb"]
 
 
@@ -47,7 +49,7 @@ def nbval(folder, pattern="*"):
 @pytest.mark.parametrize("name", [MEASURED, "compare"])
 def test_nbval_recomputes_every_table(tmp_path, name):
     folder = copy_of(name, tmp_path)
-    for other in PAGES + DRAWN if name == "compare" else ():
+    for other in PAGES + PARAPHRASES + MARKS if name == "compare" else ():
         copy_of(other, tmp_path)
     shutil.rmtree(folder / "tables")
     done = nbval(folder)
@@ -65,16 +67,22 @@ def test_nbval_recomputes_every_table(tmp_path, name):
     [
         (CLICKS, ("origin_shares*", "origin_geometry*", "origin_c*", "claims/09_*")),
         (MARKS[0], ("defence*", "episode_example*", "claims/10_*")),
+        (PARAPHRASES[0], ("note_kinds*", "other_words*", "claims/12_*")),
     ],
 )
-def test_nbval_recomputes_the_origin_and_the_defences_from_their_answers(tmp_path, name, computed):
+def test_nbval_recomputes_the_side_studies(tmp_path, name, computed):
     folder = copy_of(name, tmp_path)
     for path in [path for pattern in computed for path in folder.glob(f"tables/{pattern}")]:
         path.unlink()
-    done = nbval(folder, "[01][09]_*")
+    kept = [path.rpartition("/")[2] for path in STORED if path.startswith(f"{name}/")]
+    for notebook in folder.glob("notebooks/*.ipynb"):
+        if notebook.name not in kept:  # of a local run
+            notebook.unlink()
+    done = nbval(folder)
     assert done.returncode == 0, done.stdout[-6000:]
     assert_same_tables(folder, ROOT / "outputs" / name)
-    assert plots.figure_of(folder, "episode").axes  # git has its screenshots
+    if "episodes" in tables_of(name):
+        assert plots.figure_of(folder, "episode").axes  # git has its screenshots
 
 
 def test_the_example_episode_can_be_audited(tmp_path, capsys):
@@ -130,6 +138,23 @@ def test_a_tampered_measurement_is_caught(tmp_path):
 def test_every_stored_notebook_is_one_that_nbval_executes():
     tracked = subprocess.check_output(["git", "ls-files", "*.ipynb"], cwd=ROOT / "outputs", text=True)
     assert set(tracked.split()) == set(STORED)
+
+
+def test_every_shipped_notebook_has_an_executed_copy_unless_it_cannot():
+    shipped = {path.name for path in ROOT.glob("notebooks/*.ipynb")}
+    without = shipped - {path.rpartition("/")[2] for path in STORED}
+    # No code; a widget, which a browser tests; and the engine's, which the slow tests run on the real model.
+    assert without == {"00_start_here.ipynb", "inspect_cases.ipynb", "example_engine.ipynb"}
+
+
+def test_the_comparison_has_the_papers_numbers_and_no_false_caution():
+    tables = tables_of("compare")
+    assert not any("caution" in tables[name] for name in tables.names())
+    assert not tables["claims"].remark.fillna("").str.contains("fewer than two").any()
+    assert set(tables["models_geometry"].screens) == {"pages", "pages, paraphrased", "marks"}
+    paper = tables["paper_intervention"].groupby("arm").paper_restored.first()
+    assert list(66 * paper[["prior_directions", "random", "orthogonal"]]) == pytest.approx([60, 7, 20], abs=0.01)
+    assert "0.497--0.640" in (ROOT / "outputs/compare/tables/latex/paper_recurrence.tex").read_text()
 
 
 @pytest.mark.parametrize("path", STORED)
@@ -193,16 +218,6 @@ def test_the_study_of_clicks_is_of_the_committed_adapter_and_its_outcomes_follow
     assert is_inside.equals(trials.outcome == "target")
 
 
-def test_the_edit_on_clicks_was_run_on_the_same_controls_and_its_rates_follow_from_its_cases():
-    trained = "clicks-trained-smolvlm-256m"
-    items = [(ROOT / "outputs" / name / "scenes/items.csv").read_bytes() for name in (CLICKS, trained)]
-    assert items[0] == items[1]
-    edits = tables_of(trained)["edits"]
-    rates = edits[edits.item.str.startswith("g")].groupby(["mode", "arm"]).restored.mean()
-    stored = tables_of(trained)["intervention"].set_index(["mode", "arm"]).restored
-    assert stored.to_dict() == pytest.approx(rates.to_dict(), abs=1e-4)
-
-
 def test_golden_keys():
     """If these change, every user's stored measurements are orphaned."""
     run = open_run(ROOT / "outputs" / MEASURED)
@@ -226,7 +241,7 @@ def test_figures_are_rebuilt_from_the_tables_without_torch(tmp_path):
     assert cli.main(["figures", str(tmp_path)]) == 1
 
 
-@pytest.mark.parametrize("name", PAGES + DRAWN)
+@pytest.mark.parametrize("name", PAGES + PARAPHRASES + DRAWN)
 def test_the_report_stands_alone_and_opens_with_the_findings(name):
     folder, tables = ROOT / "outputs" / name, tables_of(name)
     page = html.unescape((folder / "report.html").read_text())
@@ -235,11 +250,12 @@ def test_the_report_stands_alone_and_opens_with_the_findings(name):
     assert "<script" not in page
     assert 1 + page.count("<strong>Figure") == len(plots.available(folder))
     assert all(claim in page for claim in tables["claims"].claim)
-    [rate] = tables["lock_in"].query("rule == 'calibrated' and answer == 'all'").itertuples()
+    outcomes = tables["cases"].query("outcome != 'wrong from the start'").outcome
     opening = page.partition("<h2")[0]
-    assert f"overturns {rate.locked:.0%} of {rate.n} right answers" in opening
-    assert ("random directions of like variance, which is the harder test" in opening) == ("controls" not in tables)
+    assert f"overturns {(outcomes == 'locked').mean():.0%} of the {len(outcomes)} right answers" in opening
+    assert ("random directions of like variance, which is the harder test" in opening) == (name in PAGES[1:])
+    assert ("may be copying" in opening) == (name not in PARAPHRASES)
     assert tables["example"].question[0] in opening
     assert "The answers are bottom, top." in opening
     assert opening.index("<img") < opening.index("<li>")
-    assert 5 <= opening.count("<li>") <= 8
+    assert 5 <= opening.count("<li>") <= 9

@@ -20,9 +20,10 @@ TEMPLATE = (
 def tokenizer():
     splitters = tokenizers.pre_tokenizers
     splitter = splitters.Sequence([splitters.BertPreTokenizer(), splitters.Digits(individual_digits=True)])
-    notes = {name: own for name, own in WORDINGS.items() if name != "fillers"}  # those have no room in the vocabulary
+    without_room = ("fillers", "for_states")  # in the vocabulary
+    notes = {name: own for name, own in WORDINGS.items() if name not in without_room}
     text = f"{notes} user assistant a 0 Where is screenshot located Save Open top bottom left right A B C D ?"
-    text += " system Click (0123456789)"
+    text += " system Click (0123456789) red green"
     words = dict.fromkeys([*MARKERS, *(word for word, _ in splitter.pre_tokenize_str(text))])
     core = tokenizers.Tokenizer(tokenizers.models.WordLevel({w: i for i, w in enumerate(words)}, "<unk>"))
     core.pre_tokenizer = splitter

@@ -105,7 +105,7 @@ def _name_of_its_group(folder: Path) -> str:
 def by_screens(folders: Folders) -> dict[str, dict[str, Path]]:
     """The studies in groups that have one task and share items, each under the name of its screens."""
     groups: dict[str, dict[str, Path]] = {}
-    shared: dict[str, set[tuple[str, ...]]] = {}
+    shared: dict[str, set[tuple[str, str, str]]] = {}
     for run, folder in folders.items():
         task = stored_settings(folder).params.task_record.model_dump_json()
         items = {(task, item, identity) for item, identity in _identities(folder).items()}

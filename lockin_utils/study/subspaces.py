@@ -117,7 +117,8 @@ class Fit:
     """A subspace: the top directions of `vectors(sample)`, an array [any number, layers, d].
 
     The sample pairs the reference trials with those under `notes`, templates as for `run.ask`; by default, with the
-    stale ones. Or give both sides as `trials`. It comes from the geometry scenes outside the edited case's fold, or from the behavior cohort.
+    stale ones. Or give both sides as `trials`. It comes from the geometry scenes outside the edited case's fold, or
+    from the behavior cohort.
     """
 
     name: str

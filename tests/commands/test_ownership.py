@@ -11,7 +11,7 @@ from lockin_measure.storage.manifest import read_manifest
 from lockin_measure.storage.tables import Tables
 from lockin_utils import open_run
 
-from ..support import CLICKS, MARKS, PAGES, copy_of, run_notebook, snapshot, write_dataset, write_params
+from ..support import CLICKS, MARKS, PAGES, PARAPHRASES, copy_of, run_notebook, snapshot, write_dataset, write_params
 
 BEHAVIOR_ALONE = {"cohorts": {"geometry": 0}}
 RESULTS = ("notebooks/01_behavior.ipynb", "tables/lock_in.csv", "tables/latex/claims.tex", "report.html")
@@ -66,12 +66,12 @@ def test_each_hand_edit_has_a_variant_of_its_own(finished):
     [
         (CLICKS, "09_origin", '== "old place"', '== "elsewhere"'),
         (MARKS[0], "10_agent", "both.answer == both", "both.answer != both"),
-        ("compare", "compare_models", '"../../smolvlm-500m"', ""),
+        ("compare", "compare_models", "[-np.inf, 0.5,", "[-np.inf, 0.4,"),
     ],
 )
 def test_an_edited_cell_leaves_what_a_command_published(tmp_path, in_process, study, name, old, new):
     folder = copy_of(study, tmp_path)
-    for other in (*PAGES, "smolvlm-256m") if study == "compare" else ():
+    for other in (*PAGES, *PARAPHRASES, *MARKS) if study == "compare" else ():
         copy_of(other, tmp_path)
     path = folder / f"notebooks/{name}.ipynb"
     escaped = [json.dumps(text)[1:-1] for text in (old, new)]

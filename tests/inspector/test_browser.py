@@ -1,4 +1,4 @@
-"""The inspector in real JupyterLab, in headless Chromium."""
+"""The inspector and the copies of `make lab` in real JupyterLab, in headless Chromium."""
 
 import json
 import os
@@ -12,15 +12,23 @@ import pandas as pd
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from ..support import DRAWN, ROOT, copy_of
+from lockin_app.commands.lab import copy_notebooks
+
+from ..support import DRAWN, MARKS, PAGES, ROOT, copy_of
+
+ALL_HAVE_RUN = """() => {
+    const cells = [...jupyterapp.shell.currentWidget.model.cells].filter(cell => cell.type === "code");
+    return cells.every(cell => cell.executionState === "idle" && cell.executionCount);
+}"""
 
 
 @contextmanager
-def inspector_page(home, theme="JupyterLab Light", studies=DRAWN):
-    """`inspect_cases`, run in a JupyterLab of its own at laptop size."""
+def lab_page(home, notebook, studies, theme="JupyterLab Light"):
+    """A notebook's copy in `lab/`, after Run All in a JupyterLab of its own at laptop size."""
     for name in studies:
         copy_of(name, home)
     shutil.copytree(ROOT / "notebooks", home / "notebooks")
+    copy_notebooks(home)
     settings = home / "config/lab/user-settings/@jupyterlab/apputils-extension"
     settings.mkdir(parents=True)
     (settings / "themes.jupyterlab-settings").write_text(json.dumps({"theme": theme}))
@@ -36,14 +44,47 @@ def inspector_page(home, theme="JupyterLab Light", studies=DRAWN):
             address = json.loads(next(home.glob("runtime/jpserver-*.json")).read_text())
             browser = driver.chromium.launch(executable_path=shutil.which("chromium"))
             page = browser.new_page(viewport={"width": 1366, "height": 768})
-            page.goto(f"{address['url']}lab/tree/notebooks/inspect_cases.ipynb?token={address['token']}")
+            page.goto(f"{address['url']}lab/tree/lab/{notebook}.ipynb?token={address['token']}")
             page.get_by_text("| Idle").wait_for(timeout=90_000)
             page.evaluate("() => { jupyterapp.commands.execute('notebook:run-all-cells') }")
-            page.locator(".lockin .model").wait_for(state="attached", timeout=90_000)
-            page.locator(".lockin").scroll_into_view_if_needed()
             yield page
         finally:
             server.terminate()
+
+
+@contextmanager
+def inspector_page(home, studies=DRAWN):
+    with lab_page(home, "inspect_cases", studies) as page:
+        page.locator(".lockin .model").wait_for(state="attached", timeout=90_000)
+        page.locator(".lockin").scroll_into_view_if_needed()
+        yield page
+
+
+@pytest.mark.browser
+def test_two_tables_of_attention_stand_apart(tmp_path):
+    with inspector_page(tmp_path, PAGES[:1]) as page:
+        view = page.locator(".lockin")
+        view.get_by_label("Sort").select_option("with a map first")
+        view.get_by_label("Beside").select_option(PAGES[0])
+        expect(view.locator("table.attention")).to_have_count(2)
+        left, right = (table.bounding_box() for table in view.locator("table.attention").all())
+        assert left["x"] + left["width"] <= right["x"]
+
+
+@pytest.mark.browser
+def test_a_copy_that_was_run_and_saved_has_no_error_and_still_follows_its_source(tmp_path):
+    with lab_page(tmp_path, "tour_of_marks", MARKS[:1]) as page:
+        page.wait_for_function(ALL_HAVE_RUN, timeout=120_000)
+        page.evaluate("() => jupyterapp.commands.execute('docmanager:save')")
+    copy = tmp_path / "lab/tour_of_marks.ipynb"
+    saved = json.loads(copy.read_text())
+    outputs = [output for cell in saved["cells"] for output in cell.get("outputs", ())]
+    assert "language_info" in saved["metadata"]
+    assert "error" not in {output["output_type"] for output in outputs}
+    source = tmp_path / "notebooks/tour_of_marks.ipynb"
+    source.write_text(source.read_text().replace("## One case", "## A newer heading"))
+    copy_notebooks(tmp_path)
+    assert "A newer heading" in copy.read_text()
 
 
 @pytest.mark.browser

@@ -4,8 +4,10 @@ import html
 import re
 import shutil
 
+import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 from PIL import Image
@@ -13,8 +15,10 @@ from PIL import Image
 from lockin_measure.jobs.measurements import FORBID
 from lockin_utils import Inspector, LockinError
 from lockin_utils.inspector import charts
+from lockin_utils.plots.screens import case_screens
+from lockin_utils.plots.style import themed
 
-from ..support import CLICKS, DRAWN, PAGES, ROOT, copy_of
+from ..support import CLICKS, DRAWN, MARKS, PAGES, ROOT, copy_of
 
 SMALLER, LARGER = DRAWN
 
@@ -163,3 +167,29 @@ def test_a_click_that_missed_is_not_shown_as_sure_of_the_target():
     inspector.case.value = missed
     assert "Reference history: <b>elsewhere ✗" in inspector.view.value
     assert not re.search(r"target:? \d+%", inspector.view.value)
+
+
+def test_a_case_of_marks_shows_its_history_its_reference_and_every_number():
+    inspector = Inspector(ROOT / "outputs" / MARKS[0])
+    [view], page = inspector._views, html.unescape(inspector.view.value)
+    reply = f'The number beside "{view.case.target}" is {view.case.outdated}.'
+    assert re.findall("<mark>(.*?)</mark>", page) == [reply] * 3
+    assert view.reference.note in page
+    _, now = case_screens(view.study.folder, view.case)
+    screenshot = np.array(Image.open(view.study.folder / view.case.image).convert("RGB"))
+    is_changed = (np.array(now)[: len(screenshot)] != screenshot).any(axis=2)
+    is_changed[int(view.case.y1) : int(view.case.y2) + 1, int(view.case.x1) : int(view.case.x2) + 1] = False
+    assert not is_changed.any()  # only the control itself is tinted
+
+
+def test_the_saved_figure_of_two_models_of_marks_holds_all_its_text():
+    inspector = Inspector([ROOT / "outputs" / name for name in MARKS])
+    inspector.beside.value = next(name for name in MARKS if name != inspector.run.value)
+    with themed():
+        figure = charts.whole_figure(inspector._views)
+        FigureCanvasAgg(figure).draw()
+    head = figure.subfigs[0]
+    words = head.axes[2].texts[0].get_window_extent()
+    assert all(name in head.axes[2].texts[0].get_text() for name in MARKS)
+    assert head.bbox.contains(*words.min)
+    assert head.bbox.contains(*words.max)

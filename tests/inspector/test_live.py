@@ -8,6 +8,7 @@ import pytest
 
 from lockin_measure.model import loading
 from lockin_utils import Inspector
+from lockin_utils.inspector import live
 
 from ..planted import plant
 from ..support import write_dataset
@@ -67,3 +68,17 @@ def test_the_live_panel(two_studies, monkeypatch):
     assert "connection was reset" in inspector.result.value
     inspector.load.click()
     assert "γ = " in inspector.result.value
+
+
+def test_it_says_when_it_measures_and_when_it_was_interrupted(two_studies, monkeypatch):
+    inspector, _ = two_studies
+    said = []
+
+    def interrupted(_session):
+        said.append(inspector.result.value)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(live.Session, "require_measurements", interrupted)
+    inspector.load.click()
+    assert "Measuring" in said[0]
+    assert "Interrupted" in inspector.result.value

@@ -9,13 +9,14 @@ from lockin_app.extras.origin.loss_curve import plot_loss
 from lockin_measure.storage.tables import Tables
 from lockin_utils import LockinError, figure_of, plots
 
-from ..support import CLICKS, MARKS, PAGES, ROOT
+from ..support import CLICKS, MARKS, PAGES, PARAPHRASES, ROOT
 
+GROUPS = ("pages", "pages, paraphrased", "marks")  # of the committed comparison
 # figure: for each panel in turn, its table, its column, and the axis that shows it. None is a heat map, or its scale
 PLOTTED = {
     "grounding": [("grounding", "accuracy", "x"), ("grounding", "blank", "x")],
     "moves": [("moves", "accuracy", "x"), ("moves", "locked", "x")],
-    "lock_in": [("lock_in", outcome, "x") for outcome in ("locked", "right", "other")],
+    "lock_in": [("lock_in", outcome, "x") for outcome in ("locked", "right")],
     "sweep": [
         (f"sweep:rule == '{rule}'", column, "y")
         for column in ("locked", "margin_change")
@@ -30,7 +31,8 @@ PLOTTED = {
     "locked_or_not": [(f"geometry_items:correct == '{answer}'", "relative", "y") for answer in ("bottom", "top")],
     "layers": [("layers", "relative", "y"), None, ("layers", "c_disp with_next of_halves", "y"), None],
     "recurrence_references": [
-        (f"recurrence_references:test == '{test}'", "c_disp", "y") for test in ("fillers held out", "another control")
+        (f"recurrence_references:test == '{test}'", "c_disp", "y")
+        for test in ("fillers held out", "centred", "true notes", "another control")
     ],
     "recurrence": [("recurrence", "c_disp", "y"), ("recurrence", "o_state", "y")],
     "recurrence_controls": [
@@ -66,20 +68,28 @@ PLOTTED = {
     "route_remedies": [("route_remedies", "right", "x")],
     "other_fits": [("other_fits", column, "x") for column in ("undone", "restored")],
     "shared_heads": [(f"shared_heads:carried == '{name}'", "gap_closed", "x") for name in ("number", "place")],
-    "defences": [(f"defences:setting == '{name}'", "revisit", "x") for name in ("after a move", "with no move")],
+    "defences": [(f"defences:setting == '{name}'", "revisit lookup", "x") for name in ("after a move", "with no move")],
     "origin_shares": [("origin_shares", column, "y") for column in ("locked", "spoiled", "help")],
     "origin_geometry": [
         ("origin_geometry:scope == 'all items'", column, "y") for column in ("relative", "concentration", "packing")
     ],
-    "models_lock_in": [(f"models_lock_in:screens == '{name}'", "locked", "x") for name in ("pages", "drawn scenes")],
+    "copying_wording": [("copying_wording", column, "x") for column in ("locked", "pull", "understood")],
+    "copying_heads": [("copying_heads", column, "x") for column in ("pull", "right", "grounded")],
+    "other_words": [("other_words", column, "x") for column in ("restored", "gap_closed")],
+    "paper_recurrence": [("paper_recurrence", "c_disp", "x")],
+    "paper_intervention": [(f"paper_intervention:screens == '{name}'", "restored", "x") for name in GROUPS],
+    "models_equal_margin": [(f"models_equal_margin:n >= 5 and screens == '{name}'", "locked", "x") for name in GROUPS],
+    "models_copying": [
+        (f"models_copying:step not in ('impossible', 'other speaker') and screens == '{name}'", "locked", "x")
+        for name in ("pages", "marks")
+    ],
+    "models_lock_in": [(f"models_lock_in:screens == '{name}'", "locked", "x") for name in GROUPS],
     "models_sweep": [
-        (f"models_sweep:screens == '{name}'", column, "y")
-        for name in ("pages", "drawn scenes")
-        for column in ("locked", "margin_change")
+        (f"models_sweep:screens == '{name}'", column, "y") for name in GROUPS for column in ("locked", "margin_change")
     ],
     "models_geometry": [
         (f"models_geometry:screens == '{name}'", column, "y")
-        for name in ("pages", "drawn scenes")
+        for name in GROUPS
         for column in ("relative", "concentration", "packing")
     ],
 }
@@ -119,7 +129,14 @@ def dots_of(axes):
 
 
 def folder_of(name):
-    studies = {"models": "compare", "origin": CLICKS, **dict.fromkeys(("other", "shared", "defences"), MARKS[0])}
+    studies = {
+        "models": "compare",
+        "paper": "compare",
+        "origin": CLICKS,
+        **dict.fromkeys(("other", "shared", "defences"), MARKS[0]),
+    }
+    if name == "other_words":
+        return ROOT / "outputs" / PARAPHRASES[0]
     return ROOT / "outputs" / studies.get(name.partition("_")[0], PAGES[0])
 
 
@@ -206,5 +223,8 @@ def test_a_figure_is_restyled_and_saved_as_a_pdf(tmp_path):
     figure.axes[0].set_title("mine")
     figure.savefig(tmp_path / "sweep.pdf")
     assert (tmp_path / "sweep.pdf").read_bytes().startswith(b"%PDF")
+    assert b"/Type3" not in (tmp_path / "sweep.pdf").read_bytes()  # which publishers refuse
+    with pytest.raises(LockinError, match=r"begin with \.\./outputs"):
+        figure_of("outputs/no-such-study", "sweep")
     with pytest.raises(LockinError, match=r"Choose from .*, sweep,"):
         figure_of(folder_of("sweep"), "swep")

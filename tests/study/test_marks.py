@@ -53,7 +53,7 @@ def test_every_notebook_runs_on_marks(tmp_path, in_process):
     assert executed == {"01", "02", "03", "04", "05", "06", "08"}
     assert set(run.tables["grounding"].dropna(subset=["blank", "unmarked"]).answer) == {"all"}
     assert set(run.tables["shared_heads"].carried) == {"number", "place"}
-    assert "other parity" in set(run.tables["other_fits"].arm)
+    assert "from other old numbers" in set(run.tables.claims().scope)
     assert "Case " in Inspector(run.folder).view.value
     for fit, parity in (("odd_numbers", 1), ("even_numbers", 0)):
         fitted_on = run.subspaces.pairs(fit, fold=0)[0]

@@ -1,12 +1,13 @@
 """Tasks of a user's own, on a tiny random-weight model."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
+import yaml
 
 from lockin_app.commands import cli
-from lockin_measure.params import load_params
-from lockin_measure.storage.tables import Tables
 from lockin_utils import Edit, Inspector, LockinError, Task, open_run, trace
 
 from .. import tiny
@@ -93,8 +94,37 @@ def test_a_study_that_is_half_in_english_is_refused(tmp_path, changes, left):
         open_run(write_params(tmp_path, **changes))
 
 
-def test_the_german_example_is_the_study_that_is_committed():
-    task = load_params(ROOT / "params/german.yaml").task_record
-    tables = Tables(ROOT / "outputs/german/tables")
-    assert set(tables["grounding"].answer) == set(task.places)
-    assert "oben oder unten" in tables["example"].question[0]
+def test_the_german_example_has_no_english_in_its_prompts(tmp_path):
+    design = open_run(ROOT / "params/german.yaml", tmp_path, changes={"cohorts": {"behavior": 8}}).design
+    assert set(design.correct) == {"oben", "unten"}
+    assert design.query("force == 0").note.str.fullmatch("Vorhin war die Schaltfläche „.+“ (oben|unten).").all()
+
+
+def test_each_place_may_have_a_phrase_of_its_own(tmp_path):
+    phrases = {"top": "high up", "bottom": "low down"}
+    design = open_run(write_params(tmp_path, task={"base": "vertical", "phrase": phrases})).design
+    stale = design[design.condition == "stale"]
+    assert all(phrases[trial.outdated] in trial.note for trial in stale.itertuples())
+    assert not design.note.str.contains("top|bottom").any()
+    for wrong in ({"top": "high up"}, {"top": "there", "bottom": "there"}):
+        with pytest.raises(LockinError, match="phrase: "):
+            open_run(write_params(tmp_path, task={"base": "vertical", "phrase": wrong}))
+
+
+def test_the_manuals_question_about_state_needs_no_boxes_and_speaks_of_no_place(tmp_path, in_process, monkeypatch):
+    page = (ROOT / "docs/tasks.md").read_text(encoding="utf-8")
+    drawing, params = (re.search(f"```{kind}\n(.*?)```", page, re.DOTALL)[1] for kind in ("python", "yaml"))
+    monkeypatch.chdir(tmp_path)
+    exec(drawing, {})
+    tiny.save_llava(tmp_path / "model")
+    settings = yaml.safe_load(params) | {"model": {"name": "../model"}, "cohorts": {"behavior": 8, "geometry": 24}}
+    assert (
+        cli.main(["run", str(write_params(tmp_path, **settings, analysis={"edit_anyway": True, "subsample": 3}))]) == 0
+    )
+    run = open_run(tmp_path / "outputs/study")
+    assert not run.design.note.str.contains("places|there|I saw").any()
+    opening = (run.folder / "report.html").read_text().partition("<h2")[0]
+    assert "old state" in opening
+    assert not re.search(r"\b(moves|place)\b", re.sub("<img[^>]*>", "", opening))
+    assert "moves" not in run.tables
+    assert "Case " in Inspector(run.folder).view.value
