@@ -23,10 +23,11 @@ from .speed import matmul_rate
 FEW = {"cohorts": {"behavior": 8, "geometry": 28}}
 ANALYSIS = {"folds": 3, "rank": 2, "ranks": [1, 2], "draws": 2, "inside": 8, "edit_anyway": True}
 ROUTE = {"choosing": 1, "testing": 2, "maps": 1, "heads": 4, "draws": 1}
+PLANNED = ["06_controls", "08_route"]  # the cost of any other notebook is not estimated
 # Those of marks and clicks are cut down to some minutes each, and keep every phase.
 STUDIES = {
     "notes": ("quick", {}),
-    "marks": (MARKS[0], FEW | {"analysis": ANALYSIS | {"subsample": 1}, "route": ROUTE}),
+    "marks": (MARKS[0], FEW | {"analysis": ANALYSIS | {"subsample": 1}, "route": ROUTE, "notebooks": PLANNED}),
     "clicks": (CLICKS, FEW | {"analysis": ANALYSIS, "route": ROUTE}),
 }
 

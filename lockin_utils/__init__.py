@@ -1,4 +1,4 @@
-"""Measure, locate and undo visual lock-in. docs/api.md describes these names, and those of `toolkit`."""
+"""Measure, locate and undo visual lock-in. docs/api.md describes these names."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

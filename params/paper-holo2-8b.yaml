@@ -2,7 +2,7 @@
 model:
   name: Hcompany/Holo2-8B
   device_map: auto
-  token_budget: 10240  # a 4K screen with its prompts; see docs/models.md#memory
+  token_budget: 10240  # a 4K screen with its prompts; see docs/gpus.md#memory
   chat_template: {thinking: false}
   processor:
     size: {shortest_edge: 65536, longest_edge: 8500000}  # pixel areas; this holds a 4K screen

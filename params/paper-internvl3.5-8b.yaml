@@ -2,7 +2,7 @@
 model:
   name: OpenGVLab/InternVL3_5-8B-HF
   device_map: auto
-  token_budget: 10240  # a 4K screen with its prompts; see docs/models.md#memory
+  token_budget: 10240  # a 4K screen with its prompts; see docs/gpus.md#memory
   processor:
     max_patches: 12  # tiles of 448 px, 256 image tokens each
 task: quadrant

@@ -2,7 +2,7 @@
 model:
   name: Qwen/Qwen3-VL-8B-Instruct
   device_map: auto
-  token_budget: 10240  # a 4K screen with its prompts; see docs/models.md#memory
+  token_budget: 10240  # a 4K screen with its prompts; see docs/gpus.md#memory
   processor:
     size: {shortest_edge: 65536, longest_edge: 8500000}  # pixel areas; this holds a 4K screen
 task: quadrant

@@ -15,6 +15,7 @@ from .support import ROOT
 
 PATTERNS = ("*.md", "docs/*.md", "kit/*.md", "adapters/*/*.md", "notebooks/00_*.ipynb")
 PAGES = sorted(path for pattern in PATTERNS for path in ROOT.glob(pattern))
+REFERENCE = "".join((ROOT / f"docs/{name}.md").read_text(encoding="utf-8") for name in ("api", "toolkit"))
 
 
 def anchors(path):
@@ -33,7 +34,7 @@ def test_every_link_leads_to_a_file_and_a_heading(page):
 def documented():
     """The names that head a row of a table in the reference, and are explained there in a sentence."""
     names = set()
-    for first, explanation in re.findall(r"(?m)^\| (`.*?`) \| (.*) \|$", (ROOT / "docs/api.md").read_text()):
+    for first, explanation in re.findall(r"(?m)^\| (`.*?`) \| (.*) \|$", REFERENCE):
         if len(explanation.split()) >= 3:
             names.update(re.findall(r"`([\w.]+)[^`]*`", first))
     return names
@@ -63,7 +64,7 @@ def test_a_notebook_uses_only_documented_names(path):
 def test_a_name_that_is_only_mentioned_is_not_documented():
     code = "from lockin_utils.toolkit import plan\nplan.arms(run.measurements.store, run.tables.claims())"
     assert used_in(code) - documented() == {"run.measurements", "run.tables.claims"}
-    assert "`margin_change`" in (ROOT / "docs/api.md").read_text()
+    assert "`margin_change`" in REFERENCE
     assert "margin_change" not in documented()
 
 

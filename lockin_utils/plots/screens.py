@@ -116,7 +116,7 @@ def case_screens(folder: Path, case: pd.Series, side: int = 512) -> tuple[Image.
 
 @built_in
 def example(example: pd.DataFrame, folder: Path) -> Figure:
-    """One case, of median margin change among those locked under both rules (among all, if none is)."""
+    """One case, of median margin change among those that lock in (among all, if none does)."""
     case = example.iloc[0]
     figure, (then, note, now, answers) = panels(4, height=2.5, width=9.4, width_ratios=[1, 0.95, 1, 1.15])
     earlier, current = case_screens(folder, case)

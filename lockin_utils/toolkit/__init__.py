@@ -1,4 +1,4 @@
-"""The steps that the notebooks are written in. docs/api.md describes each."""
+"""The steps that the notebooks are written in. docs/toolkit.md describes each."""
 
 from lockin_app.extras.episodes.plots import animate, episode_strip
 from lockin_app.extras.guard import fitting as guard_fit

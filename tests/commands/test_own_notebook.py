@@ -30,7 +30,7 @@ run.tables.save("mine", means, caption="Margins in 50% of_mine", headers={{"marg
 for name in ["named_at_run_time"]:
     run.tables.save(name, trials.groupby("condition").size().rename("raw"))
 gain = contrast(trials, "margin", "condition", "valid", "irrelevant")
-run.tables.save("claims/11_mine", run.gate.judge({CLAIM!r}, "valid − irrelevant", gain))
+run.tables.save("claims/20_mine", run.gate.judge({CLAIM!r}, "valid − irrelevant", gain))
 """
 FIGURE = '''
 from matplotlib.figure import Figure
@@ -56,13 +56,13 @@ def write_mine(home, figure=FIGURE, tags=("figure",)):
         new_code_cell(figure, metadata={"tags": list(tags)}),
     ]
     (home / "notebooks").mkdir(exist_ok=True)
-    nbformat.write(new_notebook(cells=cells), home / "notebooks/11_mine.ipynb")
+    nbformat.write(new_notebook(cells=cells), home / "notebooks/20_mine.ipynb")
 
 
 @pytest.fixture
 def with_mine(finished, tmp_path):
     write_mine(tmp_path)
-    return finished(**BEHAVIOR_ALONE, notebooks=["11_mine.ipynb"])
+    return finished(**BEHAVIOR_ALONE, notebooks=["20_mine.ipynb"])
 
 
 def title_of(folder):
@@ -94,8 +94,8 @@ def test_the_example_of_the_docs_adds_an_arm(finished, tmp_path):
     tagged = zip(code, (["parameters"], [], ["figure"]), strict=True)
     cells = [new_markdown_cell(introduction), *(new_code_cell(own, metadata={"tags": tags}) for own, tags in tagged)]
     (tmp_path / "notebooks").mkdir()
-    nbformat.write(new_notebook(cells=cells), tmp_path / "notebooks/11_mine.ipynb")
-    folder, printed = finished(notebooks=["11_mine"])
+    nbformat.write(new_notebook(cells=cells), tmp_path / "notebooks/20_mine.ipynb")
+    folder, printed = finished(notebooks=["20_mine"])
     restored = Tables(folder / "tables")["median_arm"].set_index("arm").right
     assert restored["prior_directions"] > restored["random"]
     assert "median" in restored
@@ -106,18 +106,18 @@ def test_the_example_of_the_docs_adds_an_arm(finished, tmp_path):
 def test_a_numbered_notebook_that_was_not_run_is_mentioned(finished, tmp_path):
     write_mine(tmp_path)
     folder, printed = finished(**BEHAVIOR_ALONE)
-    assert "11_mine: It is not among the `notebooks`" in printed
+    assert "20_mine: It is not among the `notebooks`" in printed
     assert "03_geometry: This is a study of behavior alone" in printed
     assert "mine" not in Tables(folder / "tables")
 
 
 @pytest.mark.parametrize(
     ("name", "message"),
-    [("12_absent", "no 12_absent.ipynb"), ("../mine/11_mine", "not the name"), ("11_mine", "tagged `parameters`")],
+    [("12_absent", "no 12_absent.ipynb"), ("../mine/20_mine", "not the name"), ("20_mine", "tagged `parameters`")],
 )
 def test_a_notebook_that_cannot_run_is_refused_before_anything_is_measured(tmp_path, capsys, name, message):
     (tmp_path / "notebooks").mkdir()
-    nbformat.write(new_notebook(cells=[new_code_cell("1")]), tmp_path / "notebooks/11_mine.ipynb")
+    nbformat.write(new_notebook(cells=[new_code_cell("1")]), tmp_path / "notebooks/20_mine.ipynb")
     assert cli.main(["run", str(write_params(tmp_path, notebooks=[name]))]) == 1
     assert message in capsys.readouterr().err
     assert not list(tmp_path.glob("outputs/*/measurements"))
@@ -128,7 +128,7 @@ def test_the_results_of_a_notebook_that_is_no_longer_listed_are_set_aside(with_m
     open_run(folder).tables.save("by_hand", Tables(folder / "tables")["mine"])
     finished(**BEHAVIOR_ALONE, notebooks=[])
     [aside] = folder.glob("leftovers/*")
-    for name in ("tables/mine.csv", "tables/claims/11_mine.csv", "figures/margins.png", "notebooks/11_mine.ipynb"):
+    for name in ("tables/mine.csv", "tables/claims/20_mine.csv", "figures/margins.png", "notebooks/20_mine.ipynb"):
         assert (aside / name).exists()
         assert not (folder / name).exists()
     assert (folder / "tables/by_hand.csv").exists()
@@ -173,7 +173,7 @@ def test_a_figure_travels_with_its_study_and_is_redrawn_only_with_consent(with_m
 )
 def test_a_figure_that_cannot_be_redrawn_is_said(finished, tmp_path, capsys, figure, tags, status, said):
     write_mine(tmp_path, figure, tags)
-    folder, _ = finished(**BEHAVIOR_ALONE, notebooks="11_mine")
+    folder, _ = finished(**BEHAVIOR_ALONE, notebooks="20_mine")
     assert "<strong>Figure" in (folder / "report.html").read_text().partition("11. My step")[2]
     assert cli.main(["figures", str(folder)]) == status
     assert said in capsys.readouterr().err
@@ -209,19 +209,19 @@ def test_make_test_checks_a_projects_studies_with_nbval(tmp_path, monkeypatch, c
 
     assert "no executed notebook" in make_test().stderr
     write_mine(tmp_path)
-    params = str(write_params(tmp_path, **BEHAVIOR_ALONE, notebooks=["11_mine"]))
+    params = str(write_params(tmp_path, **BEHAVIOR_ALONE, notebooks=["20_mine"]))
     plant(monkeypatch, tmp_path / "outputs/study")
     assert cli.main(["measure", params]) == cli.main(["run", params]) == 0, capsys.readouterr().err
     done = make_test()
     assert done.returncode == 0, done.stdout
     assert " passed" in done.stdout
 
-    stored = tmp_path / "outputs/study/notebooks/11_mine.ipynb"
+    stored = tmp_path / "outputs/study/notebooks/20_mine.ipynb"
     notebook = nbformat.read(stored, 4)
     notebook.cells[2].outputs[0].data["text/plain"] = "a result that was never computed"
     nbformat.write(notebook, stored)
     assert "Cell outputs differ" in make_test().stdout
     notebook.cells[2].source += f"\nopen({str(tmp_path / 'ran')!r}, 'w')"
     nbformat.write(notebook, stored)
-    assert "other code than this project has, in 11_mine" in make_test().stderr
+    assert "other code than this project has, in 20_mine" in make_test().stderr
     assert not (tmp_path / "ran").exists()
