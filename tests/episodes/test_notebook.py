@@ -50,6 +50,6 @@ def test_a_study_whose_episodes_were_deleted_still_runs(finished):
     for name in ("episodes", "episode_example"):
         Tables(folder / "tables").save(name, Tables(ROOT / "outputs" / CLICKS / "tables")[name])
     finished(**small)
-    assert "The recheck loses" in (folder / "report.html").read_text()
+    assert "The recheck is at most" in (folder / "report.html").read_text()
     said = plots.figure_of(folder, "episode").texts[0]
     assert "screenshots were deleted" in said.get_text()
