@@ -10,7 +10,7 @@ from lockin_measure.storage.store import decode
 from .. import tiny
 from ..endpoint import serving
 from ..episodes.test_episodes import planted_reply, write_site_and_params
-from ..support import assert_same_tables, lockin, write_params
+from ..support import assert_same_tables, lockin, write_dataset, write_params
 
 pytestmark = pytest.mark.slurm
 SLURM = {"partition": "test", "gpus": 0, "cpus": 1, "minutes": 10, "shards": 2}
@@ -28,7 +28,9 @@ def test_job_arrays_give_the_tables_of_one_process_and_a_rerun_submits_only_what
     tiny.save_llava(tmp_path / "model")
     # Each screenshot goes alone. Other batches round differently, which decides the near ties of a random model.
     model = {"name": "../model", "token_budget": 256}
-    params = write_params(tmp_path, model=model, analysis={"edit_anyway": True}, slurm=SLURM)
+    # The model knows neither label, so its margins are small enough for a note to overturn some.
+    dataset = {"path": write_dataset(tmp_path, 24, ("Alpha", "Beta")), "unit": "pixels"}
+    params = write_params(tmp_path, model=model, dataset=dataset, analysis={"edit_anyway": True}, slurm=SLURM)
     folder, alone = tmp_path / "outputs/study", tmp_path / "outputs/alone"
     done = lockin("run", params, "--slurm")
     assert done.returncode == 0, done.stderr
