@@ -65,7 +65,8 @@ def test_fillers_that_pass_for_recurring_directions_are_found_out_when_they_are_
     tables = Tables(tmp_path / "outputs/study/tables")
     assert tables["recurrence"].query("fit == 'matched'").c_disp.item() > 0.8
     held_out = tables["recurrence_references"].query("fit == 'matched'").set_index("test").c_disp
-    assert held_out.to_list() == pytest.approx([13 / 48] * 2, abs=0.1)  # chance
+    chance = 13 / 48
+    assert list(held_out[["fillers held out", "another control"]]) == pytest.approx([chance] * 2, abs=0.1)
 
 
 def test_the_lens_names_the_planted_words_and_the_directions_form_in_the_planted_layer(verdicts, tmp_path):

@@ -51,7 +51,8 @@ def _tabular(table: pd.DataFrame, wording: Wording) -> str:
     def header(column: object) -> str:
         return _escaped(str((HEADERS | wording.headers).get(str(column), label(column).capitalize())))
 
-    shown = readable(table.drop(columns=["remark", "caution"], errors="ignore"))
+    implied = ["screens", "model"] if "run" in table else []
+    shown = readable(table.drop(columns=["remark", "caution", *implied], errors="ignore"))
     shown = shown.assign(**{name: shown[name].map(label) for name in NAMES if name in shown})
     styled = shown.style.format(_escaped).format_index(header, axis="columns").hide()
     return styled.to_latex(hrules=True).strip()

@@ -8,7 +8,7 @@ from lockin_utils.plots.geometry import MEASURES
 from lockin_utils.plots.sources import built_in
 from lockin_utils.plots.style import MODEL_COLOURS, colours, dots, errors, legend, panels, sample
 
-IN_THE_PAPER = {"relative": "falls with it", "concentration": "rises with it", "packing": "rises with it"}
+IN_THE_PAPER = {"relative": "falls", "concentration": "rises", "packing": "rises"}
 
 
 def _by_screens(table: pd.DataFrame) -> tuple[dict[str, pd.DataFrame], dict[str, str]]:
@@ -23,10 +23,13 @@ def _by_screens(table: pd.DataFrame) -> tuple[dict[str, pd.DataFrame], dict[str,
 def models_lock_in(models_lock_in: pd.DataFrame) -> Figure:
     """Each study's lock-in rate, on the answers that its own model gets right."""
     groups, _ = _by_screens(models_lock_in)
-    figure, grid = panels(len(groups), height=1.3 + 0.35 * models_lock_in.model.nunique(), sharex=True)
+    heights = [1 + rows.name.nunique() for rows in groups.values()]
+    height = (0.9 + 0.4 * sum(heights)) / len(groups)
+    figure, grid = panels(1, len(groups), height=height, sharex=True, height_ratios=heights)
     for axes, (screens, rows) in zip(grid, groups.items(), strict=True):
         dots(axes, rows, "locked", "name", "rule")
-        axes.set(title=f"{screens} ({sample(rows)})", xlabel="lock-in rate", xlim=(0, 1))
+        axes.set(title=f"{screens} ({sample(rows)})", xlim=(-0.03, 1.03))
+    grid[-1].set_xlabel("lock-in rate")
     legend(figure, "outside upper center", ncols=2)
     return figure
 
@@ -47,14 +50,16 @@ def models_sweep(models_sweep: pd.DataFrame) -> Figure:
 def models_geometry(models_geometry: pd.DataFrame) -> Figure:
     """Displacement, concentration and packing efficiency against lock-in at force +3: one point per model."""
     groups, palette = _by_screens(models_geometry)
-    figure, grid = panels(3, len(groups), height=2.6, sharex=True)
+    figure, grid = panels(3, len(groups), height=2.3, sharex=True)
     for three, (screens, rows) in zip(grid.reshape(-1, 3), groups.items(), strict=True):
         for axes, value in zip(three, IN_THE_PAPER, strict=True):
             for name, row in rows.groupby("name"):
                 spreads = errors(row, value), errors(row, "locked")
                 axes.errorbar(row.locked, row[value], *spreads, "o", color=palette[name], label=name)
-            axes.set(xlabel=f"lock-in rate\n(in the paper, this {IN_THE_PAPER[value]})", ylabel=MEASURES[value])
+            axes.set_ylabel(MEASURES[value])
             axes.margins(0.15)
         three[0].set_title(f"{screens} ({sample(rows)})", loc="left")
+    for axes, trend in zip(grid[-3:], IN_THE_PAPER.values(), strict=True):
+        axes.set_xlabel(f"lock-in rate\n(the paper's trend {trend})")
     legend(figure, "outside upper center", ncols=2)
     return figure

@@ -169,11 +169,24 @@ def curves(axes: Axes, table: pd.DataFrame, x: str, y: str, hue: str, palette: d
     axes.set(xlabel="", ylabel="")
 
 
-def dots(axes: Axes, table: pd.DataFrame, x: str, y: str, hue: str = "", palette: dict[str, str] | None = None) -> None:
-    """Levels of `hue` sit side by side. Without one, each row of `y` has its own colour."""
-    levels = table[hue].nunique() if hue else 1
-    shapes = [MARKERS[level % len(MARKERS)] for level in range(levels)]
-    markers = {"markers": shapes, "dodge": 0.3 if levels < 4 else 0.55} if levels > 1 else {}
+def dots(
+    axes: Axes,
+    table: pd.DataFrame,
+    x: str,
+    y: str,
+    hue: str = "",
+    palette: dict[str, str] | None = None,
+    levels: Sequence[str] = (),
+) -> None:
+    """Levels of `hue` sit side by side. Without one, each row of `y` has its own colour.
+
+    If panels share a legend and some lack a level, give all the `levels`, so that each keeps its marker.
+    """
+    own = list(table[hue].unique()) if hue else []
+    shapes = [MARKERS[list(levels or own).index(level) % len(MARKERS)] for level in own]
+    markers: dict[str, Any] = {"markers": shapes} if own else {}
+    if len(own) > 1:
+        markers["dodge"] = 0.3 if len(own) < 4 else 0.55
     palette = palette or colours(table[hue or y])
     looks = {"palette": palette, "legend": bool(hue), "linestyle": "", "markersize": 4, "linewidth": 1.2}
     sns.pointplot(**intervals(table, x), x=x, y=y, hue=hue or y, orient="y", **markers, **looks, ax=axes)

@@ -124,9 +124,8 @@ def described(table: pd.DataFrame, folders: Folders) -> pd.DataFrame:
     screens = {run: name for name, group in groups.items() for run in group}
     models = {run: model_of(folder) for run, folder in folders.items()}
     gates = {run: stored_gate(folder)[0] for run, folder in folders.items()}
-    table = table.drop(columns="caution", errors="ignore").assign(
-        screens=table.run.map(screens), model=table.run.map(models)
-    )
+    names = {"run": table.run, "screens": table.run.map(screens), "model": table.run.map(models)}
+    table = pd.concat([pd.DataFrame(names), table.drop(columns=[*names, "caution"], errors="ignore")], axis="columns")
     warnings = [f"{run}: {gates[run].outcome}." for run in table.run.unique() if not gates[run].passed]
     warnings += [f"The studies of {name} have unlike settings." for name in groups if unlike_settings(groups[name])]
     return table.assign(caution=" ".join(warnings)) if warnings else table

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.colors import to_hex
 from matplotlib.patches import Rectangle
 
 from lockin_app.extras.origin.loss_curve import plot_loss
@@ -228,3 +229,10 @@ def test_a_figure_is_restyled_and_saved_as_a_pdf(tmp_path):
         figure_of("outputs/no-such-study", "sweep")
     with pytest.raises(LockinError, match=r"Choose from .*, sweep,"):
         figure_of(folder_of("sweep"), "swep")
+
+
+def test_a_model_has_one_marker_in_all_panels_that_share_a_legend():
+    figure = plots.figure_of(folder_of("models"), "models_equal_margin")
+    lines = [line for axes in figure.axes for line in axes.lines if line.get_marker() != "None"]
+    looks = {(to_hex(line.get_color()), line.get_marker()) for line in lines}
+    assert len(looks) == len(dict(looks)) == len(PAGES)
