@@ -259,3 +259,13 @@ def test_the_report_stands_alone_and_opens_with_the_findings(name):
     assert "The answers are bottom, top." in opening
     assert opening.index("<img") < opening.index("<li>")
     assert 5 <= opening.count("<li>") <= 9
+
+
+def test_the_report_of_marks_says_what_its_figures_rest_on():
+    opening = html.unescape((ROOT / "outputs" / MARKS[0] / "report.html").read_text()).partition("<h2")[0]
+    tables = tables_of(MARKS[0])
+    lookup = tables["defences"].query("setting == 'after a move' and defence == 'recheck'").lookup.item()
+    silenced = tables["route_remedies"].query("condition == 'stale' and arm == 'chosen heads'").right.item()
+    assert f"with no model, hits {lookup:.0%}" in opening
+    assert f"to {silenced:.0%} under an outdated history" in opening
+    assert "the study wrote this history in the answer's own words" in opening

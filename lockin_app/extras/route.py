@@ -59,6 +59,16 @@ def _number_heads_passes(run: Run) -> list[Jobs]:
     return [trace_jobs(run, choosing.stale, single_heads, choosing.valid), *testing]
 
 
+def _silencing(tables: Tables, params: Params) -> str:
+    right = tables["route_remedies"].set_index(["condition", "arm"]).right
+    stale, valid = right["stale"], right["valid"]
+    return (
+        f"Silencing the chosen ones takes the share of right answers from {stale['nothing']:.0%} to "
+        f"{stale['chosen heads']:.0%} under an outdated {carrier(params)}, and from {valid['nothing']:.0%} to "
+        f"{valid['chosen heads']:.0%} under a true one."
+    )
+
+
 def _finding(tables: Tables, params: Params) -> str:
     if "route_carried" not in tables:
         return ""
@@ -76,7 +86,8 @@ def _finding(tables: Tables, params: Params) -> str:
         f"{where if len(still_there) else ''}Giving {heads.chosen.sum()} chosen attention heads of {len(heads)} what "
         f"they write under a true {carrier(params)} takes back {share} of its pull on other scenes, and as many "
         f"random ones {carried['random heads']:.0%}. Patched one at a time, the chosen ones have "
-        f"{helpful[heads.chosen].sum() / helpful.sum():.0%} of the effect of all heads that help.{rest}"
+        f"{helpful[heads.chosen].sum() / helpful.sum():.0%} of the effect of all heads that help.{rest} "
+        f"{_silencing(tables, params)}"
     )
 
 
