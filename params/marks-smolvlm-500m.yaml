@@ -26,7 +26,7 @@ notebooks: [06_controls, 08_route, 11_copying, tour_of_marks]  # after the paper
 # For `make episodes`, which downloads the pages.
 episodes:
   pages: [../data/sites/gentelella-4.2.0/dist, ../data/sites/sneat-bootstrap-html-admin-template-free-1.0.0]
-  count: 36
+  count: 75
   leave_out: ["paper's edit"]
   viewport: [1100, 900]
   window: 512
