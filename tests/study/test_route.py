@@ -47,7 +47,7 @@ def test_the_notebook_needs_no_more_than_was_measured_and_the_inspector_shows_a_
     inspector.order.value = "with a map first"
     assert "Δγ of each patch" in inspector.view.value
     assert "Where the chosen heads look" in inspector.view.value
-    assert "What the top Prior Directions stand for" in inspector.view.value
+    assert "the words that its top Prior Directions stand for" in inspector.view.value
     inspector.back.click()
     assert "Δγ of each patch" not in inspector.view.value
 
